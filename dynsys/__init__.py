@@ -1,0 +1,24 @@
+"""Optimizers as discrete dynamical systems. The public names are those of `dynsys.api`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from dynsys.version import VERSION as __version__  # noqa: F401
+
+if TYPE_CHECKING:
+    from dynsys.api import *  # noqa: F403
+
+_SUBMODULES = {"api", "analyses", "catalog", "cli", "engine", "model", "output", "paper", "sweeps"}
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that `dynsys --help` imports no numerical library.
+    if name not in _SUBMODULES and (name == "__all__" or not name.startswith("_")):
+        api = import_module("dynsys.api")
+        if name == "__all__" or name in api.__all__:
+            return getattr(api, name)
+    raise AttributeError(f"module 'dynsys' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*import_module("dynsys.api").__all__, "__version__"]

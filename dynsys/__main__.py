@@ -1,0 +1,3 @@
+from dynsys.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""One module per analysis, each built on the engine alone."""

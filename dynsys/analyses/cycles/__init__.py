@@ -1,0 +1,1 @@
+"""Finding, refining and proving periodic orbits."""

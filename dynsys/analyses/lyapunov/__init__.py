@@ -1,0 +1,1 @@
+"""Lyapunov functions: deriving them, searching for them, and ruling them out."""

@@ -1,0 +1,71 @@
+"""The hypotheses of a certificate: a frozen family A(w), and a bound on how fast w can rise."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from dynsys.engine.algebra import each, kernel
+from dynsys.engine.forms import affine_part
+from dynsys.engine.frozen import EDGE, Frozen, S
+from dynsys.engine.memory import Memory
+from dynsys.engine.trace import Trace
+from dynsys.model.errors import NotApplicable
+
+
+@dataclass(frozen=True)
+class Admissible:
+    """A step may go from w to u if w ≥ lowest_before(u), and then z ← A(u)z."""
+
+    frozen: Frozen
+    ratio: Fraction  # p less its offset falls by at most this factor in a step
+    drag: Fraction  # how much the offset slows the rise
+    w_max: Fraction | None
+    bounded: bool  # whether p stays bounded while x does
+
+    def lowest_before(self, u: Any, number: Any = Fraction) -> Any:
+        return number(self.ratio) * u / (1 - number(self.drag) * u)
+
+    def matrix_at(self, w: Fraction) -> np.ndarray:
+        return each(lambda entry: entry.at({S: w}), self.frozen.matrix)
+
+    @property
+    def top(self) -> Fraction:
+        """The highest w that a certificate has to cover."""
+        return min(Fraction(EDGE), self.w_max or Fraction(EDGE))
+
+    def converges(self, reach: Fraction, weight_at_zero: np.ndarray) -> bool:
+        """Whether a function that falls for all w ≤ reach forces every run to the minimum.
+
+        It must bound x even as w → 0; then p is bounded, w stays in a compact range, and the
+        function falls geometrically.
+        """
+        covered = self.w_max is not None and self.w_max < EDGE and self.w_max <= reach
+        return covered and self.bounded and not any(vector[0] for vector in kernel(weight_at_zero))
+
+
+def admissible(frozen: Frozen, traced: Trace, rule: Trace, count: int, buffers: Collection[int]) -> Admissible:
+    """The hypotheses for a marked rule with `count` states, of which `buffers` start at or above 0."""
+    assert traced.loss is not None
+    quadratic = affine_part(traced.loss, traced.values, slice(1, None))
+    if quadratic is None:
+        raise NotApplicable("the loss is not quadratic, so the frozen map changes with x as well as p")
+    if len(quadratic[1]) > 1:
+        raise NotApplicable("each coordinate has its own preconditioner, and a certificate needs just one")
+    if quadratic[1].any() and not frozen.family.sees_only_gradient:
+        raise NotApplicable("the rule uses x itself and the minimum is not at 0, so its rest point moves with p")
+    if not (frozen.family.exact and traced.loss.exact):
+        raise NotApplicable("the frozen map has irrational or rounded constants")
+    curvature = quadratic[0].item()
+    if curvature + frozen.family.shift.at() <= 0:
+        raise NotApplicable("the curvature is not positive")
+    if frozen.threshold.lower is None:
+        raise NotApplicable("the frozen map is stable at every sharpness, so there is no edge to measure w by")
+    memory = Memory(rule, count, buffers)
+    fall = memory.fall()
+    unit = EDGE * (curvature + frozen.family.shift.at()) / frozen.threshold.lower  # w = unit/p
+    w_max = unit / fall.least if fall.least else None
+    drag = (1 - fall.ratio) * fall.offset / unit
+    return Admissible(frozen, fall.ratio, drag, w_max, memory.bounded_with_x(curvature))

@@ -1,0 +1,73 @@
+"""How long w takes to climb to a level below the edge, and to leave a band above it."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from dynsys.analyses.datasets import W, add_states, caveats, described, from_run, note_limit, number, plural, texts
+from dynsys.engine.follow import follow
+from dynsys.engine.frozen import EDGE, EDGE_WIDTH, frozen
+from dynsys.engine.sharpness import sharpness
+from dynsys.engine.trace import trace
+from dynsys.model.analysis import Finding, analysis, observed
+from dynsys.model.errors import InputError
+from dynsys.model.system import DEFAULT_STEPS, System
+from dynsys.model.values import exact
+
+
+@analysis
+def passages(
+    system: System,
+    *,
+    steps: int = DEFAULT_STEPS,
+    init: Mapping[str, Any] | None = None,
+    digits: int | None = None,
+    level: float = 1.9,
+    margin: float = 0.1,
+) -> xr.Dataset:
+    """Each climb of w from below `level` up to it, and each exit from w ≥ 2 + `margin`.
+
+    A passage that is under way at t = 1 counts from the start.
+    """
+    level, margin = float(exact(level, "level")), float(exact(margin, "margin"))
+    if not 0 < level < EDGE or margin < EDGE_WIDTH:
+        raise InputError(f"level must lie in (0, 2) and margin be at least {EDGE_WIDTH}, which rounding can resolve")
+    frozen(system)
+    trace(system)
+    run = follow(system, steps, init, digits)
+    w = sharpness(run, 1).w
+    rows = []
+    for kind, inside in (("climb", w < level), ("exit", w >= EDGE + margin)):
+        inside[0] = inside[1]
+        edges = np.flatnonzero(np.diff(inside, prepend=False, append=False)).reshape(-1, 2)
+        rows += [(begin, end - begin if end <= run.last else np.nan, kind) for begin, end in edges]
+    begins, waits, kinds = zip(*sorted(rows)) if rows else ((), (), ())
+    times = np.array(begins, int)
+    result = from_run(
+        run,
+        {
+            "kind": texts("climb or exit", kinds, "passage"),
+            "begin": described("the step at which the passage begins", times, "passage"),
+            "wait": described("the steps that it takes; NaN if the run ends first", np.array(waits, float), "passage"),
+            "level": described("the level that climbs reach", level),
+            "margin": described("exits leave w ≥ 2 + margin", margin),
+            "w": described(W, w, "t"),
+        },
+    )
+    states = run.columns["states"][times]
+    add_states(result, system, states.floats(), ("passage",))
+    add_states(result, system, states.log10(), ("passage",), "log10_abs_", "log10 |{}|")
+    add_states(result, system, np.sign(states.mantissa), ("passage",), "sign_", "the sign of {}")
+    return note_limit(result, system)
+
+
+@passages.summary
+def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
+    yield from caveats(result)
+    goals = {"climb": f"to w = {number(result['level'])}", "exit": f"from w ≥ {number(EDGE + result['margin'])}"}
+    for kind, goal in goals.items():
+        waits = result["wait"][result["kind"] == kind].dropna("passage")
+        lengths = f", taking {int(waits.min()):,} to {plural(waits.max(), 'step')}" if len(waits) else ""
+        yield observed(f"{plural(len(waits), 'completed ' + kind)} {goal}{lengths}.")

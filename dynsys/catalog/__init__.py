@@ -1,0 +1,14 @@
+"""The built-in optimizers, losses and maps: nothing but definitions."""
+
+from dataclasses import replace
+
+from dynsys.catalog import libraries, losses, maps, optimizers
+from dynsys.model.definitions import Definition
+from dynsys.model.registry import spelling
+
+DEFINITIONS = {
+    spelling(name): replace(thing, name=spelling(name))
+    for module in (optimizers, libraries, losses, maps)
+    for name, thing in vars(module).items()
+    if isinstance(thing, Definition)
+}

@@ -1,0 +1,75 @@
+"""Float64 functions that LLVM can vectorise, which the C library's are not."""
+
+import math
+
+import numpy as np
+from flint import arb, ctx
+from numba.extending import register_jitable
+
+kernel_function = register_jitable(error_model="numpy", forceinline=True)
+
+LARGEST_ANGLE = 2.0**29  # quadrant counts up to this multiply the pieces of π/2 exactly
+_SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(1, 9))
+_COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(1, 9))
+
+
+def _pieces_of_half_pi() -> tuple[float, ...]:
+    with ctx.workprec(200):
+        rest, pieces = arb.pi() / 2, []
+        for _ in range(3):
+            pieces.append(float(np.float32(float(rest))))
+            rest -= pieces[-1]
+        return (*pieces, float(rest))
+
+
+_HALF_PI = _pieces_of_half_pi()
+
+
+@kernel_function
+def _series(c: tuple[float, ...], s: float) -> float:
+    high = c[4] + s * (c[5] + s * (c[6] + s * c[7]))
+    return c[0] + s * (c[1] + s * (c[2] + s * (c[3] + s * high)))
+
+
+@kernel_function
+def _turned_sine(x: float, quarter_turns: float) -> float:
+    k = np.rint(x * (2 / math.pi))
+    r = x - k * _HALF_PI[0] - k * _HALF_PI[1] - k * _HALF_PI[2] - k * _HALF_PI[3]
+    s = r * r
+    sine, cosine = r + r * s * _series(_SINE, s), 1.0 + s * _series(_COSINE, s)
+    quadrant = k + quarter_turns
+    quadrant -= 4.0 * np.floor(0.25 * quadrant)
+    value = cosine if abs(quadrant - 2.0) == 1.0 else sine
+    value = -value if quadrant >= 2.0 else value
+    return value if abs(x) < LARGEST_ANGLE else np.nan
+
+
+@kernel_function
+def sin(x: float) -> float:
+    """sin x, or NaN past `LARGEST_ANGLE`, which sends an orbit to the wide arithmetic."""
+    return _turned_sine(x, 0.0)
+
+
+@kernel_function
+def cos(x: float) -> float:
+    return _turned_sine(x, 1.0)
+
+
+@kernel_function
+def sign(x: float) -> float:
+    return 1.0 if x > 0.0 else -1.0 if x < 0.0 else x
+
+
+@kernel_function
+def least(a: float, b: float) -> float:
+    return a if (a < b) | (a != a) else b
+
+
+@kernel_function
+def greatest(a: float, b: float) -> float:
+    return a if (a > b) | (a != a) else b
+
+
+@kernel_function
+def keep(condition: float, value: float) -> float:
+    return value if condition != 0.0 else 0.0

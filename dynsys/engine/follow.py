@@ -1,0 +1,138 @@
+"""The run that analyses use: in whatever arithmetic it takes to get it right."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from dynsys.engine.balls import MAX_DIGITS
+from dynsys.engine.batches import Batched, batched
+from dynsys.engine.network_run import simulate_network
+from dynsys.engine.run import Run, recorder, simulate
+from dynsys.engine.sharpness import is_held_above_edge
+from dynsys.engine.symbols import column, symbols
+from dynsys.engine.trace import trace
+from dynsys.model.network import Network
+from dynsys.model.system import System
+from dynsys.model.values import whole
+
+SPARE_DIGITS = 5  # a move with fewer correct digits than this counts as lost to rounding
+FIRST_DIGITS = 120
+PRECISION_SECONDS = 30  # the most that one rerun in higher precision is expected to cost
+LARGEST_JACOBIAN = 600
+
+
+def follow(
+    system: System,
+    steps: Any,
+    init: Mapping[str, Any] | None = None,
+    digits: Any = None,
+    every: Any = None,
+) -> Run:
+    """Run a system. The latest run is kept, since several analyses usually share it."""
+    steps = whole(steps, "steps")
+    digits = None if digits is None else whole(digits, "digits", 16, MAX_DIGITS)
+    every = None if every is None else whole(every, "every")
+    system = system.starting_at(init)
+    latest = system.derived("latest run", dict)
+    is_network = isinstance(system.loss, Network)
+    key = (steps, digits, is_network and every, tuple(v.tobytes() if is_network else tuple(v) for v in system.start.values()))
+    if key not in latest:
+        latest.clear()
+        latest[key] = simulate_network(system, steps, digits, every) if is_network else _reliable(system, steps, digits)
+    return latest[key]
+
+
+def jacobian_along(system: System) -> Batched:
+    """From rows of (state..., t) to the full map's Jacobians, flattened by rows."""
+
+    def make() -> Batched:
+        traced = trace(system)
+        z, parameters = symbols(traced.size + 1), symbols(len(traced.values))
+        matrix = ca.jacobian(column(traced.step(z[:-1], z[-1], parameters)[0]), column(z[:-1]))
+        return batched(z, parameters, traced.values, matrix.T)
+
+    return system.derived("jacobian", make)
+
+
+def _reliable(system: System, steps: int, digits: int | None) -> Run:
+    """Near a point other than 0, a deep dip needs digits as well as exponent: raise them."""
+    run = simulate(system, steps)
+    onset, current = _held_at_unstable_point(run, 16), 16
+    if onset is None and digits is None:
+        return run
+    for current in [digits] if digits else _affordable_digits(system, steps):
+        run, earlier = simulate(system, steps, current), onset
+        onset = _held_at_unstable_point(run, current)
+        # More digits delay a stall. An orbit that stops at the same step has landed exactly.
+        if onset is None or (onset == earlier and _stops(run, onset)):
+            return run
+    return replace(run, status="stalled", held_from=onset)
+
+
+def _affordable_digits(system: System, steps: int) -> list[int]:
+    program = recorder(system, moves=True)[0]
+    longest = max(value.denominator.bit_length() for value in system.state) // 3
+    ladder = [(FIRST_DIGITS + longest) * 4**k for k in range(5)]
+
+    def seconds(digits: int) -> float:
+        per_step = len(program.code) * (0.4 + (digits / 1000) ** 1.6) + 1.5 * len(program.outputs)
+        return steps * per_step * 1e-6
+
+    return [digits for digits in ladder if seconds(digits) < PRECISION_SECONDS]
+
+
+def _watched(run: Run) -> slice:
+    return slice(run.system.dimension if run.system.is_optimizer else None)
+
+
+def _stops(run: Run, onset: int) -> bool:
+    return bool((run.columns["move"].mantissa[onset : run.last, _watched(run)] == 0).all(axis=0).any())
+
+
+def _held(run: Run, digits: int) -> np.ndarray:
+    """For each step and coordinate, whether three moves in a row were lost to rounding."""
+    rows, watched = slice(run.last + 1), _watched(run)
+    x = run.columns["states"][rows, watched]
+    if "move" in run.columns:
+        still = (run.columns["move"][rows, watched].log10() < x.log10() - digits + SPARE_DIGITS)[:-1]
+    else:
+        still = abs(np.diff(x.mantissa, axis=0)) < abs(x.mantissa[:-1]) * 10.0 ** (SPARE_DIGITS - digits)
+        still &= x.blocks[1:] == x.blocks[:-1]
+    return still[:-2] & still[1:-1] & still[2:]
+
+
+def _held_at_unstable_point(run: Run, digits: int) -> int | None:
+    """The step from which rounding held a coordinate that later had to move, if there is one."""
+    held = _held(run, digits)
+    if not held.any():
+        return None
+    size = len(run.system.state)
+    if size > LARGEST_JACOBIAN and run.system.is_optimizer:
+        onset = int(held.any(axis=1).argmax())
+        return onset if is_held_above_edge(run, held.any(axis=1)) else None
+    # If a held point turns unstable, it is so when the hold ends.
+    budget = int(np.clip(2e8 / size**3, 2, 64))
+    ends = np.flatnonzero((held & ~np.roll(held, -1, axis=0)).any(axis=1))[:budget]
+    times = np.flatnonzero(held.any(axis=1))
+    times = np.union1d(ends, times[np.linspace(0, len(times) - 1, budget).astype(int)])
+    for t in times:
+        point = np.append(run.columns["states"][t].floats(), t + 1)
+        matrix = np.nan_to_num(jacobian_along(run.system)(point[None]), posinf=1e100, neginf=-1e100)
+        for coordinate in np.flatnonzero(held[t] & _in_unstable_mode(matrix.reshape(size, size))[_watched(run)]):
+            return int(held[:, coordinate].argmax())
+    return None
+
+
+def _in_unstable_mode(matrix: np.ndarray) -> np.ndarray:
+    """Which variables take part in a growing mode, by participation factors, which ignore units."""
+    values, right = np.linalg.eig(matrix)
+    growing = abs(values) > 1 + 1e-9
+    if not growing.any():
+        return np.zeros(len(matrix), bool)
+    others, left = np.linalg.eig(matrix.T)
+    nearest = abs(values[growing, None] - others).argmin(axis=1)
+    share = abs(right[:, growing] * left[:, nearest])
+    return (share > 1e-3 * share.max(axis=0)).any(axis=1)

@@ -1,0 +1,1 @@
+"""What users write down: definitions, parameters, systems and their names."""

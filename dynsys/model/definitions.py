@@ -1,0 +1,166 @@
+"""The decorators that turn a function into a map, an optimizer or a loss."""
+
+import inspect
+import textwrap
+import typing
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dynsys.model.errors import InputError
+from dynsys.model.values import ANYWHERE, Range, exact, exact_array, tidy, truth, typed, whole
+
+Kind = Literal["map", "optimizer", "loss"]
+Form = Literal["number", "array", "count", "switch", "setting"]
+REQUIRED = inspect.Parameter.empty
+
+on_mark: ContextVar[Callable[[Any], Any]] = ContextVar("on_mark", default=lambda p: p)
+
+
+def preconditioner(p: Any) -> Any:
+    """Return `p`, and mark it as what the frozen map holds fixed."""
+    return on_mark.get()(p)
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A state or a parameter. Numbers and arrays are traced; the other forms shape the trace."""
+
+    name: str
+    default: Any
+    range: Range = ANYWHERE
+    form: Form = "number"
+
+    def read(self, value: Any, *, is_list: bool = False) -> Any:
+        """`value` in this variable's form, checked against its range."""
+        if self.form == "setting":
+            return tidy(value) if isinstance(value, str) else value
+        if self.form == "switch":
+            return truth(value, self.name)
+        if self.form == "array":
+            value = exact_array(value, self.name, is_list=is_list)[()]
+        else:
+            value = whole(value, self.name, None) if self.form == "count" else exact(value, self.name)
+        for entry in np.ravel(value):
+            if entry not in self.range:
+                raise InputError(f"{self.name} must lie in {self.range}, not {typed(entry)}")
+        return value
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """A user's function with its states and parameters. Calling it calls the function."""
+
+    kind: Kind
+    name: str
+    function: Callable[..., Any] = field(repr=False)
+    states: tuple[Variable, ...] = field(repr=False)
+    parameters: Mapping[str, Variable] = field(repr=False)
+    timed: bool = field(repr=False)  # whether the function takes the step's number, `t`
+    source: str = field(repr=False)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    @property
+    def description(self) -> str:
+        return inspect.getdoc(self.function) or ""
+
+    @property
+    def place(self) -> str:
+        """Where the function stands, for messages."""
+        return _place(self.function)
+
+
+def discrete_map(**start: Any) -> Callable[[Callable[..., Any]], Definition]:
+    """Define a map `f(*states, **parameters)`; the keywords say where each state starts."""
+    return lambda function: _define("map", function, start, skip=0)
+
+
+def optimizer(function: Callable[..., Any] | None = None, /, **buffers: Any) -> Any:
+    """Define a rule `f(grad, x, *buffers, **parameters)`; the keywords start each buffer."""
+    if function is None:
+        return lambda function: optimizer(function, **buffers)
+    arguments = list(inspect.signature(function).parameters.values())
+    if len(arguments) < 2 or arguments[1].kind is inspect.Parameter.KEYWORD_ONLY:
+        raise InputError(f"{_place(function)}: an optimizer's arguments begin with (grad, x)")
+    return _define("optimizer", function, {arguments[1].name: None} | buffers, skip=1)
+
+
+def loss(function: Callable[..., Any] | None = None, /, *, x0: Any = 1.0) -> Any:
+    """Define a loss `f(x, **parameters)` on a vector that starts at `x0`.
+
+    `x0` fixes the dimension. It may be a function, which receives the parameters that it names.
+    """
+    if function is None:
+        return lambda function: loss(function, x0=x0)
+    return _define("loss", function, {next(iter(inspect.signature(function).parameters), "x"): x0}, 0)
+
+
+def _define(kind: Kind, function: Callable[..., Any], start: dict, skip: int) -> Definition:
+    arguments = list(inspect.signature(function).parameters.values())[skip:]
+    if any(argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD) for argument in arguments):
+        raise InputError(f"{_place(function)}: name every state and parameter; no *args or **kwargs")
+    states = [argument for argument in arguments if argument.kind is not argument.KEYWORD_ONLY]
+    keywords = {argument.name: argument for argument in arguments if argument not in states}
+    if not states or {state.name for state in states} != set(start):
+        raise InputError(
+            f"{_place(function)}: the function's states are ({', '.join(s.name for s in states)}) "
+            f"but the decorator starts ({', '.join(start)}); start each state in the decorator, "
+            "and put parameters after a `*`"
+        )
+    timed = kind != "loss" and keywords.pop("t", None) is not None
+    form: Form = "number" if kind == "map" else "array"
+    try:
+        source = textwrap.dedent(inspect.getsource(function))
+    except OSError:  # typed at a prompt
+        source = ""
+    return Definition(
+        kind,
+        function.__name__,
+        function,
+        tuple(Variable(s.name, start[s.name], _declared(function, s)[1], form) for s in states),
+        {name: _parameter(function, argument) for name, argument in keywords.items()},
+        timed,
+        source,
+    )
+
+
+def _parameter(function: Callable[..., Any], argument: inspect.Parameter) -> Variable:
+    hint, allowed = _declared(function, argument)
+    default = argument.default
+    form: Form = "number"
+    if hint is bool or isinstance(default, bool):
+        form = "switch"
+    elif hint is int:
+        form = "count"
+    elif hint == ArrayLike or isinstance(default, list | tuple | np.ndarray):
+        form = "array"
+    elif default is None:
+        form = "array"
+    elif default is not REQUIRED:
+        try:
+            exact(default)
+        except InputError:
+            form = "setting"
+    return Variable(argument.name, default, allowed, form)
+
+
+def _declared(function: Callable[..., Any], argument: inspect.Parameter) -> tuple[Any, Range]:
+    """An argument's type and range, from its annotation."""
+    hint = argument.annotation
+    if isinstance(hint, str):
+        hint = typing.get_type_hints(function, include_extras=True)[argument.name]
+    if typing.get_origin(hint) is not typing.Annotated:
+        return hint, ANYWHERE
+    return hint.__origin__, next((m for m in hint.__metadata__ if isinstance(m, Range)), ANYWHERE)
+
+
+def _place(function: Callable[..., Any]) -> str:
+    code = function.__code__
+    filename = code.co_filename.replace("\\", "/").rpartition("/")[2]
+    return f"{filename}, line {code.co_firstlineno} (`{function.__name__}`)"

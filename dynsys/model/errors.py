@@ -1,0 +1,50 @@
+"""The errors that dynsys raises on purpose. Each message is one line that names the cause."""
+
+import difflib
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+
+_LIBRARIES = (
+    str(Path(__file__).parents[1]),
+    sysconfig.get_path("stdlib"),
+    sysconfig.get_path("purelib"),
+    "<frozen",
+)
+
+
+class DynsysError(ValueError):
+    """The base of every error below."""
+
+
+class InputError(DynsysError):
+    """A name, a value, a file or a rule that cannot be used."""
+
+
+class NotApplicable(DynsysError):
+    """The input is sound, but this analysis has nothing true to say about it."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """An error for a misspelt name, with the nearest known one."""
+    choices = list(known)
+    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1, cutoff=0.5)
+    hint = f"did you mean {nearest[0]!r}? " if nearest else ""
+    return InputError(f"unknown {kind} {name!r}; {hint}known: {', '.join(choices) or 'none'}")
+
+
+def blame(error: BaseException) -> str:
+    """One line for an error inside a user's code: the last line of theirs that ran, and why."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{Path(error.filename).name}, line {error.lineno}: {error.msg}"
+    cause = " ".join(str(error).split())
+    if not isinstance(error, DynsysError):
+        cause = f"{type(error).__name__}: {cause}"
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
+    if not theirs:
+        return cause
+    frame = theirs[-1]
+    quoted = f" (`{frame.line}`)" if frame.line else ""
+    return f"{Path(frame.filename).name}, line {frame.lineno}{quoted}: {cause}"

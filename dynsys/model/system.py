@@ -1,0 +1,206 @@
+"""A definition bound to its loss, its parameters and its start."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from types import MappingProxyType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dynsys.model import registry
+from dynsys.model.definitions import REQUIRED, Definition, Variable
+from dynsys.model.errors import InputError, unknown
+from dynsys.model.network import Network
+from dynsys.model.values import exact_array, tidy, typed
+
+T = TypeVar("T")
+
+DEFAULT_STEPS = 30_000
+LOSS = "loss."
+# Other spellings of a parameter. One counts only where no parameter has that name itself.
+ALIASES = {
+    "eta": ("lr", "learning_rate", "η"),
+    "beta1": ("b1", "beta_1", "β1", "momentum", "beta"),
+    "beta2": ("b2", "beta_2", "β2", "alpha", "decay"),
+    "eps": ("epsilon", "ε"),
+    "weight_decay": ("wd",),
+    "curvature": ("spectrum", "matrix"),
+    "center": ("centre",),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """What every analysis takes. Make one with `dynsys.system`."""
+
+    definition: Definition
+    loss: Definition | Network | None
+    parameters: Mapping[str, Any]  # exact; the loss's own are under "loss.NAME"
+    start: Mapping[str, np.ndarray]  # one entry per coordinate
+    _derived: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
+
+    @property
+    def is_optimizer(self) -> bool:
+        return self.loss is not None
+
+    @property
+    def dimension(self) -> int:
+        """The loss's dimension; 1 for a plain map."""
+        return len(next(iter(self.start.values())))
+
+    @property
+    def state(self) -> list[Fraction]:
+        """The start as one vector: each state's coordinates in turn."""
+        return [entry for values in self.start.values() for entry in values]
+
+    @property
+    def variables(self) -> dict[str, Variable]:
+        """The declaration of each parameter."""
+        return _declarations(self.definition, self.loss)
+
+    def derived(self, key: str, make: Callable[[], T]) -> T:
+        """`make()`, computed once for this system and for its copies with other starts."""
+        if key not in self._derived:
+            self._derived[key] = make()
+        return self._derived[key]
+
+    def parameter_name(self, name: str) -> str:
+        """The key in `parameters` for a name as a user may spell it."""
+        return _resolve(name, self.variables)
+
+    def with_parameters(self, changes: Mapping[str, Any]) -> "System":
+        """A copy with other values for some parameters, and the same start."""
+        parameters = {**self.parameters, **_read(changes, self.variables)}
+        return System(self.definition, self.loss, MappingProxyType(parameters), self.start)
+
+    def starting_at(self, init: Mapping[str, Any] | None) -> "System":
+        """A copy that starts elsewhere. Omitted states keep their values."""
+        if init is None:
+            return self
+        if not isinstance(init, Mapping):
+            raise InputError(f"a state is given by name, as in {{'{next(iter(self.start))}': 0.5}}")
+        start = dict(self.start)
+        for name, value in init.items():
+            state = self.state_variable(name)
+            start[state.name] = _coordinates(state, value, self.dimension)
+        return replace(self, start=MappingProxyType(start))
+
+    def state_variable(self, name: str) -> Variable:
+        """The declaration of the state with this name; x0 is read as x."""
+        states = {state.name: state for state in self.definition.states}
+        for key in (name, tidy(str(name)), tidy(str(name)).lower().removesuffix("0")):
+            if key in states:
+                return states[key]
+        raise unknown("state", name, states)
+
+    def __repr__(self) -> str:
+        values = ", ".join(f"{name}={typed(value)}" for name, value in self.parameters.items())
+        return f"{self.name}{f' on {self.loss.name}' if self.loss else ''} ({values})"
+
+
+def system(definition: Any, /, loss: Any = None, **parameters: Any) -> System:
+    """Bind a map or an optimizer, given by name or as a definition, to its parameters.
+
+    An optimizer's loss is x²/2 from x = 1 unless `loss` names another. Parameters given as text
+    ("0.1", "1/12") or as floats are held as exact rationals.
+    """
+    return bind(definition, loss, parameters)
+
+
+def bind(definition: Any, loss: Any, given: Mapping[str, Any]) -> System:
+    """`system`, for parameters of any name."""
+    definition = registry.find("map", definition)
+    if definition.kind == "optimizer":
+        loss = registry.find("loss", "quadratic" if loss is None else loss)
+    elif loss is not None:
+        raise InputError(f"{definition.name} is a plain map, so it takes no loss")
+    variables = _declarations(definition, loss)
+    values = _read(given, variables)
+    for name, variable in variables.items():
+        if name not in values and variable.default is REQUIRED:
+            raise InputError(f"{name} has no default; give it a value")
+        if name not in values:
+            values[name] = None if variable.default is None else variable.read(variable.default)
+    values = {name: values[name] for name in variables}
+
+    states = definition.states
+    start: dict[str, np.ndarray] = {}
+    if loss is not None:
+        start[states[0].name] = _first_point(loss, values)
+    dimension = len(start[states[0].name]) if start else 1
+    for state in states:
+        if state.default is not None:
+            start[state.name] = _coordinates(state, _start(state.default, values, ""), dimension)
+    return System(definition, loss, MappingProxyType(values), MappingProxyType(start))
+
+
+def arguments(values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """The rule's parameters (prefix "") or the loss's (prefix `LOSS`), by their own names."""
+    return {
+        name.removeprefix(prefix): value
+        for name, value in values.items()
+        if name.startswith(LOSS) == bool(prefix)
+    }
+
+
+def _declarations(definition: Definition, loss: Definition | Network | None) -> dict[str, Variable]:
+    of_loss = loss.parameters if isinstance(loss, Definition) else {}
+    return {**definition.parameters, **{LOSS + name: v for name, v in of_loss.items()}}
+
+
+def _resolve(name: str, variables: Mapping[str, Variable]) -> str:
+    folded = tidy(str(name)).lower().replace("-", "_")
+    prefix, bare = (LOSS, folded[len(LOSS) :]) if folded.startswith(LOSS) else ("", folded)
+    meanings = [prefix + target for target, others in ALIASES.items() if bare in others]
+    for spelling in (name, folded, *meanings):
+        # The rule's own parameter comes first: the loss's can always be had as loss.NAME.
+        for key in (spelling, f"{LOSS}{spelling}"):
+            if key in variables:
+                return key
+    same_letters = [key for key in variables if key.lower() in (folded, LOSS + folded)]
+    if len(same_letters) == 1:
+        return same_letters[0]
+    raise unknown("parameter", name, [key.removeprefix(LOSS) for key in variables])
+
+
+def _read(given: Mapping[str, Any], variables: Mapping[str, Variable]) -> dict[str, Any]:
+    pairs = list(given.items())
+    if "betas" in given and "betas" not in variables:
+        betas = exact_array(given["betas"], "betas")
+        if betas.shape != (2,):
+            raise InputError("betas must be two numbers, as in (0.9, 0.999)")
+        pairs = [pair for pair in pairs if pair[0] != "betas"] + [*zip(("beta1", "beta2"), betas)]
+    values: dict[str, Any] = {}
+    for name, value in pairs:
+        key = _resolve(name, variables)
+        if key in values:
+            raise InputError(f"{key} is given twice, once as {name}")
+        values[key] = variables[key].read(value, is_list=name.endswith("spectrum"))
+    return values
+
+
+def _start(default: Any, values: Mapping[str, Any], prefix: str) -> Any:
+    if not callable(default):
+        return default
+    own = arguments(values, prefix)
+    return default(**{name: own[name] for name in inspect.signature(default).parameters})
+
+
+def _first_point(loss: Definition | Network, values: Mapping[str, Any]) -> np.ndarray:
+    if isinstance(loss, Network):
+        return loss.start
+    state = loss.states[0]
+    return np.ravel(state.read(_start(state.default, values, LOSS)))
+
+
+def _coordinates(state: Variable, value: Any, dimension: int) -> np.ndarray:
+    entries = np.ravel(state.read(value, is_list=dimension > 1))
+    if len(entries) not in (1, dimension):
+        raise InputError(f"{state.name} has {dimension} coordinates here, not {len(entries)}")
+    return np.broadcast_to(entries, dimension)

@@ -1,0 +1,154 @@
+"""Numbers as users give them, read into exact rationals and written back as text."""
+
+import json
+import re
+import unicodedata
+from dataclasses import dataclass, field
+from decimal import Decimal, InvalidOperation
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from dynsys.model.errors import InputError
+
+MAX_EXPONENT = 4000  # 1e-4000 is far below any float, and still cheap to hold exactly
+_TRUTH = {"true": True, "yes": True, "on": True, "1": True}
+_TRUTH |= {"false": False, "no": False, "off": False, "0": False}
+
+
+def tidy(text: str) -> str:
+    """Text as it was meant, when pasted from a paper or quoted twice."""
+    return unicodedata.normalize("NFKC", text).replace("−", "-").replace("⁄", "/").strip(" \t\n'\"")
+
+
+def exact(value: Any, name: str = "a value") -> Fraction:
+    """A number, or its text, as a rational. A float stands for its shortest decimal."""
+    if isinstance(value, Fraction):
+        return value
+    if getattr(value, "shape", None) == () and not isinstance(value, np.generic):
+        value = np.asarray(value)[()]
+    if isinstance(value, int | np.integer | np.bool_):
+        return Fraction(int(value))
+    if isinstance(value, str) and re.search("[⁰¹²³⁴-⁹]", value):
+        raise InputError(f"{name} must be a plain number; write powers of ten as in 1e-3")
+    text = tidy(str(value))
+    try:
+        parts = [Decimal(part) for part in text.split("/", 1)]
+    except InvalidOperation:
+        hint = "use a decimal point, as in 0.9" if "," in text else "write 0.9, 1e-8 or 1/12"
+        raise InputError(f"{name} must be a number, not {text!r}; {hint}") from None
+    if not all(part.is_finite() for part in parts) or parts[1:] == [0]:
+        raise InputError(f"{name} must be a finite number, not {text}")
+    if any(max(abs(part.adjusted()), len(str(part))) > MAX_EXPONENT for part in parts):
+        raise InputError(f"{name} has more than {MAX_EXPONENT} digits, or an exponent beyond that")
+    return Fraction(parts[0]) / Fraction(parts[1] if parts[1:] else 1)
+
+
+def exact_array(value: Any, name: str, *, is_list: bool = False) -> np.ndarray:
+    """A number or nested lists of them as an array of rationals.
+
+    Text needs brackets where it could be a decimal comma, unless a list is known to be meant.
+    """
+    if isinstance(value, str):
+        text = tidy(value).replace("(", "[").replace(")", "]")
+        if "[" not in text and "," in text:
+            if not is_list and re.fullmatch(r"[+-]?\d+,\d+([eE][+-]?\d+)?", text):
+                point = text.replace(",", ".")
+                raise InputError(f"{name}={text} is ambiguous; write {point} or [{text}]")
+            text = f"[{text}]"
+        try:
+            value = json.loads(re.sub(r"[^\[\],\s]+", lambda word: json.dumps(word[0]), text))
+        except (ValueError, RecursionError):
+            raise InputError(f"{name} must be a number or a list like [1, 2]: {text!r}") from None
+    try:
+        entries = np.asarray(value)
+    except ValueError:
+        raise InputError(f"{name} has rows of different lengths") from None
+    if not entries.size:
+        raise InputError(f"{name} is empty")
+    return np.array([exact(entry, name) for entry in entries.flat], object).reshape(entries.shape)
+
+
+def whole(value: Any, name: str, least: int | None = 1, most: int | None = None) -> int:
+    """A count, which may be typed as 30000, 3e4, 30_000 or 30,000."""
+    if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", value.strip()):
+        value = value.replace(",", "")
+    number = exact(value, name)
+    if number.denominator != 1:
+        raise InputError(f"{name} must be a whole number, not {value}")
+    if least is not None and number < least:
+        raise InputError(f"{name} must be at least {least}, not {value}")
+    if most is not None and number > most:
+        raise InputError(f"{name} must be at most {most:,}, not {value}")
+    return int(number)
+
+
+def truth(value: Any, name: str) -> bool:
+    """A switch, which may be typed as true or false, yes or no, on or off, 1 or 0."""
+    word = tidy(str(value)).lower()
+    if word not in _TRUTH:
+        raise InputError(f"{name} must be true or false, not {value!r}")
+    return _TRUTH[word]
+
+
+def span(value: Any, name: str) -> tuple[Fraction, Fraction]:
+    """An interval given as (low, high) or as the text LOW:HIGH."""
+    if isinstance(value, str):
+        value = re.split("[:,]", tidy(value).strip("[]()"))
+    ends = exact_array(value, name)
+    if ends.shape != (2,) or ends[0] >= ends[1]:
+        raise InputError(f"{name} must be two numbers, LOW:HIGH, with LOW below HIGH")
+    return ends[0], ends[1]
+
+
+def show(value: Any) -> Any:
+    """Rationals as text that `exact` reads back unchanged; arrays as lists of such text."""
+    if isinstance(value, np.ndarray):
+        return show(value.tolist())
+    if isinstance(value, list | tuple):
+        return [show(entry) for entry in value]
+    if not isinstance(value, Fraction):
+        return value
+    places = value.denominator.bit_length()
+    if 10**places % value.denominator:
+        return str(value)
+    digits = value.numerator * 10**places // value.denominator
+    while places and digits % 10 == 0:
+        digits, places = digits // 10, places - 1
+    return str(Decimal((int(digits < 0), Decimal(digits).as_tuple().digits, -places))).lower()
+
+
+def typed(value: Any) -> str:
+    """A value as it is typed on the command line."""
+    shown = show(value)
+    return f"[{','.join(map(typed, shown))}]" if isinstance(shown, list) else str(shown)
+
+
+@dataclass(frozen=True)
+class Range:
+    """The values that a parameter or a state may take, such as `Range("[0, 1)")`."""
+
+    text: str
+    low: Fraction | None = field(init=False, repr=False)  # None where there is no bound
+    high: Fraction | None = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        match = re.fullmatch(r"[\[(]([^,]+),([^,]+)[\])]", tidy(self.text))
+        if not match:
+            raise InputError(f"a range is written like '[0, 1)' or '(0, inf)', not {self.text!r}")
+        object.__setattr__(self, "text", match[0])
+        for end, text in zip(("low", "high"), match.groups()):
+            endless = text.strip(" +-").lower() in ("inf", "infinity", "∞")
+            object.__setattr__(self, end, None if endless else exact(text, "a range's end"))
+
+    def __contains__(self, value: Fraction) -> bool:
+        above = self.low is None or value > self.low or (value == self.low and self.text[0] == "[")
+        below = self.high is None or value < self.high
+        return above and (below or (value == self.high and self.text[-1] == "]"))
+
+    def __str__(self) -> str:
+        return self.text
+
+
+ANYWHERE = Range("(-inf, inf)")
