@@ -12,5 +12,9 @@ from dynsys.model.analysis import *
 from dynsys.model.definitions import *
 from dynsys.model.errors import *
 from dynsys.model.system import system
+from dynsys.analyses.exponents import exponents
+from dynsys.sweeps.sweep import sweep
+from dynsys.sweeps.basins import basins
+from dynsys.output.storage import save, load
 for d in DEFINITIONS.values(): registry.register(d)
 __all__=[k for k in dir() if k[0]!='_']

@@ -21,7 +21,7 @@ HEADER = "import numpy as np\nfrom dynsys.engine import elementary, wide\n\n"
 _compiling = threading.Lock()
 
 
-def compile_kernel(source: str, signature: str) -> Callable[..., Any]:
+def compile_kernel(source: str, signature: Any) -> Callable[..., Any]:
     """The function `kernel` that `source` defines, compiled for one signature."""
     with _compiling:
         return _load(HEADER + source, signature)
@@ -57,15 +57,15 @@ def _digest(files: list[Path]) -> str:
 
 
 @functools.cache
-def _load(source: str, signature: str) -> Callable[..., Any]:
-    key = hashlib.sha256((source + signature + _engine_digest()).encode()).hexdigest()[:32]
+def _load(source: str, signature: Any) -> Callable[..., Any]:
+    key = hashlib.sha256((source + str(signature) + _engine_digest()).encode()).hexdigest()[:32]
     try:
         return _build(cache_folder() / key, source, signature)
     except OSError:  # a full disk, or another user's files
         return _build(_temporary_folder() / key, source, signature)
 
 
-def _build(folder: Path, source: str, signature: str) -> Callable[..., Any]:
+def _build(folder: Path, source: str, signature: Any) -> Callable[..., Any]:
     module_file, seal = folder / "kernel.py", folder / "seal"
 
     def contents() -> bytes:

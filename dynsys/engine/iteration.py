@@ -1,4 +1,4 @@
-"""Iterating one orbit of a program, in the wide arithmetic or at any precision.
+"""Iterating a program, one orbit at a time, in the wide arithmetic or at any precision.
 
 The program takes (state..., t) and gives the next state and then any further values. Row i of a
 record holds the state before the i-th step and the further values that this step computed.
@@ -21,15 +21,34 @@ from dynsys.engine.program import Program
 # Compiling a program of its own takes seconds, so only long runs of short programs repay it.
 WORTH_COMPILING = 30_000_000  # instructions executed
 LONGEST_COMPILED = 250
-SLICE = 20_000_000  # instructions between returns to Python, where Ctrl-C is seen
+SLICE = 30_000_000  # instructions between returns to Python, where Ctrl-C is seen
 
-SIGNATURE = "i8(u4[:, ::1], i8, u4[::1], f8[:, ::1], i8, i8, i8, i8, f8[:, ::1], f4[:, ::1])"
-_HEAD = "def kernel(code, setup, outputs, r, size, watched, first, steps, mantissa, blocks):"
-_INTERPRETED = f"""{interpreter(is_wide=True)}
-{_HEAD}
+_SIGNATURE = (
+    "void(u4[:, ::1], i8, u4[::1], f8[:, ::1], i8, "
+    "f8[:, :, ::1], f8[:, :, ::1], i8[::1], i8, i8, f8[:, ::1], f4[:, ::1])"
+)
+# `done` counts each orbit's finite steps; one that has fallen behind `before` is lost already.
+_EACH_ORBIT = """
+def kernel(code, setup, outputs, r, watched, states, values, done, before, steps, mantissa, blocks):
+    size = states.shape[1]
     following = np.empty((size, 2))
+    for i in range(len(states)):
+        if done[i] == before:
+            for j in range(size):
+                r[j, 0], r[j, 1] = states[i, j, 0], states[i, j, 1]
+            for j in range(values.shape[1]):
+                r[size + 1 + j, 0], r[size + 1 + j, 1] = values[i, j, 0], values[i, j, 1]
+            done[i] += orbit(code, setup, outputs, r, watched, following, before, steps, mantissa, blocks)
+            for j in range(size):
+                states[i, j, 0], states[i, j, 1] = r[j, 0], r[j, 1]
+"""
+_ORBIT = """
+@wide.rare_function
+def orbit(code, setup, outputs, r, watched, following, before, steps, mantissa, blocks):"""
+_INTERPRETED = f"""{interpreter(is_wide=True)}{_ORBIT}
+    size = len(following)
     for step in range(steps):
-        r[size, 0] = first + step
+        r[size, 0] = before + step + 1
         execute(code, setup if step else 0, r)
         if len(mantissa):
             for j in range(len(outputs)):
@@ -51,28 +70,28 @@ def _compiled(program: Program, watched: int) -> str:
     size, lines = program.inputs - 1, written_out(program, is_wide=True)
     state = [f"r{j}" for j in range(size)]
     recorded = [*state, *(f"r{k}" for k in program.outputs[size:])]
-    return f"""{_HEAD}
+    return f"""{_ORBIT}
 {indent((f"r{k} = r[{k}, 0], r[{k}, 1]" for k in range(program.first_result)), 1)}
 {indent(lines[: program.setup], 1)}
-    done = steps
+    taken = steps
     for step in range(steps):
-        r{size} = np.float64(first + step), 0.0
+        r{size} = np.float64(before + step + 1), 0.0
 {indent(lines[program.setup :], 2)}
         if len(mantissa):
 {indent((f"mantissa[step, {j}], blocks[step, {j}] = {r}" for j, r in enumerate(recorded)), 3)}
         {", ".join(state)} = {", ".join(f"r{k}" for k in program.outputs[:size])}
         if {" or ".join(f"wide.is_lost({name})" for name in state[:watched])}:
-            done = step
+            taken = step
             break
 {indent((f"r[{j}, 0], r[{j}, 1] = r{j}" for j in range(size)), 1)}
-    return done
+    return taken
 """
 
 
 @functools.lru_cache(maxsize=64)
-def _kernel(program: Program | None, watched: int) -> Callable[..., int]:
-    source = _INTERPRETED if program is None else _compiled(program, watched)
-    return compile_kernel(source, SIGNATURE)
+def _kernel(program: Program | None, watched: int) -> Callable[..., None]:
+    orbit = _INTERPRETED if program is None else _compiled(program, watched)
+    return compile_kernel(orbit + _EACH_ORBIT, _SIGNATURE)
 
 
 def blank(rows: int, program: Program) -> Wide:
@@ -81,67 +100,63 @@ def blank(rows: int, program: Program) -> Wide:
     return Wide(np.empty(shape), np.zeros(shape, np.float32))
 
 
-class Iterator:
-    """Advances wide states under one program. `work` is the number of steps expected in all."""
+def iterate(
+    program: Program,
+    states: np.ndarray,
+    values: np.ndarray,
+    before: int,
+    steps: int,
+    *,
+    watched: int | None = None,
+    record: Wide | None = None,
+    repeats: int = 1,
+    poll: Callable[[], None] = lambda: None,
+) -> np.ndarray:
+    """Advance wide `states`, of shape (orbit, entry, 2), in place from t = `before`.
 
-    def __init__(self, program: Program, work: int, watched: int | None = None) -> None:
-        self.program, self.size = program, program.inputs - 1
-        self.watched = self.size if watched is None else watched
-        length = len(program.code) + len(program.outputs)
-        worthwhile = length * work >= WORTH_COMPILING and length <= LONGEST_COMPILED
-        self.kernel = _kernel(program, self.watched) if worthwhile else _kernel(None, 0)
-        self.slice = max(1, SLICE // length)
-        self.registers = np.zeros((program.first_result + len(program.code), 2))
-        self.registers[program.inputs + program.parameters : program.first_result] = pairs(
-            program.constants
-        )
-        self.nowhere = blank(0, program)
-
-    def __call__(
-        self, state: np.ndarray, values: np.ndarray, first: int, steps: int, out: Wide | None = None
-    ) -> int:
-        """Advance `state` in place from the step numbered `first`.
-
-        Returns how many steps left the first `watched` entries finite. If that is fewer than
-        `steps`, `state` holds the one that did not.
-        """
-        program, registers = self.program, self.registers.copy()
-        registers[: self.size] = state
-        registers[program.inputs : program.inputs + program.parameters] = values
-        code, outputs = program.tables
-        done = 0
-        while done < steps:
-            count = min(self.slice, steps - done)
-            rows = self.nowhere if out is None else out[done : done + count]
-            taken = self.kernel(
-                code, program.setup, outputs, registers, self.size, self.watched, first + done,
-                count, rows.mantissa, rows.blocks,
-            )  # fmt: skip
-            done += taken
-            if taken < count:
-                break
-        state[:] = registers[: self.size]
-        return done
+    Returns for each orbit how many steps left its first `watched` entries finite. If that is
+    fewer than `steps`, its state is the first that was not. `record` is for a single orbit, and
+    `repeats` says how many such calls to expect.
+    """
+    watched = program.inputs - 1 if watched is None else watched
+    length = len(program.code) + len(program.outputs)
+    work = length * len(states)
+    worthwhile = work * steps * repeats >= WORTH_COMPILING and length <= LONGEST_COMPILED and watched
+    kernel = _kernel(program, watched) if worthwhile else _kernel(None, 0)
+    registers = np.zeros((program.first_result + len(program.code), 2))
+    registers[program.inputs + program.parameters : program.first_result] = pairs(program.constants)
+    code, outputs = program.tables
+    done, stride = np.full(len(states), before), max(1, SLICE // max(work, 1))
+    for taken in range(0, steps, stride):
+        count = min(stride, steps - taken)
+        rows = blank(0, program) if record is None else record[taken : taken + count]
+        kernel(code, program.setup, outputs, registers, watched, states, values, done, before + taken, count, rows.mantissa, rows.blocks)
+        if not (done == before + taken + count).any():
+            break
+        poll()
+    return done - before
 
 
 def iterate_precisely(
-    program: Program, values: Sequence[Fraction], start: Sequence[Fraction], out: Wide
-) -> tuple[int, np.ndarray, list[arb]]:
-    """Fill a record at Arb's working precision.
+    program: Program,
+    values: Sequence[Fraction],
+    state: list[Any],
+    before: int,
+    steps: int,
+    watched: int,
+    record: Wide | None = None,
+) -> int:
+    """`iterate` for one orbit, whose state is a list of balls, at Arb's working precision."""
+    step, size, largest = program.at(points, values), len(state), arb(2) ** 1024
+    for taken in range(steps):
+        results = step([*state, arb(before + taken + 1)])
+        if record is not None:
+            record.mantissa[taken], record.blocks[taken] = zip(*map(pair, [*state, *results[size:]]))
+        state[:] = results[:size]
+        if not all(abs(value) < largest for value in state[:watched]):
+            return taken
+    return steps
 
-    Returns the steps that stayed finite, the wide state after the last step taken, and the last
-    recorded state in full.
-    """
-    step, size = program.at(points, values), len(start)
-    state: list[Any] = [ball(value).mid() for value in start]
-    following, largest = state, arb(2) ** 1024
-    done = 0
-    while done < len(out.mantissa):
-        state = following
-        results = step([*state, arb(done + 1)])
-        following = results[:size]
-        out.mantissa[done], out.blocks[done] = zip(*map(pair, [*state, *results[size:]]))
-        if not all(abs(value) < largest for value in following):
-            break
-        done += 1
-    return done, pairs(following), state
+
+def points_of(values: Sequence[Fraction]) -> list[arb]:
+    return [ball(value).mid() for value in values]

@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 
 from dynsys.engine.balls import precision
-from dynsys.engine.iteration import Iterator, blank, iterate_precisely
+from dynsys.engine.iteration import blank, iterate, iterate_precisely, points_of
 from dynsys.engine.numbers import Wide, pairs
 from dynsys.engine.program import Program
 from dynsys.engine.symbols import jacobian
@@ -37,11 +37,15 @@ class Run:
     steps: int
     last: int
     status: str
-    arithmetic: str
+    digits: int | str | None  # None for the wide arithmetic; a network names its own type
     columns: dict[str, Wide]
     final: list[str] = field(default_factory=list)  # the last state in full, if above float64
     held_from: int | None = None  # where a stall began
     derived: dict[Any, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def arithmetic(self) -> str:
+        return f"{self.digits} digits" if isinstance(self.digits, int) else self.digits or WIDE
 
     def state(self, position: int) -> Wide:
         """One of the rule's states, with a column for each coordinate."""
@@ -56,9 +60,9 @@ def require_memory(size: int, what: str, remedy: str) -> None:
         raise InputError(f"{what} would need {needed} GB of memory, and {available / 2**30:.1f} GB is free; {remedy}")
 
 
-def failure(state: np.ndarray) -> str:
-    """Why a wide state is lost. Only a pole or 0/0 makes a wide number infinite or NaN."""
-    return "diverged" if np.isfinite(state[:, 0]).all() else "undefined"
+def failure(states: np.ndarray) -> np.ndarray:
+    """Why each wide state is lost. Only a pole or 0/0 makes a wide number infinite or NaN."""
+    return np.where(np.isfinite(states[..., 0]).all(axis=-1), "diverged", "undefined")
 
 
 def simulate(system: System, steps: int, digits: int | None = None) -> Run:
@@ -70,12 +74,16 @@ def simulate(system: System, steps: int, digits: int | None = None) -> Run:
     values, final = trace(system).values, []
     if digits is None:
         state = pairs(system.state)
-        done = Iterator(program, steps)(state, pairs(values), 1, steps + 1, record[1:])
+        (done,) = iterate(program, state[None], pairs(values)[None], 0, steps + 1, record=record[1:])
     else:
         with precision(digits):
-            done, state, last_state = iterate_precisely(program, values, system.state, record[1:])
-            final = [value.str(digits, radius=False) for value in last_state]
-    last = min(done, steps)
+            precise, size = points_of(system.state), len(system.state)
+            done = iterate_precisely(program, values, precise, 0, steps, size, record[1:])
+            state = pairs(precise)
+            if done == steps:
+                final = [value.str(digits, radius=False) for value in precise]
+                iterate_precisely(program, values, precise, steps, 1, size, record[steps + 1 :])
+    last = min(int(done), steps)
     record.mantissa[0] = record.mantissa[last + 2 :] = np.nan
     columns, first = {}, 0
     for name, width in widths.items():
@@ -83,8 +91,8 @@ def simulate(system: System, steps: int, digits: int | None = None) -> Run:
         first += width
     if "p" in columns:
         columns["p"].mantissa[last + 1 :] = np.nan
-    status = "ok" if last == steps else failure(state)
-    return Run(system, steps, last, status, f"{digits} digits" if digits else WIDE, columns, final)
+    status = "ok" if last == steps else str(failure(state))
+    return Run(system, steps, last, status, digits, columns, final)
 
 
 def recorder(system: System, moves: bool) -> tuple[Program, dict[str, int]]:

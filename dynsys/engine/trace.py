@@ -51,6 +51,15 @@ class Trace:
         program, pinned = limit(self.program, self.values)
         return replace(self, program=program, pinned=self.pinned | {self.slots[i] for i in pinned})
 
+    def slots_of(self, name: str) -> list[int]:
+        """Where a parameter stands among the program's, so that it can be varied."""
+        if name in self.pinned or name not in self.slots:
+            raise InputError(
+                f"{name} cannot be varied, because its value shapes the rule, as a count, a switch "
+                "or an `if` does; write np.where for `if`, and NumPy's functions for `math`'s"
+            )
+        return [index for index, slot in enumerate(self.slots) if slot == name]
+
     def step(self, z: Sequence[Any], t: Any, parameters: Sequence[Any]) -> tuple[Any, Any]:
         """The next state and the preconditioner, as symbols."""
         outputs = self.program([*z, t], parameters)

@@ -30,7 +30,7 @@ class Searched:
 
 def search(problem: Admissible, floor: float, ceiling: float, target: float | None) -> Searched | None:
     """The verified weight of highest reach above `floor`, or one that reaches `target`."""
-    if target is not None or (ceiling >= problem.top and problem.top < EDGE):
+    if target is not None or float(problem.top) <= ceiling < EDGE:
         reach = min(target or math.inf, math.nextafter(float(problem.top), EDGE))
         found = attempt(problem, reach) if reach < EDGE else None
         if found:

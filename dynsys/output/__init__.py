@@ -1,0 +1,1 @@
+"""Results on disk, as pictures, and as a report."""

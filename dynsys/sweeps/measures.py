@@ -1,0 +1,133 @@
+"""The measures that a sweep offers, and how each is read from a chunk of finished cells."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dynsys.engine.frozen import frozen
+from dynsys.model import registry
+from dynsys.model.errors import InputError, NotApplicable, unknown
+from dynsys.model.system import System
+from dynsys.model.values import tidy
+from dynsys.sweeps import behaviour, tallies
+from dynsys.sweeps.cells import Cells, narrow
+from dynsys.sweeps.tallies import Tally
+
+OBSERVED = "observed "  # before the name of a user's own tally
+
+
+class Reading:
+    """Finished cells, with what several measures share."""
+
+    def __init__(self, cells: Cells) -> None:
+        self.cells, self.plan, self.tally = cells, cells.plan, cells.tally
+
+    @functools.cached_property
+    def returns(self) -> behaviour.Returns:
+        return behaviour.returns(self.cells)
+
+    def mean(self, name: str) -> np.ndarray:
+        return self.tally(name)[0] / (self.plan.end - self.plan.transient)
+
+    def rate(self, name: str) -> np.ndarray:
+        return self.cells.growth(name, self.plan.settled, self.plan.end) / (self.plan.end - self.plan.settled)
+
+    def burst(self, entry: int) -> np.ndarray:
+        values = self.tally("burst")[entry]
+        return np.where(values > 0, values, np.nan)
+
+    def last(self) -> np.ndarray:
+        times = range(self.plan.end - self.plan.keep + 1, self.plan.end + 1)
+        return np.stack([narrow(self.cells.snapshots[t][:, 0]) for t in times], axis=1)
+
+    def transitions(self) -> np.ndarray:
+        counts = self.tally("transitions")[1:].T
+        return counts.reshape(len(counts), *(round(counts.shape[1] ** 0.5),) * 2)
+
+
+@dataclass(frozen=True)
+class Measure:
+    description: str
+    tallies: tuple[str, ...]
+    read: Callable[[Reading], np.ndarray]
+    dims: tuple[str, ...] = ()
+    needs_edge: bool = False
+
+
+def _of_w(description: str, tally: str, read: Callable[[Reading], np.ndarray]) -> Measure:
+    return Measure(description, (tally,), read, needs_edge=True)
+
+
+MEASURES = {
+    "w_mean": _of_w("the mean of w", "w_sum", lambda r: r.mean("w_sum")),
+    "w_trough": _of_w("the least w", "w_low", lambda r: r.tally("w_low")[0]),
+    "w_peak": _of_w("the greatest w", "w_high", lambda r: r.tally("w_high")[0]),
+    "supercritical": _of_w("the share of steps with w above 2", "above", lambda r: r.mean("above")),
+    "crossings": _of_w("how often w rises through 2", "crossings", lambda r: r.tally("crossings")[1]),
+    "burst_start": _of_w("the step at which w first rises through 2", "burst", lambda r: r.burst(1)),
+    "burst_end": _of_w("the step at which it falls back", "burst", lambda r: r.burst(2)),
+    "burst_peak": _of_w("the greatest w in that burst", "burst", lambda r: r.burst(3)),
+    "loss": Measure("the final loss", (), lambda r: narrow(r.cells.beyond[:, -1])),
+    "exponent": Measure("the top Lyapunov exponent", ("tangent",), lambda r: r.rate("tangent")),
+    "spectrum": Measure("all Lyapunov exponents, descending", ("spectrum",), lambda r: -np.sort(-r.rate("spectrum")), ("mode",)),
+    "period": Measure("the prime period at the end; 0 if none was found", (), lambda r: r.returns.period.astype(float)),
+    "transitions": Measure("steps from one regime to the next", ("transitions",), Reading.transitions, ("source", "target")),
+    "last": Measure("the last values of the first state", (), Reading.last, ("point",)),
+    "behaviour": Measure(", ".join(behaviour.BEHAVIOURS), behaviour.TALLIES, lambda r: np.array(behaviour.BEHAVIOURS)[behaviour.classify(r.cells, r.returns)]),
+}
+_OTHER_NAMES = {
+    "behavior": ["behaviour"],
+    "burst": ["burst_start", "burst_end", "burst_peak"],
+    "first_burst": ["burst_start", "burst_end", "burst_peak"],
+    "final_loss": ["loss"],
+}
+
+
+def choose(system: System, asked: Any) -> tuple[list[str], dict[str, Tally]]:
+    """The names of the measures asked for, and the tallies that they need.
+
+    `asked` is a name, a function, a mapping from names to functions, or a list of these.
+    """
+    names: list[str] = []
+    needed: dict[str, Tally] = {}
+    for entry in asked if isinstance(asked, list | tuple | set) else [asked]:
+        if isinstance(entry, str) and ".py" in entry:
+            entry = registry.load_name(entry)
+        if callable(entry) or isinstance(entry, Mapping):
+            own = entry if isinstance(entry, Mapping) else {getattr(entry, "__name__", "").replace("<lambda>", "") or "observable": entry}
+            for name, function in own.items():
+                if name in (*MEASURES, *names, "status") or not callable(function) or not str(name).isidentifier():
+                    raise InputError(f"the observable {name!r} must be a function, with a plain name that no other measure has")
+                names.append(name)
+                needed[OBSERVED + name] = tallies.observable(name, function, system)
+            continue
+        for word in tidy(str(entry)).lower().replace("-", "_").replace(",", " ").split():
+            if word not in (*MEASURES, *_OTHER_NAMES):
+                raise unknown("measure", word, MEASURES)
+            names += _OTHER_NAMES.get(word, [word])
+    if not names:
+        raise InputError(f"name at least one measure: {', '.join(MEASURES)}")
+    for name in (name for name in names if name in MEASURES):
+        if MEASURES[name].needs_edge:
+            frozen(system)
+        if name == "loss" and not system.is_optimizer:
+            raise NotApplicable("a plain map has no loss")
+        needed |= {tally: tallies.built_in(tally, system) for tally in MEASURES[name].tallies}
+    return list(dict.fromkeys(names)), needed
+
+
+def measure(name: str) -> Measure:
+    return MEASURES.get(name) or Measure(f"the mean of {name}", (), lambda r: r.mean(OBSERVED + name))
+
+
+def read(cells: Cells, names: Sequence[str]) -> dict[str, np.ndarray]:
+    """Each measure and the status, by cell. A cell that failed has NaN."""
+    reading, found = Reading(cells), {}
+    for name in names:
+        values = found[name] = measure(name).read(reading)
+        if values.dtype == float:
+            values[(cells.status != "ok") | (measure(name).needs_edge & np.isnan(cells.threshold))] = np.nan
+    return found | {"status": cells.status}
