@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dynsys.analyses.datasets import W, caveats, described, from_run, graph_attribute, note_limit, number
+from dynsys.analyses.datasets import (
+    W,
+    caveats,
+    described,
+    from_run,
+    graph_attribute,
+    note_limit,
+    number,
+)
 from dynsys.analyses.lyapunov import search as searching
 from dynsys.analyses.lyapunov.admissible import Admissible, admissible
 from dynsys.analyses.lyapunov.derived import Derived, derive
@@ -68,15 +76,25 @@ def certificate(
     if search and isinstance(outcome.problem, Admissible):
         outcome = _searched(outcome, outcome.problem, goal)
     if goal is not None and outcome.verdict == "proved" and outcome.cutoff < goal:
-        refuted = outcome.extra and outcome.extra["upper_limit"] <= goal and "witness" in outcome.extra
-        outcome = replace(outcome, verdict="refuted" if refuted else "unknown", reason=f"the target {goal:g} was not reached")
+        refuted = (
+            outcome.extra and outcome.extra["upper_limit"] <= goal and "witness" in outcome.extra
+        )
+        outcome = replace(
+            outcome,
+            verdict="refuted" if refuted else "unknown",
+            reason=f"the target {goal:g} was not reached",
+        )
     result = from_run(
         run,
         {
             "verdict": described("proved, refuted or unknown", outcome.verdict),
             "reason": described("why the verdict is not 'proved'", outcome.reason),
-            "cutoff": described("the function falls on steps whose two values of w are below this", outcome.cutoff),
-            "converges_globally": described("whether every run is proved to converge", outcome.converges),
+            "cutoff": described(
+                "the function falls on steps whose two values of w are below this", outcome.cutoff
+            ),
+            "converges_globally": described(
+                "whether every run is proved to converge", outcome.converges
+            ),
             **({"w": described(W, sharpness(run).w, "t")} if system.is_optimizer else {}),
             **_describe_function(outcome),
             **_along(run, outcome),
@@ -87,11 +105,17 @@ def certificate(
         return result
     result.attrs["graph"] = graph_attribute(system, frozen_or_none(system) is not None)
     linear = isinstance(outcome.problem, Linear)
-    hypotheses = {"entries": outcome.problem.entries} if isinstance(outcome.problem, Linear) else {"buffers": buffers_from_zero_up(system)}
+    hypotheses = (
+        {"entries": outcome.problem.entries}
+        if isinstance(outcome.problem, Linear)
+        else {"buffers": buffers_from_zero_up(system)}
+    )
     result.attrs["hypotheses"] = as_json(hypotheses)
     if not linear:
         names = list(system.start)
-        result = result.assign_coords(dict.fromkeys(("row", "column"), [names[i] for i in frozen(system).family.states]))
+        result = result.assign_coords(
+            dict.fromkeys(("row", "column"), [names[i] for i in frozen(system).family.states])
+        )
     return note_limit(result, system)
 
 
@@ -110,11 +134,20 @@ def _derived(system: System) -> Outcome:
         if not edge.family.marked:
             entries = [state * size + k for state in edge.family.states for k in range(size)]
             return _fixed(linear_map(traced.autonomous, entries), EDGE)
-        problem = admissible(edge, traced, probe(system), len(system.start), buffers_from_zero_up(system))
+        problem = admissible(
+            edge, traced, probe(system), len(system.start), buffers_from_zero_up(system)
+        )
         function = derive(problem)
     except NotApplicable as error:
         return Outcome(reason=str(error), problem=problem)
-    return Outcome("proved", "", problem, function, cutoff_of(problem, function.reach), problem.converges(function.reach, function.at_zero))
+    return Outcome(
+        "proved",
+        "",
+        problem,
+        function,
+        cutoff_of(problem, function.reach),
+        problem.converges(function.reach, function.at_zero),
+    )
 
 
 def _fixed(linear: Linear, cutoff: float) -> Outcome:
@@ -122,7 +155,11 @@ def _fixed(linear: Linear, cutoff: float) -> Outcome:
     if weight is not None:
         return Outcome(verdict, "", linear, weight, cutoff, True)
     radius = number(abs(np.linalg.eigvals(linear.matrix.astype(float))).max(), 7)
-    reason = "the map is not Schur stable" if verdict == "refuted" else "the map is too near the edge for float64 weights"
+    reason = (
+        "the map is not Schur stable"
+        if verdict == "refuted"
+        else "the map is too near the edge for float64 weights"
+    )
     return Outcome(verdict, f"{reason}: its spectral radius is {radius}", linear)
 
 
@@ -130,7 +167,9 @@ def cutoff_of(problem: Admissible, reach: Fraction) -> float:
     """The reach as a float, rounded down; 2 if no run can get past it while below the edge."""
     reach = Fraction(EDGE) if reach >= problem.top else reach
     cutoff = float(reach)
-    return cutoff if cutoff <= reach and problem.frozen.threshold.exact else math.nextafter(cutoff, 0)
+    return (
+        cutoff if cutoff <= reach and problem.frozen.threshold.exact else math.nextafter(cutoff, 0)
+    )
 
 
 def _searched(outcome: Outcome, problem: Admissible, goal: float | None) -> Outcome:
@@ -138,7 +177,9 @@ def _searched(outcome: Outcome, problem: Admissible, goal: float | None) -> Outc
     limit = EDGE if witness is None else witness.max()
     extra = {"upper_limit": described("no function of this kind has a higher cutoff", float(limit))}
     if witness is not None:
-        extra["witness"] = described("a periodic admissible sequence of w whose product is unstable", witness, "phase")
+        extra["witness"] = described(
+            "a periodic admissible sequence of w whose product is unstable", witness, "phase"
+        )
     outcome = replace(outcome, extra=extra)
     floor, ceiling = np.nan_to_num(outcome.cutoff), min(limit, float(problem.top))
     if floor >= (goal or ceiling * (1 - 1e-7)):
@@ -149,36 +190,56 @@ def _searched(outcome: Outcome, problem: Admissible, goal: float | None) -> Outc
         return outcome if floor else replace(outcome, reason=str(error))
     if found is not None:
         converges = problem.converges(found.reach, exact_weights(problem, found.weights[:1])[0])
-        return Outcome("proved", "", problem, found, cutoff_of(problem, found.reach), converges, extra)
+        return Outcome(
+            "proved", "", problem, found, cutoff_of(problem, found.reach), converges, extra
+        )
     if floor:
         return outcome
     if witness is not None and limit <= (goal or EDGE):
-        return replace(outcome, verdict="refuted", reason="an admissible sequence below the edge is unstable")
+        return replace(
+            outcome, verdict="refuted", reason="an admissible sequence below the edge is unstable"
+        )
     return replace(outcome, reason="the search found neither a function nor an unstable sequence")
 
 
 def _describe_function(outcome: Outcome) -> dict[str, xr.Variable]:
     function, variables = outcome.function, {}
     if isinstance(outcome.problem, Admissible):
-        variables["fall_ratio"] = described("the least factor on p, less its offset, in one step", float(outcome.problem.ratio))
-        variables["w_max"] = described("the greatest w that the rule allows", float(outcome.problem.w_max or math.inf))
+        variables["fall_ratio"] = described(
+            "the least factor on p, less its offset, in one step", float(outcome.problem.ratio)
+        )
+        variables["w_max"] = described(
+            "the greatest w that the rule allows", float(outcome.problem.w_max or math.inf)
+        )
     method = "none"
     if isinstance(function, np.ndarray):
         method = "linear"
-        variables["weight"] = described("P, which solves P − AᵀPA = I", function.copy(), ("row", "column"))
+        variables["weight"] = described(
+            "P, which solves P − AᵀPA = I", function.copy(), ("row", "column")
+        )
     elif function is not None:
         method = "derived" if isinstance(function, Derived) else "searched"
         nodes = SHOWN * outcome.cutoff if isinstance(function, Derived) else function.nodes
-        variables["node"] = described("values of w; a searched weight is linear between them", nodes, "node")
-        variables["weight"] = described("P(w) at each node", weights_at(function, nodes), ("node", "row", "column"))
+        variables["node"] = described(
+            "values of w; a searched weight is linear between them", nodes, "node"
+        )
+        variables["weight"] = described(
+            "P(w) at each node", weights_at(function, nodes), ("node", "row", "column")
+        )
     return variables | {"method": described("linear, derived, searched or none", method)}
 
 
 def weights_at(function: Derived | searching.Searched, w: np.ndarray) -> np.ndarray:
     """P at each w; NaN where it is not defined."""
     if isinstance(function, Derived):
-        return evaluate(function.weight, np.where(w < EDGE, w, np.nan)) + np.where(w < EDGE, 0, np.nan)[:, None, None]
-    entries = [np.interp(w, function.nodes, entry, right=np.nan) for entry in function.weights.reshape(len(function.nodes), -1).T]
+        return (
+            evaluate(function.weight, np.where(w < EDGE, w, np.nan))
+            + np.where(w < EDGE, 0, np.nan)[:, None, None]
+        )
+    entries = [
+        np.interp(w, function.nodes, entry, right=np.nan)
+        for entry in function.weights.reshape(len(function.nodes), -1).T
+    ]
     return np.stack(entries, axis=-1).reshape(-1, *function.weights.shape[1:])
 
 
@@ -188,7 +249,10 @@ def _along(run: Run, outcome: Outcome) -> dict[str, xr.Variable]:
         return {}
     if isinstance(function, np.ndarray):
         assert isinstance(outcome.problem, Linear)
-        states, centre = run.columns["states"][:, list(outcome.problem.entries)], outcome.problem.centre()
+        states, centre = (
+            run.columns["states"][:, list(outcome.problem.entries)],
+            outcome.problem.centre(),
+        )
         z, blocks = states.aligned()
         if centre.any():
             z, blocks = states.floats() - centre, 0 * blocks
@@ -197,12 +261,20 @@ def _along(run: Run, outcome: Outcome) -> dict[str, xr.Variable]:
     else:
         (z, blocks), w = mode_states(run), sharpness(run).w
         parts = slices(len(w), 2 * z.shape[1] ** 2)
-        values = np.concatenate([np.einsum("ti,tij,tj->t", z[p], weights_at(function, w[p]), z[p]) for p in parts])
+        values = np.concatenate(
+            [np.einsum("ti,tij,tj->t", z[p], weights_at(function, w[p]), z[p]) for p in parts]
+        )
     with np.errstate(all="ignore"):
-        contraction = np.append(np.nan, Wide(values[1:] / values[:-1], 2 * np.diff(blocks)).floats())
+        contraction = np.append(
+            np.nan, Wide(values[1:] / values[:-1], 2 * np.diff(blocks)).floats()
+        )
         logarithm = np.log10(values) + 2 * LOG10_BLOCK * blocks.astype(float)
     return {
-        "lyapunov": described("the function's value; NaN where it is not defined", Wide(values, 2 * blocks).floats(), "t"),
+        "lyapunov": described(
+            "the function's value; NaN where it is not defined",
+            Wide(values, 2 * blocks).floats(),
+            "t",
+        ),
         "log10_lyapunov": described("its logarithm, which never underflows", logarithm, "t"),
         "contraction": described("its value over its value one step before", contraction, "t"),
     }
@@ -211,17 +283,33 @@ def _along(run: Run, outcome: Outcome) -> dict[str, xr.Variable]:
 @certificate.summary
 def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     yield from caveats(result)
-    method, verdict, cutoff = result["method"].item(), result["verdict"].item(), float(result["cutoff"])
+    method, verdict, cutoff = (
+        result["method"].item(),
+        result["verdict"].item(),
+        float(result["cutoff"]),
+    )
     if method == "linear":
-        yield proved("The map is linear and Schur stable: zᵀPz falls on every step, so every run converges.")
+        yield proved(
+            "The map is linear and Schur stable: zᵀPz falls on every step, so every run converges."
+        )
     elif method != "none":
-        falls = "falls on every step" if method == "searched" else "never rises, and falls over any two steps,"
-        yield proved(f"A Lyapunov function {falls} while w stays below {math.floor(cutoff * 1e8) / 1e8:.9g}.")
+        falls = (
+            "falls on every step"
+            if method == "searched"
+            else "never rises, and falls over any two steps,"
+        )
+        yield proved(
+            f"A Lyapunov function {falls} while w stays below {math.floor(cutoff * 1e8) / 1e8:.9g}."
+        )
         if result["converges_globally"]:
-            yield proved(f"w cannot exceed {number(result['w_max'])}, so every run converges to the minimum.")
+            yield proved(
+                f"w cannot exceed {number(result['w_max'])}, so every run converges to the minimum."
+            )
         below = (result["w"] < cutoff).values
         if len(factors := result["contraction"][1:][below[1:] & below[:-1]].dropna("t")):
-            yield observed(f"On this run's {len(factors):,} such steps, the median factor on it is {number(factors.median(), 4)} and the worst {number(factors.max(), 9)}.")
+            yield observed(
+                f"On this run's {len(factors):,} such steps, the median factor on it is {number(factors.median(), 4)} and the worst {number(factors.max(), 9)}."
+            )
     if verdict == "refuted":
         yield proved(f"Refuted: {result['reason'].item()}.")
     elif verdict == "unknown":

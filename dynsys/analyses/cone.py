@@ -37,11 +37,17 @@ def cone(system: System) -> Cone:
     """Raises NotApplicable, with the reason, where the frozen map has no such cone."""
     edge = frozen(system)
     if len(edge.family.matrix) == 1:
-        raise NotApplicable("the frozen map has x as its only variable, so there is no cone: every step above the edge expands")
+        raise NotApplicable(
+            "the frozen map has x as its only variable, so there is no cone: every step above the edge expands"
+        )
     if len(edge.family.matrix) > 2:
-        raise NotApplicable("the frozen map has more than two variables, so x = 0 and one eigenvector bound no cone")
+        raise NotApplicable(
+            "the frozen map has more than two variables, so x = 0 and one eigenvector bound no cone"
+        )
     if edge.threshold.crossing != "flip":
-        raise NotApplicable("the frozen map does not lose stability by a flip, so it has no such cone")
+        raise NotApplicable(
+            "the frozen map does not lose stability by a flip, so it has no such cone"
+        )
     own, push = (entry.at({S: Fraction(EDGE)}) for entry in edge.matrix[0])
     if not push:
         raise NotApplicable("on the edge the frozen map's x does not depend on its other variable")
@@ -53,7 +59,9 @@ def cone(system: System) -> Cone:
     roots = [high for entry in matrix.flat for _, high in positive_roots(entry.top * entry.bottom)]
     start = max([Fraction(EDGE), *roots])
     if any(entry.at({S: start + 1}) > 0 for entry in matrix.flat):
-        raise NotApplicable("the cone between x = 0 and the critical eigenvector is not invariant for large w")
+        raise NotApplicable(
+            "the cone between x = 0 and the critical eigenvector is not invariant for large w"
+        )
     return Cone(covector, matrix, start)
 
 

@@ -8,7 +8,17 @@ import xarray as xr
 
 from dynsys.analyses import shooting
 from dynsys.analyses.cone import Cone, alignment, cone
-from dynsys.analyses.datasets import W, add_states, caveats, described, from_run, note_limit, number, plural, texts
+from dynsys.analyses.datasets import (
+    W,
+    add_states,
+    caveats,
+    described,
+    from_run,
+    note_limit,
+    number,
+    plural,
+    texts,
+)
 from dynsys.engine.balls import MAX_DIGITS
 from dynsys.engine.follow import follow
 from dynsys.engine.frozen import EDGE, EDGE_WIDTH, frozen, side_of_edge
@@ -39,14 +49,24 @@ def cones(
     """
     found = cone(system)
     if not shoot:
-        return _describe(follow(system, DEFAULT_STEPS if steps is None else steps, init, digits, every), found, every)
+        return _describe(
+            follow(system, DEFAULT_STEPS if steps is None else steps, init, digits, every),
+            found,
+            every,
+        )
     steps = whole(SHOT_STEPS if steps is None else steps, "steps")
     digits = whole(SHOT_DIGITS if digits is None else digits, "digits", most=MAX_DIGITS)
     shot = shooting.shoot(system.starting_at(init), found, steps, digits)
     run = simulate(shot.start, steps, shot.digits)
     result = _describe(run, found, None)
-    result["persistent_slope"] = described("the slope that stays misaligned, as decimal text", shot.slope)
-    result["survival_interval"] = texts("the slopes that stay misaligned for `survived` steps", np.reshape(shot.intervals, (-1, 2)), ("survived", "end"))
+    result["persistent_slope"] = described(
+        "the slope that stays misaligned, as decimal text", shot.slope
+    )
+    result["survival_interval"] = texts(
+        "the slopes that stay misaligned for `survived` steps",
+        np.reshape(shot.intervals, (-1, 2)),
+        ("survived", "end"),
+    )
     result = result.assign_coords(survived=np.arange(1, len(shot.intervals) + 1))
     add_states(result, system, run.columns["states"].floats(), ("t",))
     add_states(result, system, run.columns["states"].log10(), ("t",), "log10_abs_", "log10 |{}|")
@@ -69,29 +89,52 @@ def _describe(run: Run, found: Cone, every: int | None) -> xr.Dataset:
             "aligned": described("whether xh > 0", side > 0, "t"),
             "misaligned": described("whether xh < 0", side < 0, "t"),
             "slope": described("−h/x, positive where misaligned", slope, "t"),
-            "survival_low": described("the next step stays misaligned for slopes above this", interval[:, 0], "t"),
+            "survival_low": described(
+                "the next step stays misaligned for slopes above this", interval[:, 0], "t"
+            ),
             "survival_high": described("and below this", interval[:, 1], "t"),
             "expansion": described("|x| over its value one step before", expansion, "t"),
             "w": described(W, w, "t"),
-            "entry_step": described("steps at which the run enters the aligned cone", known[1:][change > 0], "entry"),
+            "entry_step": described(
+                "steps at which the run enters the aligned cone", known[1:][change > 0], "entry"
+            ),
             "exit_step": described("steps at which it leaves", known[1:][change < 0], "exit"),
-            "covector": described("h in terms of x and the buffer over the curvature", found.covector.astype(float), "variable"),
-            "invariant_from": described("the frozen map keeps the cone for every w above this", float(found.invariant_from)),
-            "invariant": described("whether that is so from the edge on", float(found.invariant_from) == EDGE),
-            "invariance_proved": described("whether it was derived in exact arithmetic", frozen(system).threshold.exact),
-            "tested_steps": described("aligned steps of the run above `invariant_from`", int(tested.sum())),
-            "violations": described("those that ended misaligned", int((tested & (side[1:] < 0)).sum())),
+            "covector": described(
+                "h in terms of x and the buffer over the curvature",
+                found.covector.astype(float),
+                "variable",
+            ),
+            "invariant_from": described(
+                "the frozen map keeps the cone for every w above this", float(found.invariant_from)
+            ),
+            "invariant": described(
+                "whether that is so from the edge on", float(found.invariant_from) == EDGE
+            ),
+            "invariance_proved": described(
+                "whether it was derived in exact arithmetic", frozen(system).threshold.exact
+            ),
+            "tested_steps": described(
+                "aligned steps of the run above `invariant_from`", int(tested.sum())
+            ),
+            "violations": described(
+                "those that ended misaligned", int((tested & (side[1:] < 0)).sum())
+            ),
         },
     )
     names = list(system.start)
-    return note_limit(result.assign_coords(variable=[names[i] for i in frozen(system).family.states]), system)
+    return note_limit(
+        result.assign_coords(variable=[names[i] for i in frozen(system).family.states]), system
+    )
 
 
 @cones.summary
 def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     yield from caveats(result)
     (x, buffer), (of_x, of_buffer) = result["variable"].values, result["covector"].values
-    h = f"{'−' * int(of_x < 0)}{x} {'−' if of_buffer < 0 else '+'} " * int(of_x != 0) + f"{number(abs(of_buffer) if of_x else of_buffer)}·{buffer}"
+    h = (
+        f"{'−' * int(of_x < 0)}{x} {'−' if of_buffer < 0 else '+'} " * int(of_x != 0)
+        + f"{number(abs(of_buffer) if of_x else of_buffer)}·{buffer}"
+    )
     yield (proved if result["invariance_proved"] else observed)(
         f"With h = {h} at unit curvature, the frozen map keeps the aligned cone {x}h > 0 at every "
         f"w above {number(result['invariant_from'])}."
@@ -109,9 +152,17 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     aligned = above & result["aligned"].values
     rates = result["expansion"].values[aligned]
     rates = rates[np.isfinite(rates)]
-    growth = f", where |{x}| grows by a median factor of {number(np.median(rates), 4)}" if len(rates) else ""
-    yield observed(f"Of {plural(above.sum(), 'step')} above the edge, {aligned.sum():,} are aligned{growth}.")
+    growth = (
+        f", where |{x}| grows by a median factor of {number(np.median(rates), 4)}"
+        if len(rates)
+        else ""
+    )
+    yield observed(
+        f"Of {plural(above.sum(), 'step')} above the edge, {aligned.sum():,} are aligned{growth}."
+    )
     if violations := int(result["violations"]):
-        yield observed(f"The run left the cone above that level {plural(violations, 'time')}: its curvature, its direction or its rule changed.")
+        yield observed(
+            f"The run left the cone above that level {plural(violations, 'time')}: its curvature, its direction or its rule changed."
+        )
     elif result["tested_steps"]:
         yield observed("The run never leaves the cone while above that level.")

@@ -25,18 +25,28 @@ def texts(description: str, values: Any, dims: Dims) -> xr.Variable:
     return described(description, np.array(values, str), dims)
 
 
-def from_run(run: Run, variables: Mapping[str, xr.Variable], times: np.ndarray | None = None) -> xr.Dataset:
+def from_run(
+    run: Run, variables: Mapping[str, xr.Variable], times: np.ndarray | None = None
+) -> xr.Dataset:
     """A Dataset on `t`, with the run's status."""
     status = {
         "status": described("; ".join(f"{k}: {v}" for k, v in STATUS.items()), run.status),
-        "last_step": described("the last step that is finite and not stalled", run.last if run.held_from is None else run.held_from),
+        "last_step": described(
+            "the last step that is finite and not stalled",
+            run.last if run.held_from is None else run.held_from,
+        ),
     }
     t = described("step", np.arange(run.steps + 1) if times is None else times, "t")
     return xr.Dataset({**variables, **status}, {"t": t}, {"arithmetic": run.arithmetic})
 
 
 def add_states(
-    result: xr.Dataset, system: System, values: np.ndarray, dims: tuple[str, ...], prefix: str = "", what: str = "state {}"
+    result: xr.Dataset,
+    system: System,
+    values: np.ndarray,
+    dims: tuple[str, ...],
+    prefix: str = "",
+    what: str = "state {}",
 ) -> list[str]:
     """Add each state by name, from an array whose last axis is the whole state vector.
 

@@ -45,8 +45,13 @@ def exponents(
     size = trace(system).size
     modes = size if modes is None else whole(modes, "modes", most=size)
     if size * modes**2 > MAX_WORK:
-        raise InputError(f"the state has {size} entries; ask for at most modes={max(1, math.isqrt(MAX_WORK // size))}")
-    begin, end = window(whole(steps, "steps", most=MAX_STEPS), None if transient is None else whole(transient, "transient", 0, MAX_STEPS))
+        raise InputError(
+            f"the state has {size} entries; ask for at most modes={max(1, math.isqrt(MAX_WORK // size))}"
+        )
+    begin, end = window(
+        whole(steps, "steps", most=MAX_STEPS),
+        None if transient is None else whole(transient, "transient", 0, MAX_STEPS),
+    )
     rehearsal = follow(system, min(end, max(1000, REHEARSAL // size)), None, digits)
     times = np.unique(np.linspace(begin, end, CHECKPOINTS + 1).round().astype(int))
     assert not isinstance(rehearsal.digits, str)
@@ -57,13 +62,21 @@ def exponents(
         running = growth.cumsum(axis=0) / (times[1:] - begin)[:, None]
         order = np.argsort(-running[-1], kind="stable")
         batches = [part for part in np.array_split(np.arange(len(growth)), BATCHES) if len(part)]
-        means = np.array([growth[part].sum(axis=0) / np.diff(times)[part].sum() for part in batches])
+        means = np.array(
+            [growth[part].sum(axis=0) / np.diff(times)[part].sum() for part in batches]
+        )
         error = means.std(axis=0) / np.sqrt(len(means) - 1 or np.nan)
     return xr.Dataset(
         {
-            "exponent": described("Lyapunov exponents, per step, descending", running[-1, order], "mode"),
-            "standard_error": described(f"from the spread of {BATCHES} consecutive batches", error[order], "mode"),
-            "running_exponent": described("the estimate up to step t", running[:, order], ("t", "mode")),
+            "exponent": described(
+                "Lyapunov exponents, per step, descending", running[-1, order], "mode"
+            ),
+            "standard_error": described(
+                f"from the spread of {BATCHES} consecutive batches", error[order], "mode"
+            ),
+            "running_exponent": described(
+                "the estimate up to step t", running[:, order], ("t", "mode")
+            ),
             "status": described("ok, diverged, undefined or stalled", status),
             "last_step": described("the last step that is finite and not stalled", last),
             "transient": described("steps that are left out", begin),
@@ -73,7 +86,9 @@ def exponents(
     )
 
 
-def _growth(system: System, modes: int, times: np.ndarray, digits: int | None) -> tuple[np.ndarray, str, int]:
+def _growth(
+    system: System, modes: int, times: np.ndarray, digits: int | None
+) -> tuple[np.ndarray, str, int]:
     """The logarithm of each mode's stretching between consecutive times; the status; the last step."""
     traced = trace(system)
     size = traced.size
@@ -92,10 +107,20 @@ def _growth(system: System, modes: int, times: np.ndarray, digits: int | None) -
         precise = points_of([*system.state, *fresh])
         for k, (before, after) in enumerate(itertools.pairwise([0, *times.tolist()])):
             if digits:
-                done = iterate_precisely(program, traced.values, precise, before, after - before, size)
+                done = iterate_precisely(
+                    program, traced.values, precise, before, after - before, size
+                )
                 state = pairs(precise)
             else:
-                (done,) = iterate(program, state[None], values[None], before, after - before, watched=size, repeats=len(times))
+                (done,) = iterate(
+                    program,
+                    state[None],
+                    values[None],
+                    before,
+                    after - before,
+                    watched=size,
+                    repeats=len(times),
+                )
             if done < after - before:
                 return growth[1:] * np.nan, str(failure(state[:size])), before + int(done)
             growth[k] = Wide(*state[-modes:].T).log10() * math.log(10)
@@ -110,9 +135,15 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     yield from caveats(result)
     values, errors = result["exponent"].values, result["standard_error"].values
     if np.isnan(values).any():
-        yield "There are no exponents." if result["status"] != "ok" else "The map has no derivative somewhere on this run."
+        yield (
+            "There are no exponents."
+            if result["status"] != "ok"
+            else "The map has no derivative somewhere on this run."
+        )
         return
     shown = [number(v) + (f" ± {e:.1g}" if np.isfinite(e) else "") for v, e in zip(values, errors)]
-    yield observed(f"Exponents from step {int(result['transient']):,} to {int(result['last_step']):,}: {', '.join(shown[:8])}{', …' * (len(shown) > 8)}. Their sum is {number(values.sum())}.")
+    yield observed(
+        f"Exponents from step {int(result['transient']):,} to {int(result['last_step']):,}: {', '.join(shown[:8])}{', …' * (len(shown) > 8)}. Their sum is {number(values.sum())}."
+    )
     if values[0] > 3 * errors[0] + 10 / int(result["last_step"]):
         yield observed("The top one is positive: nearby runs separate.")

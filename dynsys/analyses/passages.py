@@ -6,7 +6,17 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dynsys.analyses.datasets import W, add_states, caveats, described, from_run, note_limit, number, plural, texts
+from dynsys.analyses.datasets import (
+    W,
+    add_states,
+    caveats,
+    described,
+    from_run,
+    note_limit,
+    number,
+    plural,
+    texts,
+)
 from dynsys.engine.follow import follow
 from dynsys.engine.frozen import EDGE, EDGE_WIDTH, frozen
 from dynsys.engine.sharpness import sharpness
@@ -33,7 +43,9 @@ def passages(
     """
     level, margin = float(exact(level, "level")), float(exact(margin, "margin"))
     if not 0 < level < EDGE or margin < EDGE_WIDTH:
-        raise InputError(f"level must lie in (0, 2) and margin be at least {EDGE_WIDTH}, which rounding can resolve")
+        raise InputError(
+            f"level must lie in (0, 2) and margin be at least {EDGE_WIDTH}, which rounding can resolve"
+        )
     frozen(system)
     trace(system)
     run = follow(system, steps, init, digits)
@@ -50,7 +62,11 @@ def passages(
         {
             "kind": texts("climb or exit", kinds, "passage"),
             "begin": described("the step at which the passage begins", times, "passage"),
-            "wait": described("the steps that it takes; NaN if the run ends first", np.array(waits, float), "passage"),
+            "wait": described(
+                "the steps that it takes; NaN if the run ends first",
+                np.array(waits, float),
+                "passage",
+            ),
             "level": described("the level that climbs reach", level),
             "margin": described("exits leave w ≥ 2 + margin", margin),
             "w": described(W, w, "t"),
@@ -66,8 +82,13 @@ def passages(
 @passages.summary
 def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     yield from caveats(result)
-    goals = {"climb": f"to w = {number(result['level'])}", "exit": f"from w ≥ {number(EDGE + result['margin'])}"}
+    goals = {
+        "climb": f"to w = {number(result['level'])}",
+        "exit": f"from w ≥ {number(EDGE + result['margin'])}",
+    }
     for kind, goal in goals.items():
         waits = result["wait"][result["kind"] == kind].dropna("passage")
-        lengths = f", taking {int(waits.min()):,} to {plural(waits.max(), 'step')}" if len(waits) else ""
+        lengths = (
+            f", taking {int(waits.min()):,} to {plural(waits.max(), 'step')}" if len(waits) else ""
+        )
         yield observed(f"{plural(len(waits), 'completed ' + kind)} {goal}{lengths}.")

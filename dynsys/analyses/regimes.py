@@ -26,7 +26,11 @@ if TYPE_CHECKING:
     import networkx as nx
 
 CERTIFIED, SUBCRITICAL, ON_EDGE = "certified contraction", "subcritical", "on the edge"
-MISALIGNED, ALIGNED, SUPERCRITICAL = "supercritical misaligned", "supercritical aligned", "supercritical"
+MISALIGNED, ALIGNED, SUPERCRITICAL = (
+    "supercritical misaligned",
+    "supercritical aligned",
+    "supercritical",
+)
 OF_OPTIMIZERS = (CERTIFIED, SUBCRITICAL, ON_EDGE, MISALIGNED, ALIGNED, SUPERCRITICAL)
 OF_MAPS = ("contracting", "neutral", "expanding")
 MOST_PREDICATES = 100
@@ -57,12 +61,24 @@ def regimes(
         names, codes = OF_OPTIMIZERS, _optimizer_labels(run, every)
     else:
         radius = jacobian_radius(run)
-        names, codes = OF_MAPS, np.select([radius < 1 - EDGE_WIDTH, radius <= 1 + EDGE_WIDTH, radius > 1], [0, 1, 2], -1)
+        names, codes = (
+            OF_MAPS,
+            np.select(
+                [radius < 1 - EDGE_WIDTH, radius <= 1 + EDGE_WIDTH, radius > 1], [0, 1, 2], -1
+            ),
+        )
     times = np.flatnonzero(codes[1 : run.last + 1] >= 0) + 1
     present = np.flatnonzero(np.bincount(codes[times], minlength=1))
     labels = np.array(names, object)[present]
     codes = np.searchsorted(present, codes[times])
-    result = from_run(run, {"regime": described("the label of each step", labels[codes], "t"), **_statistics(codes, times, labels)}, times)
+    result = from_run(
+        run,
+        {
+            "regime": described("the label of each step", labels[codes], "t"),
+            **_statistics(codes, times, labels),
+        },
+        times,
+    )
     result = result.assign_coords(dict.fromkeys(("label", "source", "target"), labels.astype(str)))
     if system.is_optimizer and predicates is None:
         result["w"] = described(W, sharpness(run, every).w[times], "t")
@@ -93,18 +109,24 @@ def _optimizer_labels(run: Run, every: int | None) -> np.ndarray:
         OF_OPTIMIZERS.index(ALIGNED): inside > 0,
         OF_OPTIMIZERS.index(MISALIGNED): inside < 0,
     }
-    return np.select(list(tests.values()), list(map(np.int8, tests)), np.int8(OF_OPTIMIZERS.index(SUPERCRITICAL)))
+    return np.select(
+        list(tests.values()), list(map(np.int8, tests)), np.int8(OF_OPTIMIZERS.index(SUPERCRITICAL))
+    )
 
 
 def _own_labels(run: Run, predicates: Predicates, every: int | None) -> tuple[Any, np.ndarray]:
     if not isinstance(predicates, Mapping) or not 0 < len(predicates) <= MOST_PREDICATES:
-        raise InputError(f"predicates must map 1 to {MOST_PREDICATES} labels to functions of the trajectory")
+        raise InputError(
+            f"predicates must map 1 to {MOST_PREDICATES} labels to functions of the trajectory"
+        )
     path, tests = describe_run(run, every), []
     for name, predicate in predicates.items():
         try:
             tests.append(np.broadcast_to(np.asarray(predicate(path), bool), run.steps + 1))
         except Exception as error:
-            raise InputError(f"the predicate {name!r} must give true or false for each t: {blame(error)}") from error
+            raise InputError(
+                f"the predicate {name!r} must give true or false for each t: {blame(error)}"
+            ) from error
     names = list(dict.fromkeys([*map(str, predicates), "other"]))
     return names, np.select(tests, range(len(tests)), names.index("other"))
 
@@ -121,12 +143,24 @@ def _statistics(codes: np.ndarray, times: np.ndarray, labels: np.ndarray) -> dic
     pairs = ("source", "target")
     return {
         "transitions": described("steps from one regime to the next, or to itself", counts, pairs),
-        "probability": described("the share of a source's steps that go to each target", counts / np.maximum(counts.sum(axis=1, keepdims=True), 1), pairs),
-        "occupancy": described("labelled steps in each regime", np.bincount(codes, minlength=size), "label"),
+        "probability": described(
+            "the share of a source's steps that go to each target",
+            counts / np.maximum(counts.sum(axis=1, keepdims=True), 1),
+            pairs,
+        ),
+        "occupancy": described(
+            "labelled steps in each regime", np.bincount(codes, minlength=size), "label"
+        ),
         "visits": described("unbroken stays in each regime", visits, "label"),
-        "mean_dwell": described("the mean length of a stay, in steps", np.bincount(visited, lengths, size) / visits, "label"),
+        "mean_dwell": described(
+            "the mean length of a stay, in steps",
+            np.bincount(visited, lengths, size) / visits,
+            "label",
+        ),
         "longest_dwell": described("the longest stay, in steps", longest, "label"),
-        "dominant_cycle": texts("the loop of regimes that the run completes most often", labels[list(cycle)], "position"),
+        "dominant_cycle": texts(
+            "the loop of regimes that the run completes most often", labels[list(cycle)], "position"
+        ),
         "turns": described("how often it does", turns),
     }
 
@@ -155,14 +189,28 @@ def regime_graph(result: xr.Dataset) -> "nx.DiGraph":
 
     if not isinstance(result, xr.Dataset) or "dominant_cycle" not in result:
         raise InputError("regime_graph takes the result of dynsys.regimes")
-    labels, cycle = ([str(label) for label in result[name].values] for name in ("label", "dominant_cycle"))
+    labels, cycle = (
+        [str(label) for label in result[name].values] for name in ("label", "dominant_cycle")
+    )
     graph = nx.DiGraph(dominant_cycle=" → ".join(cycle))
     for i, label in enumerate(labels):
-        graph.add_node(label, **{name: result[name][i].item() for name in ("occupancy", "visits", "mean_dwell", "longest_dwell")})
+        graph.add_node(
+            label,
+            **{
+                name: result[name][i].item()
+                for name in ("occupancy", "visits", "mean_dwell", "longest_dwell")
+            },
+        )
     on_cycle = set(itertools.pairwise(cycle + cycle[:1]))
     for i, j in np.argwhere(result["transitions"].values):
         count, probability = (result[name][i, j].item() for name in ("transitions", "probability"))
-        graph.add_edge(labels[i], labels[j], count=count, probability=probability, dominant=(labels[i], labels[j]) in on_cycle)
+        graph.add_edge(
+            labels[i],
+            labels[j],
+            count=count,
+            probability=probability,
+            dominant=(labels[i], labels[j]) in on_cycle,
+        )
     return graph
 
 
@@ -173,11 +221,30 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         yield "No step could be labelled."
         return
     shares = (result["occupancy"] / result.sizes["t"]).to_series().sort_values(ascending=False)
-    yield observed("Steps by regime: " + ", ".join(f"{label} {share:.1%}" if share >= 5e-4 else f"{label} under 0.1%" for label, share in shares.items()) + ".")
+    yield observed(
+        "Steps by regime: "
+        + ", ".join(
+            f"{label} {share:.1%}" if share >= 5e-4 else f"{label} under 0.1%"
+            for label, share in shares.items()
+        )
+        + "."
+    )
     cycle = [str(label) for label in result["dominant_cycle"].values]
     if not cycle:
-        yield observed(f"The run completes no cycle of regimes, and ends in '{result['regime'].values[-1]}'.")
+        yield observed(
+            f"The run completes no cycle of regimes, and ends in '{result['regime'].values[-1]}'."
+        )
         return
-    crosses = "w" in result and {CERTIFIED, SUBCRITICAL} & set(cycle) and any(label.startswith(SUPERCRITICAL) for label in cycle)
-    name = "The dominant cycle is the feedback loop around the edge" if crosses else "The dominant cycle"
-    yield observed(f"{name}, completed {plural(result['turns'], 'time')}: {' → '.join(cycle + cycle[:1])}.")
+    crosses = (
+        "w" in result
+        and {CERTIFIED, SUBCRITICAL} & set(cycle)
+        and any(label.startswith(SUPERCRITICAL) for label in cycle)
+    )
+    name = (
+        "The dominant cycle is the feedback loop around the edge"
+        if crosses
+        else "The dominant cycle"
+    )
+    yield observed(
+        f"{name}, completed {plural(result['turns'], 'time')}: {' → '.join(cycle + cycle[:1])}."
+    )

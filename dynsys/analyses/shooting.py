@@ -41,13 +41,19 @@ class _Shooter:
         self.traced, edge = trace(system), frozen(system)
         quadratic = quadratic_part(system)
         if quadratic is None or system.dimension > 1 or self.traced.timed:
-            raise NotApplicable("shooting needs a quadratic in one dimension, and a rule that does not depend on t")
+            raise NotApplicable(
+                "shooting needs a quadratic in one dimension, and a rule that does not depend on t"
+            )
         require_fixed_minimum(system)
         assert edge.threshold.lower is not None
         curvature = quadratic[0].item() + edge.family.shift.at()
         if curvature <= 0:
             raise NotApplicable("shooting needs a positive curvature")
-        self.system, self.buffer, self.minimum = system, edge.family.states[1], -quadratic[1].item() / curvature
+        self.system, self.buffer, self.minimum = (
+            system,
+            edge.family.states[1],
+            -quadratic[1].item() / curvature,
+        )
         self.x0 = system.state[0] - self.minimum
         self.weights = cone.covector / [1, curvature ** edge.family.powers[1]]
         self.largest_p = EDGE * curvature / edge.threshold.lower / cone.invariant_from
@@ -63,7 +69,9 @@ class _Shooter:
         """Follow a slope until it is aligned, or for exactly `most` steps."""
         step = self.traced.program.at(points, self.traced.values)
         state = [ball(value).mid() for value in self.start(fraction(slope))]
-        minimum, of_x, of_buffer, largest_p = map(ball, (self.minimum, *self.weights, self.largest_p))
+        minimum, of_x, of_buffer, largest_p = map(
+            ball, (self.minimum, *self.weights, self.largest_p)
+        )
         path: list[tuple[arb, arb]] = []
         survived, too_small = None, False
         while most is None or len(path) <= most:
@@ -103,7 +111,9 @@ def shoot(system: System, cone: Cone, steps: int, digits: int) -> Shot:
         centred = 2 if shooter.minimum else 1  # then x's own smallness costs digits too
         working = GUARD + math.ceil(1.6 * known) * centred
         if working > MAX_DIGITS or working * survived > WORK:
-            raise InputError(f"shooting for {steps:,} steps and {digits:,} digits is too costly; ask for fewer")
+            raise InputError(
+                f"shooting for {steps:,} steps and {digits:,} digits is too costly; ask for fewer"
+            )
         with precision(working):
             for slope in _proposals(low, high, known):
                 if low.slope < slope < high.slope:

@@ -6,7 +6,17 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dynsys.analyses.datasets import W, add_states, caveats, described, from_run, note_limit, number, plural, state_names
+from dynsys.analyses.datasets import (
+    W,
+    add_states,
+    caveats,
+    described,
+    from_run,
+    note_limit,
+    number,
+    plural,
+    state_names,
+)
 from dynsys.analyses.orbits import describe_cycle, describe_cycles, describe_point, find_cycles
 from dynsys.engine.batches import slices
 from dynsys.engine.follow import LARGEST_JACOBIAN, follow, jacobian_along
@@ -41,13 +51,19 @@ def stability(
     run = follow(system, steps, init, digits, every)
     threshold, crossing, is_exact, reason = np.nan, "none", False, ""
     if not system.is_optimizer:
-        along = {"spectral_radius": described("of the Jacobian at state t", jacobian_radius(run), "t")}
+        along = {
+            "spectral_radius": described("of the Jacobian at state t", jacobian_radius(run), "t")
+        }
     else:
         found = sharpness(run, every)
         radius = np.full(run.steps + 1, np.nan)
         try:
             edge = frozen(system)
-            threshold, crossing, is_exact = float(edge.threshold), edge.threshold.crossing, edge.family.exact
+            threshold, crossing, is_exact = (
+                float(edge.threshold),
+                edge.threshold.crossing,
+                edge.family.exact,
+            )
             for rows in slices(len(radius), found.eigenvalues.shape[1] * edge.family.matrix.size):
                 radius[rows] = edge.family.radius(found.eigenvalues[rows]).max(axis=1)
         except NotApplicable as error:
@@ -55,9 +71,15 @@ def stability(
         lowest = found.eigenvalues[:, 0]
         negative = lowest < -1e-9 * abs(found.top)
         along = {
-            "spectral_radius": described("of the frozen map, over all directions of H/p", radius, "t"),
+            "spectral_radius": described(
+                "of the frozen map, over all directions of H/p", radius, "t"
+            ),
             "sharpness": described("S, the top eigenvalue of H/p", found.top.copy(), "t"),
-            "lowest_sharpness": described("the least eigenvalue of H/p; for a network, an upper bound on it", lowest.copy(), "t"),
+            "lowest_sharpness": described(
+                "the least eigenvalue of H/p; for a network, an upper bound on it",
+                lowest.copy(),
+                "t",
+            ),
             "negative_curvature": described("whether H has a negative eigenvalue", negative, "t"),
             "w": described(W, found.w, "t"),
         }
@@ -85,7 +107,9 @@ def jacobian_radius(run: Run) -> np.ndarray:
         times = np.arange(0, run.last + 1, int(run.last * size**3 / JACOBIAN_BUDGET) + 1)
         for rows in slices(len(times), size * size):
             points = np.column_stack([run.columns["states"][times[rows]].floats(), times[rows] + 1])
-            radius[times[rows]] = spectral_radius(jacobian_along(run.system)(points).reshape(-1, size, size))
+            radius[times[rows]] = spectral_radius(
+                jacobian_along(run.system)(points).reshape(-1, size, size)
+            )
     return run.derived["radius"].copy()
 
 
@@ -97,9 +121,13 @@ def _add_fixed_points(result: xr.Dataset, system: System) -> None:
         return
     size = len(system.state)
     variables = describe_cycles(cycles, size, "fixed_point")
-    result.update({f"fixed_point_{name}": variables[name] for name in ("stable", "stability", "multiplier")})
+    result.update(
+        {f"fixed_point_{name}": variables[name] for name in ("stable", "stability", "multiplier")}
+    )
     points = np.reshape([cycle.points for cycle in cycles], (-1, size))
-    names = add_states(result, system, points, ("fixed_point",), "fixed_point_", "{} at the fixed point")
+    names = add_states(
+        result, system, points, ("fixed_point",), "fixed_point_", "{} at the fixed point"
+    )
     result.attrs["states"] = as_json(names)
 
 
@@ -116,7 +144,9 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         return
     count, name = result.sizes["fixed_point"], state_names(result)[0]
     if not count:
-        yield observed("No fixed point of the full map was found; it may have no value at the minimum, as with ε = 0.")
+        yield observed(
+            "No fixed point of the full map was found; it may have no value at the minimum, as with ε = 0."
+        )
     for index in range(min(count, 4)):
         point = result.isel(fixed_point=index)
         kind = point["fixed_point_stability"].item()
@@ -147,4 +177,6 @@ def _frozen_summary(result: xr.Dataset) -> Iterator[Finding | str]:
             )
     if result["negative_curvature"].any():
         share = int(result["negative_curvature"].sum()) / int(result["sharpness"].count())
-        yield observed(f"The Hessian has negative curvature at {share:.1%} of the steps, where the frozen map grows at any step size.")
+        yield observed(
+            f"The Hessian has negative curvature at {share:.1%} of the steps, where the frozen map grows at any step size."
+        )

@@ -6,7 +6,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dynsys.analyses.datasets import W, add_states, caveats, described, from_run, note_limit, number, plural, power_of_ten, state_names
+from dynsys.analyses.datasets import (
+    W,
+    add_states,
+    caveats,
+    described,
+    from_run,
+    note_limit,
+    number,
+    plural,
+    power_of_ten,
+    state_names,
+)
 from dynsys.engine.follow import follow
 from dynsys.engine.frozen import side_of_edge
 from dynsys.engine.run import Run
@@ -37,15 +48,26 @@ def describe_run(run: Run, every: int | None = None) -> xr.Dataset:
     if "states" in run.columns:
         states = run.columns["states"]
         add_states(result, system, states.floats(), ("t",))
-        add_states(result, system, states.log10(), ("t",), "log10_abs_", "log10 |{}|, which never underflows")
+        add_states(
+            result,
+            system,
+            states.log10(),
+            ("t",),
+            "log10_abs_",
+            "log10 |{}|, which never underflows",
+        )
     else:
-        add_states(result, system, np.concatenate(run.derived["final states"]), (), "final_", "the last {}")
+        add_states(
+            result, system, np.concatenate(run.derived["final states"]), (), "final_", "the last {}"
+        )
     if run.final:
         result.attrs["final_state"] = as_json(run.final)
     if "w" in result and np.isfinite(result["w"]).any():
         note_limit(result, system)
         if "limit" in result.attrs:
-            result.attrs["limit"] = "The rule depends on t; w uses the threshold of its limit for large t."
+            result.attrs["limit"] = (
+                "The rule depends on t; w uses the threshold of its limit for large t."
+            )
     return result
 
 
@@ -60,7 +82,9 @@ def _of_optimizer(run: Run, every: int | None) -> dict[str, xr.Variable]:
         "w": described(W, w, "t"),
         "every": described("the sharpness was measured at every so many steps", found.every),
         "burst_start": described("the step at which w rises through 2", up, "burst"),
-        "burst_end": described("the step at which it is back below 2; NaN if it never is", down, "burst"),
+        "burst_end": described(
+            "the step at which it is back below 2; NaN if it never is", down, "burst"
+        ),
         "burst_peak": described("the greatest w in between", _peaks(w, up), "burst"),
     }
 
@@ -91,15 +115,21 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         yield observed(f"After {plural(last, 'step')}, {shown}.")
         return
     first_loss, last_loss = (result["loss"][t].item() for t in (0, last))
-    ending = number(last_loss, 3) if last_loss else power_of_ten(result["log10_abs_loss"][last].item())
-    yield observed(f"In {plural(last, 'step')} the loss goes from {number(first_loss, 3)} to {ending}.")
+    ending = (
+        number(last_loss, 3) if last_loss else power_of_ten(result["log10_abs_loss"][last].item())
+    )
+    yield observed(
+        f"In {plural(last, 'step')} the loss goes from {number(first_loss, 3)} to {ending}."
+    )
     w = result["w"].values[: last + 1]
     if np.isnan(w).all():
         return
     if result.sizes["burst"]:
         yield observed(_first_burst(result))
     elif not (side_of_edge(w) > 0).any():
-        yield observed(f"w never passes the edge at 2; its greatest value is {number(np.nanmax(w))}.")
+        yield observed(
+            f"w never passes the edge at 2; its greatest value is {number(np.nanmax(w))}."
+        )
     else:
         yield observed(f"w starts above the edge at 2, and ends at {number(w[~np.isnan(w)][-1])}.")
     late = w[len(w) // 2 :]

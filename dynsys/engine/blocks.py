@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 from numba import types
 
-from dynsys.engine import rescaling
 from dynsys.engine.cache import compile_kernel
 from dynsys.engine.codegen import indent, written_out
 from dynsys.engine.iteration import iterate
@@ -52,13 +51,21 @@ class Ensemble:
     shared: int
 
     def advance(
-        self, states: np.ndarray, values: np.ndarray, before: int, steps: int, repeats: int, poll: Callable[[], None]
+        self,
+        states: np.ndarray,
+        values: np.ndarray,
+        before: int,
+        steps: int,
+        repeats: int,
+        poll: Callable[[], None],
     ) -> np.ndarray:
         """As `iterate`, but returns whether each orbit is still finite."""
         program, count, length = self.program, len(states), len(self.program.code) + 1
         alive = np.ones(count, bool)
         stride = max(ROUND, SLICE // (length * max(count, 1)))
-        is_fast = length <= LONGEST_VECTORISED and length * count * steps * repeats >= WORTH_VECTORISING
+        is_fast = (
+            length <= LONGEST_VECTORISED and length * count * steps * repeats >= WORTH_VECTORISING
+        )
         plain = Wide(values[..., 0], values[..., 1]).floats()
         unusual = (abs(values[..., 1]) > 1).any(axis=1)
         for first in range(before, before + steps, stride):
@@ -73,7 +80,9 @@ class Ensemble:
                 )  # fmt: skip
             if len(redo := np.flatnonzero(again & alive)):
                 part = states[redo]
-                done = iterate(program, part, values[redo], first, taken, watched=len(self.groups), poll=poll)
+                done = iterate(
+                    program, part, values[redo], first, taken, watched=len(self.groups), poll=poll
+                )
                 states[redo], alive[redo] = part, done == taken
             poll()
         return alive
@@ -92,7 +101,9 @@ def _stored_setup(ensemble: Ensemble) -> tuple[dict[int, int], int]:
     for index, (_, a, b) in enumerate(program.code[: program.setup], program.first_result):
         registers += [index] if a in registers or b in registers else []
     first = size + len(ensemble.groups)
-    return {j: j for j in range(size)} | {k: row for row, k in enumerate(registers, first)}, first + len(registers)
+    return {j: j for j in range(size)} | {
+        k: row for row, k in enumerate(registers, first)
+    }, first + len(registers)
 
 
 @functools.lru_cache(maxsize=64)

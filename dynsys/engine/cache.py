@@ -84,7 +84,9 @@ def _build(folder: Path, source: str, signature: Any) -> Callable[..., Any]:
         exec(compile(source, module_file, "exec"), vars(module))
         theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
         try:
-            kernel = numba.njit(signature, cache=True, nogil=True, error_model="numpy")(module.kernel)
+            kernel = numba.njit(signature, cache=True, nogil=True, error_model="numpy")(
+                module.kernel
+            )
         finally:
             numba.config.CACHE_DIR = theirs
         if sealed != contents():

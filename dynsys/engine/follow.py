@@ -38,10 +38,19 @@ def follow(
     system = system.starting_at(init)
     latest = system.derived("latest run", dict)
     is_network = isinstance(system.loss, Network)
-    key = (steps, digits, is_network and every, tuple(v.tobytes() if is_network else tuple(v) for v in system.start.values()))
+    key = (
+        steps,
+        digits,
+        is_network and every,
+        tuple(v.tobytes() if is_network else tuple(v) for v in system.start.values()),
+    )
     if key not in latest:
         latest.clear()
-        latest[key] = simulate_network(system, steps, digits, every) if is_network else _reliable(system, steps, digits)
+        latest[key] = (
+            simulate_network(system, steps, digits, every)
+            if is_network
+            else _reliable(system, steps, digits)
+        )
     return latest[key]
 
 
@@ -89,7 +98,9 @@ def _watched(run: Run) -> slice:
 
 
 def _stops(run: Run, onset: int) -> bool:
-    return bool((run.columns["move"].mantissa[onset : run.last, _watched(run)] == 0).all(axis=0).any())
+    return bool(
+        (run.columns["move"].mantissa[onset : run.last, _watched(run)] == 0).all(axis=0).any()
+    )
 
 
 def _held(run: Run, digits: int) -> np.ndarray:
@@ -97,9 +108,13 @@ def _held(run: Run, digits: int) -> np.ndarray:
     rows, watched = slice(run.last + 1), _watched(run)
     x = run.columns["states"][rows, watched]
     if "move" in run.columns:
-        still = (run.columns["move"][rows, watched].log10() < x.log10() - digits + SPARE_DIGITS)[:-1]
+        still = (run.columns["move"][rows, watched].log10() < x.log10() - digits + SPARE_DIGITS)[
+            :-1
+        ]
     else:
-        still = abs(np.diff(x.mantissa, axis=0)) < abs(x.mantissa[:-1]) * 10.0 ** (SPARE_DIGITS - digits)
+        still = abs(np.diff(x.mantissa, axis=0)) < abs(x.mantissa[:-1]) * 10.0 ** (
+            SPARE_DIGITS - digits
+        )
         still &= x.blocks[1:] == x.blocks[:-1]
     return still[:-2] & still[1:-1] & still[2:]
 
@@ -121,7 +136,9 @@ def _held_at_unstable_point(run: Run, digits: int) -> int | None:
     for t in times:
         point = np.append(run.columns["states"][t].floats(), t + 1)
         matrix = np.nan_to_num(jacobian_along(run.system)(point[None]), posinf=1e100, neginf=-1e100)
-        for coordinate in np.flatnonzero(held[t] & _in_unstable_mode(matrix.reshape(size, size))[_watched(run)]):
+        for coordinate in np.flatnonzero(
+            held[t] & _in_unstable_mode(matrix.reshape(size, size))[_watched(run)]
+        ):
             return int(held[:, coordinate].argmax())
     return None
 

@@ -95,7 +95,9 @@ class Forms:
             atom, weight = next(iter(a.terms.items()))
             if b == a.times(ratio := b.weight(atom) / weight):
                 return Form.of(Atom(True, needs)).times(ratio)
-        keeps_sign = name in ("mul", "div", "min", "keep", "pow") and a.nonnegative and b.nonnegative
+        keeps_sign = (
+            name in ("mul", "div", "min", "keep", "pow") and a.nonnegative and b.nonnegative
+        )
         return Form.of(Atom(keeps_sign or name in _NEVER_NEGATIVE, needs))
 
 

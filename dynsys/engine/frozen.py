@@ -19,7 +19,12 @@ from dynsys.model.system import System
 EDGE = 2  # w on the edge of stability
 EDGE_WIDTH = 1e-10  # w this close to the edge may be on either side of it by rounding alone
 S = "S"
-_RATIONAL = {"add": Ratio.__add__, "sub": Ratio.__sub__, "mul": Ratio.__mul__, "div": Ratio.__truediv__}
+_RATIONAL = {
+    "add": Ratio.__add__,
+    "sub": Ratio.__sub__,
+    "mul": Ratio.__mul__,
+    "div": Ratio.__truediv__,
+}
 
 
 class NeedsValues(NotApplicable):
@@ -263,7 +268,10 @@ def _powers(matrix: np.ndarray, h: Ratio, q: Ratio) -> list[int] | None:
                 continue
             degree = (h * entry.derivative(S) - q * entry.derivative("q")) / entry
             order += [] if j in powers else [j]
-            if degree.names or powers.setdefault(j, powers[i] - int(degree.at())) != powers[i] - degree.at():
+            if (
+                degree.names
+                or powers.setdefault(j, powers[i] - int(degree.at())) != powers[i] - degree.at()
+            ):
                 return None
     return [powers[i] for i in range(len(matrix))]
 
@@ -275,8 +283,14 @@ def _threshold(family: Family) -> Threshold:
         for root in algebra.positive_roots(boundary)
     ]
     # The first kind wins a tie, since the last polynomial has the others' roots too.
-    (low, high), crossing = min(crossings, key=lambda found: found[0], default=((None, None), "none"))
+    (low, high), crossing = min(
+        crossings, key=lambda found: found[0], default=((None, None), "none")
+    )
     below = {S: low / 2 if low else Fraction(1)}
-    if not algebra.all_positive(algebra.schur_margins([c.at(below) for c in family.characteristic])):
-        raise NotApplicable("the frozen map is not Schur stable at small sharpness, so it has no threshold")
+    if not algebra.all_positive(
+        algebra.schur_margins([c.at(below) for c in family.characteristic])
+    ):
+        raise NotApplicable(
+            "the frozen map is not Schur stable at small sharpness, so it has no threshold"
+        )
     return Threshold(low, crossing, family.exact and low == high)

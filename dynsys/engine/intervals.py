@@ -100,7 +100,9 @@ class Intervals:
             case "le":
                 return self._switch(a[1] <= b[0], a[0] <= b[1])
             case "eq":
-                return self._switch((a[0] == b[1]) & (a[1] == b[0]), (a[0] <= b[1]) & (b[0] <= a[1]))
+                return self._switch(
+                    (a[0] == b[1]) & (a[1] == b[0]), (a[0] <= b[1]) & (b[0] <= a[1])
+                )
             case "keep":
                 always, ever = self._switch((a[0] > 0) | (a[1] < 0), (a != 0).any(axis=0)) > 0
                 either = np.array([np.minimum(b[0], 0), np.maximum(b[1], 0)])

@@ -121,7 +121,9 @@ def iterate(
     watched = program.inputs - 1 if watched is None else watched
     length = len(program.code) + len(program.outputs)
     work = length * len(states)
-    worthwhile = work * steps * repeats >= WORTH_COMPILING and length <= LONGEST_COMPILED and watched
+    worthwhile = (
+        work * steps * repeats >= WORTH_COMPILING and length <= LONGEST_COMPILED and watched
+    )
     kernel = _kernel(program, watched) if worthwhile else _kernel(None, 0)
     registers = np.zeros((program.first_result + len(program.code), 2))
     registers[program.inputs + program.parameters : program.first_result] = pairs(program.constants)
@@ -130,7 +132,20 @@ def iterate(
     for taken in range(0, steps, stride):
         count = min(stride, steps - taken)
         rows = blank(0, program) if record is None else record[taken : taken + count]
-        kernel(code, program.setup, outputs, registers, watched, states, values, done, before + taken, count, rows.mantissa, rows.blocks)
+        kernel(
+            code,
+            program.setup,
+            outputs,
+            registers,
+            watched,
+            states,
+            values,
+            done,
+            before + taken,
+            count,
+            rows.mantissa,
+            rows.blocks,
+        )
         if not (done == before + taken + count).any():
             break
         poll()
@@ -151,7 +166,9 @@ def iterate_precisely(
     for taken in range(steps):
         results = step([*state, arb(before + taken + 1)])
         if record is not None:
-            record.mantissa[taken], record.blocks[taken] = zip(*map(pair, [*state, *results[size:]]))
+            record.mantissa[taken], record.blocks[taken] = zip(
+                *map(pair, [*state, *results[size:]])
+            )
         state[:] = results[:size]
         if not all(abs(value) < largest for value in state[:watched]):
             return taken

@@ -29,7 +29,9 @@ class Lanczos:
             lowest, basis = min(lowest, values[0]), self.basis[: len(values)]
             if converged:
                 leading = vectors[:, :-4:-1]
-                self.start = (leading @ [1, 0.1, 0.05][: leading.shape[1]]).astype(basis.dtype) @ basis
+                self.start = (leading @ [1, 0.1, 0.05][: leading.shape[1]]).astype(
+                    basis.dtype
+                ) @ basis
                 return lowest, values[-1]
             start = vectors[:, -1].astype(basis.dtype) @ basis
         return lowest, np.nan

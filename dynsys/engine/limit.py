@@ -8,7 +8,7 @@ from typing import Any
 from flint import arb
 
 from dynsys.engine.balls import ball, fraction, points, precision
-from dynsys.engine.operations import PIECEWISE
+from dynsys.engine.operations import JUMPS
 from dynsys.engine.program import Program, record
 from dynsys.engine.symbols import symbolic, symbols
 from dynsys.model.errors import NotApplicable
@@ -61,7 +61,7 @@ def limit(program: Program, values: Sequence[Fraction]) -> tuple[Program, set[in
             if part.limit is not None and _close(late, part.at_limit):
                 return _Value(part.limit, late, part.at_limit, timed, slots)
         constant = _simplest(late[-1])
-        if constant and name not in PIECEWISE:
+        if constant and name not in JUMPS:
             pinned.update(slots)
         return _Value(symbolic("const", constant), late, ball(constant).mid(), timed, slots)
 

@@ -38,7 +38,9 @@ class Memory:
         atoms = [Atom(i in self.nonnegative, frozenset({i})) for i in range(self.count)]
         inputs = [*map(Form.of, atoms), curvature or Form.of(Atom(False, UNBOUNDED))]
         inputs.append(Form.of(Atom(True, UNBOUNDED, away_from_zero=True)))
-        inputs += [Form.of(Atom(False, UNBOUNDED)) for _ in range(self.rule.program.inputs - len(inputs))]
+        inputs += [
+            Form.of(Atom(False, UNBOUNDED)) for _ in range(self.rule.program.inputs - len(inputs))
+        ]
         arithmetic = Forms(None if favour is None else atoms[favour])
         return atoms, self.rule.program.at(arithmetic, self.rule.values)(inputs)
 
@@ -59,7 +61,9 @@ class Memory:
         registers: list[Any] = [known.get(index) for index in range(program.inputs)]
         registers += [*self.rule.values, *program.constants]
         for name, a, b in program.code:
-            registers.append(known.get(len(registers)) or _combine(name, registers[a], registers[b]))
+            registers.append(
+                known.get(len(registers)) or _combine(name, registers[a], registers[b])
+            )
         fall = _as_fall(registers[program.outputs[self.count]])
         if fall is None:
             raise NotApplicable(
@@ -77,7 +81,10 @@ class Memory:
                 own = forms[state].weight(atoms[state])
                 if abs(own) < 1 and forms[state].plus(Form.of(atoms[state]), -own).needs <= bounded:
                     bounded.add(state)
-        return len(bounded) == self.count and self._forms(None, Form(constant=curvature))[1][-1].needs <= bounded
+        return (
+            len(bounded) == self.count
+            and self._forms(None, Form(constant=curvature))[1][-1].needs <= bounded
+        )
 
 
 def buffers_from_zero_up(system: System) -> list[int]:
@@ -138,7 +145,9 @@ def _combine(name: str, a: Any, b: Any) -> Fraction | Fall | None:
 
 def _power_below(base: Fraction, power: Fraction) -> Fraction:
     """base^power, rounded down if it is irrational."""
-    value, is_exact = on_rationals(*(("sqrt", base, base) if 2 * power == 1 else ("pow", base, power)))
+    value, is_exact = on_rationals(
+        *(("sqrt", base, base) if 2 * power == 1 else ("pow", base, power))
+    )
     if (is_exact and value is not None) or not base:
         return value or Fraction(0)
     with precision(30):

@@ -45,7 +45,12 @@ def mode_states(run: Run) -> tuple[np.ndarray, np.ndarray]:
     shift, gradient = family.shift.at(), run.columns["gradient"]
     if shift != Fraction(0):
         parts = (gradient, run.state(0).times(float(shift)))
-        gradient = Wide(*(np.stack([getattr(part, name) for part in parts], -1) for name in ("mantissa", "blocks"))).sum()
+        gradient = Wide(
+            *(
+                np.stack([getattr(part, name) for part in parts], -1)
+                for name in ("mantissa", "blocks")
+            )
+        ).sum()
     variables = [gradient, *(run.state(position) for position in family.states[1:])]
     powers = (1, *family.powers[1:])
     with np.errstate(all="ignore"):

@@ -25,12 +25,16 @@ def simulate_network(system: System, steps: int, digits: int | None, every: int 
     network = system.loss
     assert isinstance(network, Network)
     if digits is not None:
-        raise InputError("a PyTorch model runs in its own precision; for more, call .double() on it")
+        raise InputError(
+            "a PyTorch model runs in its own precision; for more, call .double() on it"
+        )
     require_memory(100 * steps, f"{steps:,} steps", "use fewer steps")
     every, dtype = every or EVERY, network.start.dtype
     shift, threshold = shift_and_threshold(system)
     # Python's floats leave float32 arrays in float32, and NumPy's do not.
-    parameters = {k: v.item() if isinstance(v, np.generic) else v for k, v in plain_parameters(system).items()}
+    parameters = {
+        k: v.item() if isinstance(v, np.generic) else v for k, v in plain_parameters(system).items()
+    }
     states = [np.array(values, dtype) for values in system.start.values()]
     loss, eigenvalues = np.full((steps + 1, 1), np.nan), np.full((steps + 1, 2), np.nan)
     held = np.zeros(steps + 1, bool)
@@ -47,7 +51,11 @@ def simulate_network(system: System, steps: int, digits: int | None, every: int 
     loss[0], at_x = network.value_and_gradient(states[0])
     last, status = 0, "ok"
     # NumPy's threads would spin against PyTorch's.
-    with progress("steps", steps) as advance, threadpool_limits(1, "blas"), np.errstate(all="ignore"):
+    with (
+        progress("steps", steps) as advance,
+        threadpool_limits(1, "blas"),
+        np.errstate(all="ignore"),
+    ):
         for t in range(1, steps + 1):
             x = states[0].copy()
             marks.clear()
@@ -57,13 +65,21 @@ def simulate_network(system: System, steps: int, digits: int | None, every: int 
             following = [np.array(values, dtype) for values in following]
             value, at_x = network.value_and_gradient(following[0])
             if not (np.isfinite(value) and all(np.isfinite(values).all() for values in following)):
-                status = "undefined" if np.isnan(following[0]).any() and loss[t - 1] <= loss[0] else "diverged"
+                status = (
+                    "undefined"
+                    if np.isnan(following[0]).any() and loss[t - 1] <= loss[0]
+                    else "diverged"
+                )
                 break
             states, loss[t], last = following, value, t
             if t % every == 0 or t == steps:
                 root = np.asarray(marks[0] if marks else 1, dtype) ** -0.5
-                eigenvalues[t] = lanczos(_preconditioned(network.hessian_at(states[0]), shift, root))
-                held[t] = np.allclose(x, states[0], rtol=4 * np.finfo(dtype).eps, atol=np.finfo(dtype).tiny)
+                eigenvalues[t] = lanczos(
+                    _preconditioned(network.hessian_at(states[0]), shift, root)
+                )
+                held[t] = np.allclose(
+                    x, states[0], rtol=4 * np.finfo(dtype).eps, atol=np.finfo(dtype).tiny
+                )
             advance(1)
 
     columns = {"loss": Wide(loss, np.zeros_like(loss))}

@@ -26,9 +26,7 @@ from dynsys.engine import newton
 def kernel(code, setup, outputs, r, lower, nodes, scales, burn_in, error, singular):
     newton.solve_all((code, setup, outputs, r), lower, nodes, scales, burn_in, error, singular)
 """
-_SIGNATURE = (
-    "void(u4[:, ::1], i8, u4[::1], f8[::1], f8[::1], f8[:, :, ::1], f8[:, ::1], i8[::1], f8[::1], b1[::1])"
-)
+_SIGNATURE = "void(u4[:, ::1], i8, u4[::1], f8[::1], f8[::1], f8[:, :, ::1], f8[:, ::1], i8[::1], f8[::1], b1[::1])"
 
 
 class Starts(NamedTuple):
@@ -47,19 +45,39 @@ class Solutions(NamedTuple):
         return Solutions(*(field[chosen] for field in self))
 
 
-def solve(linearised: Program, values: Sequence[Fraction], lower: np.ndarray, starts: Starts) -> Solutions:
+def solve(
+    linearised: Program, values: Sequence[Fraction], lower: np.ndarray, starts: Starts
+) -> Solutions:
     """The starts that converged to a cycle. No node goes below `lower`."""
     kernel = compile_kernel(_SOURCE, _SIGNATURE)
     code, outputs = linearised.tables
     registers = np.zeros(linearised.first_result + len(code))
-    registers[linearised.inputs : linearised.first_result] = floats([*values, *linearised.constants])
+    registers[linearised.inputs : linearised.first_result] = floats(
+        [*values, *linearised.constants]
+    )
     count = len(starts.nodes)
-    found = Solutions(np.array(starts.nodes, float, order="C"), np.array(starts.scales, float, order="C"), np.empty(count), np.zeros(count, bool))
+    found = Solutions(
+        np.array(starts.nodes, float, order="C"),
+        np.array(starts.scales, float, order="C"),
+        np.empty(count),
+        np.zeros(count, bool),
+    )
 
     def work(first: int) -> None:
         part = slice(first, first + 256)
         nodes, scales, error, singular = (field[part] for field in found)
-        kernel(code, linearised.setup, outputs, registers.copy(), lower, nodes, scales, starts.burn_in[part], error, singular)
+        kernel(
+            code,
+            linearised.setup,
+            outputs,
+            registers.copy(),
+            lower,
+            nodes,
+            scales,
+            starts.burn_in[part],
+            error,
+            singular,
+        )
 
     with ThreadPoolExecutor(cores()) as pool:
         list(pool.map(work, range(0, count, 256)))
@@ -92,7 +110,9 @@ def solve_all(
             execute(code, setup, r)
             for j in range(size):
                 z[max(k + 1 - burn_in[start], 0), j] = r[outputs[j]]
-        error[start], singular[start] = _newton(machine, lower, z, scales[start], scale, local, step, before, room)
+        error[start], singular[start] = _newton(
+            machine, lower, z, scales[start], scale, local, step, before, room
+        )
         for j in range(size):
             scales[start, j] = scale[j]
 
@@ -130,7 +150,11 @@ def _newton(
         for _ in range(HALVINGS + 1):
             for k in range(period):
                 for j in range(size):
-                    floor = lower[j] + 0.01 * (before[k, j] - lower[j]) if lower[j] > -np.inf else -np.inf
+                    floor = (
+                        lower[j] + 0.01 * (before[k, j] - lower[j])
+                        if lower[j] > -np.inf
+                        else -np.inf
+                    )
                     z[k, j] = max(before[k, j] + fraction * step[k, j], floor)
             _linearise(machine, z, local)
             if _size(local, scale) < 2 * defect:

@@ -40,8 +40,8 @@ OPERATIONS = {
     "keep": Operation(ca.OP_IF_ELSE_ZERO, 2, "elementary.keep({0}, {1})"),
 }
 
-# Where these switch, a map has a kink or a jump.
-PIECEWISE = frozenset({"abs", "sign", "floor", "min", "max", "lt", "le", "eq"})
+# Piecewise constant. A kink, as of abs or max, shows as one of these in the derivative.
+JUMPS = frozenset({"sign", "floor", "lt", "le", "eq"})
 
 # An arithmetic applies an operation, by name, to its own kind of number. Operations of one
 # argument receive it twice, and "const" receives a Fraction twice.

@@ -58,7 +58,9 @@ class Program:
         """The outputs as symbols, to build a larger graph from."""
         return vector(self.bind(symbolic, parameters)(inputs))
 
-    def derive(self, build: Callable[[Any, Any], Iterable[Any]], inputs: int | None = None) -> "Program":
+    def derive(
+        self, build: Callable[[Any, Any], Iterable[Any]], inputs: int | None = None
+    ) -> "Program":
         """The program of `build(inputs, parameters)`, on the same parameters."""
         z, parameters = symbols(self.inputs if inputs is None else inputs), symbols(self.parameters)
         return record(z, parameters, build(z, parameters), self.exact)

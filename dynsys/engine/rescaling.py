@@ -78,7 +78,9 @@ def run_blocks(
             for j in range(0 if failed[i] else size):
                 blocks = (shift[j, i] + wide.BITS // 2) // wide.BITS
                 m, k = wide.normal(z[j, i], np.float64(blocks))
-                states[first + i, j, 0], states[first + i, j, 1] = wide.normal(m * _power(shift[j, i] - blocks * wide.BITS), k)
+                states[first + i, j, 0], states[first + i, j, 1] = wide.normal(
+                    m * _power(shift[j, i] - blocks * wide.BITS), k
+                )
 
 
 @kernel_function
@@ -89,7 +91,11 @@ def _power(exponent: int) -> float:
 
 @kernel_function
 def _exponent(value: float, shift: int) -> int:
-    return ((np.float64(value).view(np.int64) >> 52) & 2047) - 1023 + shift if value != 0.0 else NOTHING
+    return (
+        ((np.float64(value).view(np.int64) >> 52) & 2047) - 1023 + shift
+        if value != 0.0
+        else NOTHING
+    )
 
 
 @rare_function
@@ -108,7 +114,14 @@ def _mark_lost(z: np.ndarray, own: int, rays: np.ndarray, failed: np.ndarray) ->
 
 
 @rare_function
-def _rescale(z: np.ndarray, shift: np.ndarray, groups: np.ndarray, rays: np.ndarray, has_tangent: bool, failed: np.ndarray) -> bool:
+def _rescale(
+    z: np.ndarray,
+    shift: np.ndarray,
+    groups: np.ndarray,
+    rays: np.ndarray,
+    has_tangent: bool,
+    failed: np.ndarray,
+) -> bool:
     """Choose each entry's shift afresh. Returns whether any orbit is in a dip."""
     size, own, dipping = len(shift), len(groups), False
     _mark_lost(z, own, rays, failed)
@@ -124,7 +137,10 @@ def _rescale(z: np.ndarray, shift: np.ndarray, groups: np.ndarray, rays: np.ndar
             begin, is_tangent, top = rays[ray, 0], has_tangent and ray == 0, NOTHING
             # A tangent's components are scaled with the entries that they belong to.
             for j in range(begin, rays[ray, 1]):
-                top = max(top, _exponent(z[j, i], shift[j, i] - (shift[j - begin, i] if is_tangent else 0)))
+                top = max(
+                    top,
+                    _exponent(z[j, i], shift[j, i] - (shift[j - begin, i] if is_tangent else 0)),
+                )
             for j in range(begin, rays[ray, 1]):
                 _move(z, shift, j, i, top + (shift[j - begin, i] if is_tangent else 0))
                 z[j, i] = z[j, i] if abs(z[j, i]) > RAY_LIMIT**-1.8 else 0.0  # subnormals are slow
@@ -149,7 +165,9 @@ def _move(z: np.ndarray, shift: np.ndarray, j: int, i: int, new: int) -> None:
 
 
 @kernel_function
-def _rescale_dips(z: np.ndarray, shift: np.ndarray, groups: np.ndarray, failed: np.ndarray, i: int) -> bool:
+def _rescale_dips(
+    z: np.ndarray, shift: np.ndarray, groups: np.ndarray, failed: np.ndarray, i: int
+) -> bool:
     size, own, dipping = len(shift), len(groups), False
     for group in range(-1, groups.max() + 1):
         top = NOTHING

@@ -57,7 +57,9 @@ def require_memory(size: int, what: str, remedy: str) -> None:
     available = psutil.virtual_memory().available
     if size > available:
         needed = f"{size / 2**30:,.1f}" if size < 2**70 else "over a trillion"
-        raise InputError(f"{what} would need {needed} GB of memory, and {available / 2**30:.1f} GB is free; {remedy}")
+        raise InputError(
+            f"{what} would need {needed} GB of memory, and {available / 2**30:.1f} GB is free; {remedy}"
+        )
 
 
 def failure(states: np.ndarray) -> np.ndarray:
@@ -68,13 +70,17 @@ def failure(states: np.ndarray) -> np.ndarray:
 def simulate(system: System, steps: int, digits: int | None = None) -> Run:
     """Run in the wide arithmetic, or with this many decimal digits."""
     program, widths = recorder(system, moves=digits is not None)
-    require_memory((steps + 2) * (32 * len(program.outputs) + 100), f"{steps:,} steps", "use fewer steps")
+    require_memory(
+        (steps + 2) * (32 * len(program.outputs) + 100), f"{steps:,} steps", "use fewer steps"
+    )
     # A leading row of NaN lets p be read one row late without a copy.
     record = blank(steps + 2, program)
     values, final = trace(system).values, []
     if digits is None:
         state = pairs(system.state)
-        (done,) = iterate(program, state[None], pairs(values)[None], 0, steps + 1, record=record[1:])
+        (done,) = iterate(
+            program, state[None], pairs(values)[None], 0, steps + 1, record=record[1:]
+        )
     else:
         with precision(digits):
             precise, size = points_of(system.state), len(system.state)
@@ -87,7 +93,9 @@ def simulate(system: System, steps: int, digits: int | None = None) -> Run:
     record.mantissa[0] = record.mantissa[last + 2 :] = np.nan
     columns, first = {}, 0
     for name, width in widths.items():
-        columns[name] = record[slice(0, -1) if name == "p" else slice(1, None), first : first + width]
+        columns[name] = record[
+            slice(0, -1) if name == "p" else slice(1, None), first : first + width
+        ]
         first += width
     if "p" in columns:
         columns["p"].mantissa[last + 1 :] = np.nan

@@ -69,7 +69,9 @@ def hessian(system: System) -> tuple[Any, bool, bool, int]:
     def make() -> tuple[Any, bool, bool, int]:
         traced = trace(system)
         x, parameters = symbols(system.dimension), symbols(len(traced.values))
-        matrix = ca.jacobian(column(traced.gradient(x, parameters)[1]), column(x), {"symmetric": True})
+        matrix = ca.jacobian(
+            column(traced.gradient(x, parameters)[1]), column(x), {"symmetric": True}
+        )
         diagonal = matrix.nnz() == ca.diag(matrix).nnz()
         function = batched(x, parameters, traced.values, ca.diag(matrix) if diagonal else matrix)
         cost = ca.n_nodes(matrix) + (0 if diagonal else len(x) ** 3)
@@ -85,9 +87,15 @@ def spectrum(system: System, x: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, 
     with np.errstate(all="ignore"):
         if diagonal:
             values = (function(x) + shift) / p
-            return np.sort(values, axis=1), (np.arange(size) == values.argmax(axis=1)[:, None]) * 1.0
+            return np.sort(values, axis=1), (
+                np.arange(size) == values.argmax(axis=1)[:, None]
+            ) * 1.0
         root, identity = p**-0.5, np.eye(size)
-        matrices = (function(x).reshape(-1, size, size) + shift * identity) * root[:, None] * root[..., None]
+        matrices = (
+            (function(x).reshape(-1, size, size) + shift * identity)
+            * root[:, None]
+            * root[..., None]
+        )
         values, vectors = np.full(x.shape, np.nan), np.full(x.shape, np.nan)
         finite = np.isfinite(matrices).all(axis=(1, 2))
         matrices = matrices[finite]

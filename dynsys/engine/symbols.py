@@ -299,7 +299,11 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
         raise InputError("only the Frobenius norm of a matrix can be traced")
     if ord == np.inf:
         return np.max(abs(x), **options)
-    return _norm(x, None, **options) if ord == 2 else np.sum(abs(x) ** ord, **options) ** (1 / exact(ord))
+    return (
+        _norm(x, None, **options)
+        if ord == 2
+        else np.sum(abs(x) ** ord, **options) ** (1 / exact(ord))
+    )
 
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {

@@ -84,7 +84,27 @@ class Trace:
     def from_data(data: dict[str, Any]) -> "Trace":
         values = tuple(map(Fraction, data["values"]))
         loss = data["loss"] and Program.from_data(data["loss"])
-        return Trace(Program.from_data(data["program"]), tuple(data["slots"]), values, frozenset(), loss)
+        return Trace(
+            Program.from_data(data["program"]), tuple(data["slots"]), values, frozenset(), loss
+        )
+
+    @functools.cached_property
+    def hessian(self) -> Program:
+        """x → the loss's Hessian, by rows."""
+        assert self.loss is not None
+        return self.loss.derive(
+            lambda x, parameters: jacobian(self.gradient(x, parameters)[1], x).flat
+        )
+
+    @functools.cached_property
+    def curvature(self) -> Program:
+        """state → the step's p, then the Hessian where the step ends, for the autonomous map."""
+
+        def build(z: Any, parameters: Any) -> list[Any]:
+            following, p = self.autonomous.step(z, 0, parameters)
+            return [*p, *self.hessian(following[: len(p)], parameters)]
+
+        return self.autonomous.program.derive(build, self.size)
 
     @functools.cached_property
     def linearised(self) -> Program:
@@ -128,7 +148,9 @@ class _Parameters:
             return None
         self.pinned |= used
         self.exact &= not rounds
-        return float(batched(symbols(1), self.symbols, self.values, [scalar])(np.zeros((1, 1)))[0, 0])
+        return float(
+            batched(symbols(1), self.symbols, self.values, [scalar])(np.zeros((1, 1)))[0, 0]
+        )
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -181,7 +203,9 @@ def call_rule(
     token = on_mark.set(mark)
     try:
         leading = [gradient] if definition.kind == "optimizer" else []
-        result = _call(definition, *leading, *states, **parameters, **{"t": t} if definition.timed else {})
+        result = _call(
+            definition, *leading, *states, **parameters, **{"t": t} if definition.timed else {}
+        )
     finally:
         on_mark.reset(token)
     listed = isinstance(result, tuple | list)
@@ -196,8 +220,13 @@ def call_rule(
         )
     for name, value, state in zip(names, values, states):
         if value is None or np.size(value) not in (1, np.size(state)):
-            raise InputError(f"{definition.place}: the new {name} must have {np.size(state)} entries")
-    return [np.broadcast_to(np.ravel(value), np.size(state), subok=True) for value, state in zip(values, states)]
+            raise InputError(
+                f"{definition.place}: the new {name} must have {np.size(state)} entries"
+            )
+    return [
+        np.broadcast_to(np.ravel(value), np.size(state), subok=True)
+        for value, state in zip(values, states)
+    ]
 
 
 def _call(definition: Definition, /, *args: Any, **kwargs: Any) -> Any:
@@ -207,18 +236,26 @@ def _call(definition: Definition, /, *args: Any, **kwargs: Any) -> Any:
     except Exception as error:
         # NumPy replaces an error that is raised while it fills an array.
         cause = error.__cause__ if isinstance(error.__cause__, InputError) else None
-        raise InputError(blame(cause.with_traceback(error.__traceback__) if cause else error)) from error
+        raise InputError(
+            blame(cause.with_traceback(error.__traceback__) if cause else error)
+        ) from error
 
 
 def _call_loss(loss: Definition, x: Any, parameters: Mapping[str, Any]) -> Any:
     value = _call(loss, x.copy(), **parameters)
     if value is None or np.size(value) != 1:
-        raise InputError(f"{loss.place} must return one number; sum over the coordinates with np.sum")
+        raise InputError(
+            f"{loss.place} must return one number; sum over the coordinates with np.sum"
+        )
     return np.ravel(value)[0]
 
 
 def _split(system: System, z: Any) -> list[Any]:
-    return [part.copy() for part in z.reshape(len(system.start), -1)] if system.is_optimizer else list(z)
+    return (
+        [part.copy() for part in z.reshape(len(system.start), -1)]
+        if system.is_optimizer
+        else list(z)
+    )
 
 
 def _trace(system: System) -> Trace:
@@ -257,7 +294,9 @@ def _trace(system: System) -> Trace:
     traced = parameters.trace([*z, t], [*(e for part in following for e in part), *divisors])
     if loss is not None:
         exact = traced.program.exact and loss.exact
-        traced = replace(traced, program=replace(traced.program, exact=exact), loss=replace(loss, exact=exact))
+        traced = replace(
+            traced, program=replace(traced.program, exact=exact), loss=replace(loss, exact=exact)
+        )
     _check(system, traced)
     return traced
 
@@ -276,7 +315,9 @@ def _probe(system: System) -> Trace:
 
     try:
         with parameters.active():
-            following = call_rule(system.definition, lambda x: h * x, states, t, parameters.given, mark)
+            following = call_rule(
+                system.definition, lambda x: h * x, states, t, parameters.given, mark
+            )
     except InputError as error:
         raise NotApplicable("the rule does not treat each coordinate alike") from error
     if len(set(parameters.trace([*inputs.flat, t], marks).program.outputs)) > 1:
@@ -311,6 +352,10 @@ def _check(system: System, traced: Trace) -> None:
         if of_loss and isinstance(system.loss, Definition):
             value = _call_loss(system.loss, states[0], plain_parameters(system, LOSS))
             compare(system.loss, np.array([value], float), of_loss(states[0][None])[0, :1], 1)
-        plain = call_rule(system.definition, gradient, states, t, plain_parameters(system), lambda p: p)
+        plain = call_rule(
+            system.definition, gradient, states, t, plain_parameters(system), lambda p: p
+        )
         from_graph = graph(np.array([[*point, t]]))[0]
-        compare(system.definition, np.concatenate(plain).astype(float), from_graph, abs(point).max())
+        compare(
+            system.definition, np.concatenate(plain).astype(float), from_graph, abs(point).max()
+        )

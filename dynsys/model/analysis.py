@@ -90,7 +90,9 @@ class Analysis:
         self.check(options)
         result = self.function(require_system(system), **options)
         if not isinstance(result, Dataset):
-            raise InputError(f"{self.name} must return an xarray.Dataset, not {type(result).__name__}")
+            raise InputError(
+                f"{self.name} must return an xarray.Dataset, not {type(result).__name__}"
+            )
         system = system.starting_at(options.get("init"))
         result = result.assign_attrs(provenance(self.name, system, options))
         result.attrs.setdefault("arithmetic", "float64")
@@ -120,7 +122,9 @@ def summarised(result: "Dataset", summaries: Iterable[Callable[..., Any]]) -> "D
     for summary in summaries:
         said = summary(result) or []
         for sentence in [said] if isinstance(said, str | Finding) else said:
-            found.append(sentence if isinstance(sentence, Finding) else Finding("note", str(sentence)))
+            found.append(
+                sentence if isinstance(sentence, Finding) else Finding("note", str(sentence))
+            )
     return result.assign_attrs(summary=json.dumps(found, ensure_ascii=False))
 
 
@@ -139,7 +143,9 @@ def provenance(name: str, system: System, options: Mapping[str, Any]) -> dict[st
         "map_source": system.definition.source,
         **loss,
         "parameters": as_json(system.parameters),
-        "start": as_json({} if in_module else {k: v[0] if len(v) == 1 else v for k, v in system.start.items()}),
+        "start": as_json(
+            {} if in_module else {k: v[0] if len(v) == 1 else v for k, v in system.start.items()}
+        ),
         "options": as_json({k: v for k, v in options.items() if v is not None and k != "init"}),
         "dynsys_version": VERSION,
         "format_version": FORMAT_VERSION,
@@ -154,6 +160,8 @@ def as_json(value: Any) -> str:
             return np.asarray(value).tolist()
         if (shown := show(value)) is not value:
             return shown
-        return getattr(value, "__name__", None) or (str(value) if hasattr(value, "__fspath__") else type(value).__name__)
+        return getattr(value, "__name__", None) or (
+            str(value) if hasattr(value, "__fspath__") else type(value).__name__
+        )
 
     return json.dumps(value, default=plain, ensure_ascii=False)

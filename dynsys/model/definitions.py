@@ -44,7 +44,9 @@ class Variable:
         if self.form == "array":
             value = exact_array(value, self.name, is_list=is_list)[()]
         else:
-            value = whole(value, self.name, None) if self.form == "count" else exact(value, self.name)
+            value = (
+                whole(value, self.name, None) if self.form == "count" else exact(value, self.name)
+            )
         for entry in np.ravel(value):
             if entry not in self.range:
                 raise InputError(f"{self.name} must lie in {self.range}, not {typed(entry)}")
@@ -98,13 +100,19 @@ def loss(function: Callable[..., Any] | None = None, /, *, x0: Any = 1.0) -> Any
     """
     if function is None:
         return lambda function: loss(function, x0=x0)
-    return _define("loss", function, {next(iter(inspect.signature(function).parameters), "x"): x0}, 0)
+    return _define(
+        "loss", function, {next(iter(inspect.signature(function).parameters), "x"): x0}, 0
+    )
 
 
 def _define(kind: Kind, function: Callable[..., Any], start: dict, skip: int) -> Definition:
     arguments = list(inspect.signature(function).parameters.values())[skip:]
-    if any(argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD) for argument in arguments):
-        raise InputError(f"{_place(function)}: name every state and parameter; no *args or **kwargs")
+    if any(
+        argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD) for argument in arguments
+    ):
+        raise InputError(
+            f"{_place(function)}: name every state and parameter; no *args or **kwargs"
+        )
     states = [argument for argument in arguments if argument.kind is not argument.KEYWORD_ONLY]
     keywords = {argument.name: argument for argument in arguments if argument not in states}
     if not states or {state.name for state in states} != set(start):
@@ -138,9 +146,7 @@ def _parameter(function: Callable[..., Any], argument: inspect.Parameter) -> Var
         form = "switch"
     elif hint is int:
         form = "count"
-    elif hint == ArrayLike or isinstance(default, list | tuple | np.ndarray):
-        form = "array"
-    elif default is None:
+    elif hint == ArrayLike or isinstance(default, list | tuple | np.ndarray) or default is None:
         form = "array"
     elif default is not REQUIRED:
         try:

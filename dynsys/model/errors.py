@@ -22,6 +22,10 @@ class InputError(DynsysError):
     """A name, a value, a file or a rule that cannot be used."""
 
 
+class BrokenPlugin(InputError):
+    """A user's file or another package could not be loaded."""
+
+
 class NotApplicable(DynsysError):
     """The input is sound, but this analysis has nothing true to say about it."""
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dynsys.model.errors import InputError, blame, unknown
+from dynsys.model.errors import BrokenPlugin, InputError, blame, unknown
 from dynsys.model.values import tidy
 
 # What may stand under each heading: `--map` takes optimizers too.
@@ -90,7 +90,9 @@ def _by_name(heading: str, name: str) -> Any:
     plugged = {key: entry for kind in KINDS[heading] for key, entry in _entry_points(kind).items()}
     if key in plugged:
         return _load(plugged[key])
-    raise unknown(heading, name, [key for k in KINDS[heading] for key in _registered[k]] + [*plugged])
+    raise unknown(
+        heading, name, [key for k in KINDS[heading] for key in _registered[k]] + [*plugged]
+    )
 
 
 def _entry_points(kind: str) -> dict[str, importlib.metadata.EntryPoint]:
@@ -104,7 +106,9 @@ def _load(entry: importlib.metadata.EntryPoint) -> Any:
             raise InputError("it is not a map, an optimizer, a loss or an analysis")
         return replace(thing, name=spelling(entry.name))
     except (Exception, SystemExit) as error:
-        raise InputError(f"plug-in {entry.name} ({entry.value}) is broken: {blame(error)}") from error
+        raise BrokenPlugin(
+            f"plug-in {entry.name} ({entry.value}) is broken: {blame(error)}"
+        ) from error
 
 
 def _from_file(heading: str, reference: str) -> Any:
@@ -137,7 +141,7 @@ def _run_file(filename: str) -> dict[str, Any]:
         exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
     except (Exception, SystemExit) as error:
         cause = str(error) if str(error).startswith(path.name) else blame(error)
-        raise InputError(f"cannot load {filename}: {cause}") from error
+        raise BrokenPlugin(f"cannot load {filename}: {cause}") from error
     finally:
         sys.path.remove(str(path.parent))
         sys.dont_write_bytecode = writing

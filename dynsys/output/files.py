@@ -29,7 +29,9 @@ def write_file(path: Path, contents: bytes | memoryview, *, overwrite: bool) -> 
                 file.flush()
                 os.fsync(file.fileno())
             if path.exists() and not overwrite:
-                raise InputError(f"{path} exists already; choose another name, or ask to overwrite it")
+                raise InputError(
+                    f"{path} exists already; choose another name, or ask to overwrite it"
+                )
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)

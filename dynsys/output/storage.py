@@ -20,9 +20,13 @@ COMPRESSED_FROM = 10_000  # entries of text
 def save(result: xr.Dataset, path: str | Path, *, overwrite: bool = False) -> Path:
     """Write a result as NetCDF, atomically. An existing file is replaced only with `overwrite`."""
     if not isinstance(result, xr.Dataset):
-        raise InputError(f"save takes an xarray.Dataset and then a path, not {type(result).__name__}")
+        raise InputError(
+            f"save takes an xarray.Dataset and then a path, not {type(result).__name__}"
+        )
     stored = result.drop_encoding()
-    stored.attrs = _encoded({"dynsys_version": VERSION, **result.attrs, "format_version": FORMAT_VERSION})
+    stored.attrs = _encoded(
+        {"dynsys_version": VERSION, **result.attrs, "format_version": FORMAT_VERSION}
+    )
     encoding = {}
     for name, variable in stored.variables.items():
         variable.attrs = _encoded(variable.attrs)
@@ -50,21 +54,33 @@ def load(path: str | Path) -> xr.Dataset:
     if path.is_dir() and path.suffix != ".zarr":
         inside = results_in(path)
         if len(inside) > 1:
-            raise InputError(f"{path} holds several results; name one of {', '.join(p.name for p in inside)}")
+            raise InputError(
+                f"{path} holds several results; name one of {', '.join(p.name for p in inside)}"
+            )
         path = inside[0]
     try:
-        result = xr.open_zarr(path, chunks=None) if path.is_dir() else xr.load_dataset(path, engine="h5netcdf")
+        result = (
+            xr.open_zarr(path, chunks=None)
+            if path.is_dir()
+            else xr.load_dataset(path, engine="h5netcdf")
+        )
         version = result.attrs.get("format_version")
         for holder in (result, *result.variables.values()):
             holder.attrs = _decoded(holder.attrs)
     except Exception as error:  # HDF5 and Zarr raise all kinds
-        raise InputError(f"{path} is not a dynsys result, or is damaged or cut short ({type(error).__name__})") from error
+        raise InputError(
+            f"{path} is not a dynsys result, or is damaged or cut short ({type(error).__name__})"
+        ) from error
     if not isinstance(version, int | np.integer) or "dynsys_version" not in result.attrs:
         raise InputError(f"{path} is not a dynsys result: it has no format version")
     if version > FORMAT_VERSION:
-        raise InputError(f"{path} has format {version}, and this dynsys reads up to {FORMAT_VERSION}; upgrade dynsys")
+        raise InputError(
+            f"{path} has format {version}, and this dynsys reads up to {FORMAT_VERSION}; upgrade dynsys"
+        )
     if path.is_dir() and not result.attrs.get("complete"):
-        raise InputError(f"{path} is an unfinished sweep; run it again with the same settings to resume it")
+        raise InputError(
+            f"{path} is an unfinished sweep; run it again with the same settings to resume it"
+        )
     return result
 
 
@@ -74,7 +90,9 @@ def results_in(folder: Path) -> list[Path]:
         raise InputError(f"there is no {folder}")
     if folder.is_file() or folder.suffix == ".zarr":
         return [folder]
-    found = sorted(path for path in folder.iterdir() if path.suffix in (".nc", ".zarr") and path.name[0] != ".")
+    found = sorted(
+        path for path in folder.iterdir() if path.suffix in (".nc", ".zarr") and path.name[0] != "."
+    )
     if not found:
         raise InputError(f"{folder} holds no results")
     return found
@@ -82,7 +100,9 @@ def results_in(folder: Path) -> list[Path]:
 
 def _is_native(value: Any) -> bool:
     if isinstance(value, np.ndarray | np.generic):
-        return value.dtype.kind in "iufU" and (value.ndim == 0 or (value.ndim == 1 and len(value) > 1))
+        return value.dtype.kind in "iufU" and (
+            value.ndim == 0 or (value.ndim == 1 and len(value) > 1)
+        )
     return type(value) in (str, float) or (type(value) is int and abs(value) < 2**63)
 
 
@@ -93,5 +113,8 @@ def _encoded(attributes: dict) -> dict:
 
 
 def _decoded(attributes: dict) -> dict:
-    plain = {name: value.item() if isinstance(value, np.generic) else value for name, value in attributes.items()}
+    plain = {
+        name: value.item() if isinstance(value, np.generic) else value
+        for name, value in attributes.items()
+    }
     return plain | {name: json.loads(plain[name]) for name in json.loads(plain.pop(ENCODED, "[]"))}

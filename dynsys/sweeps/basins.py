@@ -17,13 +17,19 @@ from dynsys.model.values import whole
 from dynsys.sweeps import behaviour, tallies
 from dynsys.sweeps.behaviour import BEHAVIOURS
 from dynsys.sweeps.cells import Cells
-from dynsys.sweeps.grid import chunk_shape, read_axes
+from dynsys.sweeps.grid import read_axes
 from dynsys.sweeps.plan import make_plan
-from dynsys.sweeps.runner import Arrays
-from dynsys.sweeps.sweep import chunk_cells, gather, read_steps
+from dynsys.sweeps.runner import Arrays, Work
+from dynsys.sweeps.sweep import read_steps
 
 DIVERGED, UNDECIDED = -1, -2
-KINDS = ("fixed point", "cycle", "quasiperiodic attractor", "chaotic attractor", "bursting attractor")
+KINDS = (
+    "fixed point",
+    "cycle",
+    "quasiperiodic attractor",
+    "chaotic attractor",
+    "bursting attractor",
+)
 SAME_POINTS, SAME_EXTENT = 1e-4, 0.25  # how far apart two extents of one attractor may be
 MOST_ATTRACTORS = 200
 
@@ -45,43 +51,96 @@ def basins(
     axes = read_axes(system, _default_grid(system) if over is None else over)
     for axis in axes:
         if not axis.is_state:
-            raise InputError(f"{axis.name} is a parameter; basins vary only the start, and a sweep varies parameters")
+            raise InputError(
+                f"{axis.name} is a parameter; basins vary only the start, and a sweep varies parameters"
+            )
     shape = tuple(len(axis.values) for axis in axes)
-    require_memory(math.prod(shape) * (100 + 60 * len(system.state)), f"{math.prod(shape):,} starts", "use a coarser grid")
+    require_memory(
+        math.prod(shape) * (100 + 60 * len(system.state)),
+        f"{math.prod(shape):,} starts",
+        "use a coarser grid",
+    )
     needed = {name: tallies.built_in(name, system) for name in behaviour.TALLIES}
-    plan = make_plan(system, axes, needed, *read_steps(steps, None), 0, whole(max_period, "max_period", most=10**6))
-    found = {name: values.reshape(-1, *values.shape[len(shape) :]) for name, values in gather(plan, axes, _read, chunk_shape(shape, chunk_cells(plan, shape))).items()}
+    plan = make_plan(
+        system,
+        axes,
+        needed,
+        *read_steps(steps, None),
+        0,
+        whole(max_period, "max_period", most=10**6),
+    )
+    found = {
+        name: values.reshape(-1, *values.shape[len(shape) :])
+        for name, values in Work(plan, axes, _read).gather().items()
+    }
     labels, leaders = _label(found)
     result = xr.Dataset(
         {
-            "basin": described(f"the attractor's number; {DIVERGED} if diverged, {UNDECIDED} if undecided", labels.reshape(shape), tuple(axis.name for axis in axes)),
-            "fraction": described("the share of all starts", np.bincount(labels[labels >= 0], minlength=len(leaders)) / labels.size, "attractor"),
+            "basin": described(
+                f"the attractor's number; {DIVERGED} if diverged, {UNDECIDED} if undecided",
+                labels.reshape(shape),
+                tuple(axis.name for axis in axes),
+            ),
+            "fraction": described(
+                "the share of all starts",
+                np.bincount(labels[labels >= 0], minlength=len(leaders)) / labels.size,
+                "attractor",
+            ),
             "diverged_fraction": described("the share that diverged", np.mean(labels == DIVERGED)),
-            "undecided_fraction": described("the share that had not settled", np.mean(labels == UNDECIDED)),
-            "attractor_kind": texts(", ".join(KINDS), np.array(KINDS)[found["kind"][leaders]], "attractor"),
-            "attractor_period": described("its prime period; 0 if it has none", found["period"][leaders].astype(int), "attractor"),
+            "undecided_fraction": described(
+                "the share that had not settled", np.mean(labels == UNDECIDED)
+            ),
+            "attractor_kind": texts(
+                ", ".join(KINDS), np.array(KINDS)[found["kind"][leaders]], "attractor"
+            ),
+            "attractor_period": described(
+                "its prime period; 0 if it has none",
+                found["period"][leaders].astype(int),
+                "attractor",
+            ),
         },
         {axis.name: axis.values for axis in axes} | {"attractor": np.arange(len(leaders))},
         {"arithmetic": WIDE},
     )
-    names = add_states(result, system, found["final"][leaders], ("attractor",), "attractor_", "{} at one point of the attractor")
+    names = add_states(
+        result,
+        system,
+        found["final"][leaders],
+        ("attractor",),
+        "attractor_",
+        "{} at one point of the attractor",
+    )
     return result.assign_attrs(states=as_json(names))
 
 
 def _default_grid(system: System) -> dict[str, np.ndarray]:
     reach = 2 * max(1.0, *(abs(float(value)) for value in system.state))
-    names = [f"{name}[{k}]" if system.dimension > 1 else name for name in system.start for k in range(system.dimension)]
-    free = [name for name in names if system.state_variable(name.partition("[")[0]).range.low is None]
+    names = [
+        f"{name}[{k}]" if system.dimension > 1 else name
+        for name in system.start
+        for k in range(system.dimension)
+    ]
+    free = [
+        name for name in names if system.state_variable(name.partition("[")[0]).range.low is None
+    ]
     return dict.fromkeys(free[:2], np.linspace(-reach, reach, 300))
 
 
 def _read(cells: Cells) -> Arrays:
     found = behaviour.returns(cells)
     late = cells.tally("extent").T
-    extent = np.where(found.period[:, None] > 0, np.concatenate([found.low, found.high], axis=1), late)
+    extent = np.where(
+        found.period[:, None] > 0, np.concatenate([found.low, found.high], axis=1), late
+    )
     final = cells.state(cells.plan.end)
     scale = np.maximum(abs(cells.state(0)), abs(final))[:, cells.plan.moving].max(axis=1)
-    return {"kind": behaviour.classify(cells, found), "period": found.period, "extent": extent, "final": final, "scale": scale}
+    return {
+        "kind": behaviour.classify(cells, found),
+        "period": found.period,
+        "extent": extent,
+        "final": final,
+        "scale": scale,
+    }
 
 
 def _label(found: Arrays) -> tuple[np.ndarray, np.ndarray]:
@@ -94,13 +153,27 @@ def _label(found: Arrays) -> tuple[np.ndarray, np.ndarray]:
         leader = waiting[0]
         low, high = extent[leader].reshape(2, -1)
         width = (high - low).max()
-        reach = SAME_POINTS * scale if period[leader] == 1 else (SAME_POINTS if period[leader] else SAME_EXTENT) * width
-        same = (period[waiting] == period[leader]) & (abs(extent[waiting] - extent[leader]).max(axis=1) <= reach)
+        reach = (
+            SAME_POINTS * scale
+            if period[leader] == 1
+            else (SAME_POINTS if period[leader] else SAME_EXTENT) * width
+        )
+        same = (period[waiting] == period[leader]) & (
+            abs(extent[waiting] - extent[leader]).max(axis=1) <= reach
+        )
         labels[waiting[same]] = len(leaders)
-        leaders.append(waiting[same][kind[waiting[same]] == np.bincount(kind[waiting[same]]).argmax()][0])
+        leaders.append(
+            waiting[same][kind[waiting[same]] == np.bincount(kind[waiting[same]]).argmax()][0]
+        )
         waiting = waiting[~same]
     # Numbered by period and position, so that labels do not depend on the grid's order.
-    order = np.array(sorted(range(len(leaders)), key=lambda k: (period[leaders[k]] or math.inf, *(extent[leaders[k]] / scale).round(3))), int)
+    order = np.array(
+        sorted(
+            range(len(leaders)),
+            key=lambda k: (period[leaders[k]] or math.inf, *(extent[leaders[k]] / scale).round(3)),
+        ),
+        int,
+    )
     labels[labels >= 0] = order.argsort()[labels[labels >= 0]]
     return labels, np.array(leaders, int)[order]
 
@@ -108,14 +181,22 @@ def _label(found: Arrays) -> tuple[np.ndarray, np.ndarray]:
 @basins.summary
 def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     count, name = result.sizes["attractor"], state_names(result)[0]
-    yield observed(f"{plural(count, 'attractor')} found from {plural(result['basin'].size, 'start')}.")
+    yield observed(
+        f"{plural(count, 'attractor')} found from {plural(result['basin'].size, 'start')}."
+    )
     for index in np.argsort(-result["fraction"].values, kind="stable")[:6]:
         attractor = result.isel(attractor=index)
         period = int(attractor["attractor_period"])
         kind = f"{period}-cycle" if period > 1 else attractor["attractor_kind"].item()
-        yield observed(f"{float(attractor['fraction']):.1%} go to the {kind} {'at' if period == 1 else 'through'} {name.partition('attractor_')[2]} = {describe_point(attractor[name])} (label {index}).")
+        yield observed(
+            f"{float(attractor['fraction']):.1%} go to the {kind} {'at' if period == 1 else 'through'} {name.partition('attractor_')[2]} = {describe_point(attractor[name])} (label {index})."
+        )
     if result["diverged_fraction"]:
         yield observed(f"{float(result['diverged_fraction']):.1%} diverge.")
     if result["undecided_fraction"]:
-        remedy = f"only {MOST_ATTRACTORS} attractors are told apart, and these may form a continuum" if count == MOST_ATTRACTORS else "more steps may settle them"
+        remedy = (
+            f"only {MOST_ATTRACTORS} attractors are told apart, and these may form a continuum"
+            if count == MOST_ATTRACTORS
+            else "more steps may settle them"
+        )
         yield observed(f"{float(result['undecided_fraction']):.1%} are undecided; {remedy}.")

@@ -8,7 +8,15 @@ from dynsys.sweeps.cells import HELD, UNSTABLE, Cells, narrow, widen
 from dynsys.sweeps.plan import CLEAR, RETURN
 from dynsys.sweeps.tallies import HUGE
 
-BEHAVIOURS = ("converged", "periodic", "quasiperiodic", "chaotic", "bursting", "diverged", "undecided")
+BEHAVIOURS = (
+    "converged",
+    "periodic",
+    "quasiperiodic",
+    "chaotic",
+    "bursting",
+    "diverged",
+    "undecided",
+)
 TALLIES = ("tangent", "envelope", "extent")
 SLOWED = 1e-6  # the last move, over the first or the middle one
 ESCAPED = 1e6
@@ -33,10 +41,14 @@ def returns(cells: Cells) -> Returns:
     count = final[:, plan.moving].shape[1]
     tallies = widen(np.tile([0, 0, HUGE] + [HUGE] * count + [-HUGE] * count, (cells.count, 1)))
     states = np.concatenate([cells.snapshots[plan.end][:, :size], tallies], axis=1)
-    values = np.concatenate([widen(np.where(abs(final) > 1e-70, final, 0)), widen(weight), cells.values], axis=1)
+    values = np.concatenate(
+        [widen(np.where(abs(final) > 1e-70, final, 0)), widen(weight), cells.values], axis=1
+    )
     living = np.flatnonzero(cells.alive)
     part = states[living]
-    finite = plan.returns.advance(part, values[living], plan.end, plan.max_period, cells.repeats, cells.poll)
+    finite = plan.returns.advance(
+        part, values[living], plan.end, plan.max_period, cells.repeats, cells.poll
+    )
     states[living[finite]] = part[finite]
     _, period, closest, *extent = narrow(states[:, size:]).T
     period = np.where(_converged(cells, earlier), 1, np.where(period > 1, period, 0))
@@ -48,13 +60,26 @@ def _converged(cells: Cells, earlier: np.ndarray) -> np.ndarray:
     plan, size, moving = cells.plan, cells.plan.size, cells.plan.moving
     final, following = cells.state(plan.end), narrow(cells.beyond[:, :size])
     move = abs(following - final)[:, moving]
-    before = np.max([abs(narrow(cells.step(plan.outlook, cells.snapshots[t])[:, :size]) - cells.state(t))[:, moving].max(axis=1) for t in cells.snapshots if t <= plan.middle], axis=0)
+    before = np.max(
+        [
+            abs(narrow(cells.step(plan.outlook, cells.snapshots[t])[:, :size]) - cells.state(t))[
+                :, moving
+            ].max(axis=1)
+            for t in cells.snapshots
+            if t <= plan.middle
+        ],
+        axis=0,
+    )
     scale = np.maximum(earlier[:, moving].max(axis=1), before)[:, None]
-    resting = (move <= RETURN * scale) & (move <= np.maximum(SLOWED * before[:, None], HELD * abs(final[:, moving])))
+    resting = (move <= RETURN * scale) & (
+        move <= np.maximum(SLOWED * before[:, None], HELD * abs(final[:, moving]))
+    )
     chosen = np.flatnonzero(resting.all(axis=1) & (cells.status == "ok"))
     final, following = final[chosen], following[chosen]
     # An entry that still decays geometrically, as v does in a dip, is taken to its limit.
-    ratio = (narrow(cells.step(plan.outlook, cells.beyond[chosen], chosen)[:, :size]) - following) / (following - final)
+    ratio = (
+        narrow(cells.step(plan.outlook, cells.beyond[chosen], chosen)[:, :size]) - following
+    ) / (following - final)
     limit = np.where((ratio > 0) & (ratio < 1), final + (following - final) / (1 - ratio), final)
     limit[abs(limit) < 1e-3 * abs(final)] = 0
     limit[limit * final < 0] = 0
@@ -68,13 +93,21 @@ def _converged(cells: Cells, earlier: np.ndarray) -> np.ndarray:
 def classify(cells: Cells, found: Returns) -> np.ndarray:
     """The position in BEHAVIOURS of each cell's behaviour."""
     plan = cells.plan
-    early, late = cells.growth("tangent", plan.settled, plan.middle), cells.growth("tangent", plan.middle, plan.end)
-    first, second = (cells.tally("extent", t).reshape(2, -1, cells.count) for t in (plan.middle, plan.end))
+    early, late = (
+        cells.growth("tangent", plan.settled, plan.middle),
+        cells.growth("tangent", plan.middle, plan.end),
+    )
+    first, second = (
+        cells.tally("extent", t).reshape(2, -1, cells.count) for t in (plan.middle, plan.end)
+    )
     width = (second[1] - second[0]).max(axis=0)
     drift = abs(second - first).max(axis=(0, 1)) / width
     reach = np.maximum(abs(first).max(axis=(0, 1)), np.maximum(abs(cells.state(0)).max(axis=1), 1))
     tests = {
-        "diverged": (cells.status == "diverged") | (cells.alive & (abs(cells.state(plan.end)[:, plan.moving]).max(axis=1) > ESCAPED * reach)),
+        "diverged": (cells.status == "diverged")
+        | (
+            cells.alive & (abs(cells.state(plan.end)[:, plan.moving]).max(axis=1) > ESCAPED * reach)
+        ),
         "undecided": cells.status != "ok",
         "converged": found.period == 1,
         "periodic": found.period > 1,
@@ -82,4 +115,8 @@ def classify(cells: Cells, found: Returns) -> np.ndarray:
         "chaotic": (late > CHAOTIC) & (early > 0) & (drift < RECURRENT),
         "quasiperiodic": (abs(late) < NEUTRAL) & (drift < STEADY) & (found.closest > CLEAR),
     }
-    return np.select(list(tests.values()), [BEHAVIOURS.index(name) for name in tests], BEHAVIOURS.index("undecided"))
+    return np.select(
+        list(tests.values()),
+        [BEHAVIOURS.index(name) for name in tests],
+        BEHAVIOURS.index("undecided"),
+    )

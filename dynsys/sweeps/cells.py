@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from dynsys.engine.edges import COLUMNS
 from dynsys.engine.frozen import spectral_radius
 from dynsys.engine.iteration import iterate
 from dynsys.engine.numbers import Wide
 from dynsys.engine.program import Program
 from dynsys.engine.run import failure
 from dynsys.engine.wide import BITS
-from dynsys.sweeps.edge import COLUMNS
 from dynsys.sweeps.grid import Axis
 from dynsys.sweeps.plan import Plan
 
@@ -35,9 +35,13 @@ def narrow(states: np.ndarray) -> np.ndarray:
 class Cells:
     """One chunk, run to its end on construction. `repeats` is the number of such chunks."""
 
-    def __init__(self, plan: Plan, axes: Sequence[Axis], repeats: int, poll: Callable[[], None]) -> None:
+    def __init__(
+        self, plan: Plan, axes: Sequence[Axis], repeats: int, poll: Callable[[], None]
+    ) -> None:
         self.plan, self.repeats, self.poll = plan, repeats, poll
-        columns = [column.ravel() for column in np.meshgrid(*(axis.values for axis in axes), indexing="ij")]
+        columns = [
+            column.ravel() for column in np.meshgrid(*(axis.values for axis in axes), indexing="ij")
+        ]
         self.count = count = len(columns[0])
         states = np.zeros((count, plan.main.program.inputs - 1, 2))
         states[:, : plan.size] = plan.start
@@ -50,14 +54,21 @@ class Cells:
         if plan.edge:
             own[:, -COLUMNS:] = plan.edge(dict(zip(plan.names, own.T)), count)
         self.threshold = own[:, -COLUMNS]
-        self.values = np.concatenate([widen(own), np.broadcast_to(plan.values, (count, *plan.values.shape))], axis=1)
+        self.values = np.concatenate(
+            [widen(own), np.broadcast_to(plan.values, (count, *plan.values.shape))], axis=1
+        )
         self.alive = np.ones(count, bool)
         self.snapshots: dict[int, np.ndarray] = {}
         self._run(states)
 
     def _run(self, states: np.ndarray) -> None:
         plan = self.plan
-        stages = {"measuring": {plan.transient}, "late": {plan.middle}, "each": {plan.settled, plan.middle}, None: set()}
+        stages = {
+            "measuring": {plan.transient},
+            "late": {plan.middle},
+            "each": {plan.settled, plan.middle},
+            None: set(),
+        }
         stops = {0, plan.end, *range(max(plan.end - plan.keep + 1, 1), plan.end)}
         stops |= {plan.settled} if {"tangent", "spectrum"} & set(plan.slots) else set()
         stops = stops.union(*(stages[slot.reset] for slot in plan.slots.values()))
@@ -66,13 +77,19 @@ class Cells:
         for before, after in itertools.pairwise(sorted(stops)):
             if before == plan.settled:
                 self._revive_tangents(states)
-            self.snapshots[before] = states.copy() if before in (plan.settled, plan.middle) else states[:, : plan.size].copy()
+            self.snapshots[before] = (
+                states.copy()
+                if before in (plan.settled, plan.middle)
+                else states[:, : plan.size].copy()
+            )
             for slot in plan.slots.values():
                 if before in stages[slot.reset]:
                     states[:, slot.entries][:, slot.lasting :] = widen(slot.first[slot.lasting :])
             living = slice(None) if self.alive.all() else np.flatnonzero(self.alive)
             part = states[living]
-            self.alive[living] = plan.main.advance(part, self.values[living], before, after - before, self.repeats, self.poll)
+            self.alive[living] = plan.main.advance(
+                part, self.values[living], before, after - before, self.repeats, self.poll
+            )
             states[living] = part
         self.snapshots[plan.end] = states
 
@@ -81,7 +98,11 @@ class Cells:
         for name, slot in self.plan.slots.items():
             if name in ("tangent", "spectrum"):
                 sizes = abs(states[:, slot.entries, 0])
-                sizes = sizes.max(axis=1) if name == "tangent" else sizes[:, -self.plan.size :].min(axis=1)
+                sizes = (
+                    sizes.max(axis=1)
+                    if name == "tangent"
+                    else sizes[:, -self.plan.size :].min(axis=1)
+                )
                 states[~(sizes > 0), slot.entries] = widen(slot.first)
 
     def state(self, t: int) -> np.ndarray:
@@ -89,7 +110,9 @@ class Cells:
 
     def tally(self, name: str, t: int | None = None) -> np.ndarray:
         """A tally's entries at the end, or at an earlier stop, as (entry, cell)."""
-        return narrow(self.snapshots[self.plan.end if t is None else t][:, self.plan.slots[name].entries]).T
+        return narrow(
+            self.snapshots[self.plan.end if t is None else t][:, self.plan.slots[name].entries]
+        ).T
 
     def growth(self, name: str, begin: int, end: int) -> np.ndarray:
         """The logarithm of how much the tangent, or each mode of the spectrum, grew."""
@@ -105,7 +128,9 @@ class Cells:
         late = logarithm(end)
         return np.where(late == -np.inf, late, late - logarithm(begin)) * math.log(10)
 
-    def step(self, program: Program, states: np.ndarray, chosen: np.ndarray | slice = slice(None)) -> np.ndarray:
+    def step(
+        self, program: Program, states: np.ndarray, chosen: np.ndarray | slice = slice(None)
+    ) -> np.ndarray:
         """One wide step of one of the plan's small programs, from the chosen cells' `states`."""
         room = np.zeros((len(states), program.inputs - 1, 2))
         room[:, : self.plan.size] = states[:, : self.plan.size]
@@ -117,7 +142,9 @@ class Cells:
         size, program = self.plan.size, self.plan.linearised
         if program is None:
             return np.full(len(states), np.nan)
-        matrices = np.nan_to_num(narrow(self.step(program, states, chosen)[:, size:]), posinf=1e100, neginf=-1e100)
+        matrices = np.nan_to_num(
+            narrow(self.step(program, states, chosen)[:, size:]), posinf=1e100, neginf=-1e100
+        )
         return spectral_radius(np.clip(matrices, -1e100, 1e100).reshape(-1, size, size))
 
     @functools.cached_property
@@ -128,10 +155,15 @@ class Cells:
     @functools.cached_property
     def status(self) -> np.ndarray:
         plan, final = self.plan, self.snapshots[self.plan.end]
-        x, following = self.state(plan.end)[:, plan.moving], narrow(self.beyond[:, : plan.size])[:, plan.moving]
+        x, following = (
+            self.state(plan.end)[:, plan.moving],
+            narrow(self.beyond[:, : plan.size])[:, plan.moving],
+        )
         stalled = self.alive & (abs(following - x) <= HELD * abs(x)).all(axis=1) & x.any(axis=1)
         held = np.flatnonzero(stalled)
         stalled[held] = self.radius(final[held], held) > UNSTABLE
         if "stall" in plan.slots:
             stalled |= self.tally("stall")[0] > 0
-        return np.where(self.alive, np.where(stalled, "stalled", "ok"), failure(final[:, : plan.size]))
+        return np.where(
+            self.alive, np.where(stalled, "stalled", "ok"), failure(final[:, : plan.size])
+        )

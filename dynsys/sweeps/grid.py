@@ -51,7 +51,10 @@ def _axis(system: System, name: str, given: Any) -> Axis:
             known = [*(key.removeprefix(LOSS) for key in system.parameters), *system.start]
             raise unknown("parameter or state", base, known) from None
     if key in system.start:
-        variable, first = system.state_variable(key), list(system.start).index(key) * system.dimension
+        variable, first = (
+            system.state_variable(key),
+            list(system.start).index(key) * system.dimension,
+        )
         targets = list(range(first, first + system.dimension))
     else:
         variable, targets = system.variables[key], traced.slots_of(key)
@@ -122,7 +125,10 @@ def regions(shape: tuple[int, ...], chunk: tuple[int, ...]) -> Iterator[Region]:
     counts = [math.ceil(length / side) for length, side in zip(shape, chunk)]
     for number in range(math.prod(counts)):
         position = np.unravel_index(number, counts)
-        yield tuple(slice(int(k) * side, min((int(k) + 1) * side, n)) for k, side, n in zip(position, chunk, shape))
+        yield tuple(
+            slice(int(k) * side, min((int(k) + 1) * side, n))
+            for k, side, n in zip(position, chunk, shape)
+        )
 
 
 def cells_in(region: Region) -> int:

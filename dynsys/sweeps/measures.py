@@ -33,7 +33,9 @@ class Reading:
         return self.tally(name)[0] / (self.plan.end - self.plan.transient)
 
     def rate(self, name: str) -> np.ndarray:
-        return self.cells.growth(name, self.plan.settled, self.plan.end) / (self.plan.end - self.plan.settled)
+        return self.cells.growth(name, self.plan.settled, self.plan.end) / (
+            self.plan.end - self.plan.settled
+        )
 
     def burst(self, entry: int) -> np.ndarray:
         values = self.tally("burst")[entry]
@@ -66,17 +68,39 @@ MEASURES = {
     "w_trough": _of_w("the least w", "w_low", lambda r: r.tally("w_low")[0]),
     "w_peak": _of_w("the greatest w", "w_high", lambda r: r.tally("w_high")[0]),
     "supercritical": _of_w("the share of steps with w above 2", "above", lambda r: r.mean("above")),
-    "crossings": _of_w("how often w rises through 2", "crossings", lambda r: r.tally("crossings")[1]),
-    "burst_start": _of_w("the step at which w first rises through 2", "burst", lambda r: r.burst(1)),
+    "crossings": _of_w(
+        "how often w rises through 2", "crossings", lambda r: r.tally("crossings")[1]
+    ),
+    "burst_start": _of_w(
+        "the step at which w first rises through 2", "burst", lambda r: r.burst(1)
+    ),
     "burst_end": _of_w("the step at which it falls back", "burst", lambda r: r.burst(2)),
     "burst_peak": _of_w("the greatest w in that burst", "burst", lambda r: r.burst(3)),
     "loss": Measure("the final loss", (), lambda r: narrow(r.cells.beyond[:, -1])),
     "exponent": Measure("the top Lyapunov exponent", ("tangent",), lambda r: r.rate("tangent")),
-    "spectrum": Measure("all Lyapunov exponents, descending", ("spectrum",), lambda r: -np.sort(-r.rate("spectrum")), ("mode",)),
-    "period": Measure("the prime period at the end; 0 if none was found", (), lambda r: r.returns.period.astype(float)),
-    "transitions": Measure("steps from one regime to the next", ("transitions",), Reading.transitions, ("source", "target")),
+    "spectrum": Measure(
+        "all Lyapunov exponents, descending",
+        ("spectrum",),
+        lambda r: -np.sort(-r.rate("spectrum")),
+        ("mode",),
+    ),
+    "period": Measure(
+        "the prime period at the end; 0 if none was found",
+        (),
+        lambda r: r.returns.period.astype(float),
+    ),
+    "transitions": Measure(
+        "steps from one regime to the next",
+        ("transitions",),
+        Reading.transitions,
+        ("source", "target"),
+    ),
     "last": Measure("the last values of the first state", (), Reading.last, ("point",)),
-    "behaviour": Measure(", ".join(behaviour.BEHAVIOURS), behaviour.TALLIES, lambda r: np.array(behaviour.BEHAVIOURS)[behaviour.classify(r.cells, r.returns)]),
+    "behaviour": Measure(
+        ", ".join(behaviour.BEHAVIOURS),
+        behaviour.TALLIES,
+        lambda r: np.array(behaviour.BEHAVIOURS)[behaviour.classify(r.cells, r.returns)],
+    ),
 }
 _OTHER_NAMES = {
     "behavior": ["behaviour"],
@@ -97,10 +121,20 @@ def choose(system: System, asked: Any) -> tuple[list[str], dict[str, Tally]]:
         if isinstance(entry, str) and ".py" in entry:
             entry = registry.load_name(entry)
         if callable(entry) or isinstance(entry, Mapping):
-            own = entry if isinstance(entry, Mapping) else {getattr(entry, "__name__", "").replace("<lambda>", "") or "observable": entry}
+            own = (
+                entry
+                if isinstance(entry, Mapping)
+                else {getattr(entry, "__name__", "").replace("<lambda>", "") or "observable": entry}
+            )
             for name, function in own.items():
-                if name in (*MEASURES, *names, "status") or not callable(function) or not str(name).isidentifier():
-                    raise InputError(f"the observable {name!r} must be a function, with a plain name that no other measure has")
+                if (
+                    name in (*MEASURES, *names, "status")
+                    or not callable(function)
+                    or not str(name).isidentifier()
+                ):
+                    raise InputError(
+                        f"the observable {name!r} must be a function, with a plain name that no other measure has"
+                    )
                 names.append(name)
                 needed[OBSERVED + name] = tallies.observable(name, function, system)
             continue
@@ -120,7 +154,9 @@ def choose(system: System, asked: Any) -> tuple[list[str], dict[str, Tally]]:
 
 
 def measure(name: str) -> Measure:
-    return MEASURES.get(name) or Measure(f"the mean of {name}", (), lambda r: r.mean(OBSERVED + name))
+    return MEASURES.get(name) or Measure(
+        f"the mean of {name}", (), lambda r: r.mean(OBSERVED + name)
+    )
 
 
 def read(cells: Cells, names: Sequence[str]) -> dict[str, np.ndarray]:
@@ -129,5 +165,7 @@ def read(cells: Cells, names: Sequence[str]) -> dict[str, np.ndarray]:
     for name in names:
         values = found[name] = measure(name).read(reading)
         if values.dtype == float:
-            values[(cells.status != "ok") | (measure(name).needs_edge & np.isnan(cells.threshold))] = np.nan
+            values[
+                (cells.status != "ok") | (measure(name).needs_edge & np.isnan(cells.threshold))
+            ] = np.nan
     return found | {"status": cells.status}

@@ -9,6 +9,7 @@ import networkx as nx
 import numpy as np
 
 from dynsys.engine.blocks import Ensemble
+from dynsys.engine.edges import COLUMNS, EdgeOverGrid
 from dynsys.engine.frozen import frozen_or_none
 from dynsys.engine.numbers import pairs
 from dynsys.engine.program import Program, record
@@ -18,7 +19,6 @@ from dynsys.engine.trace import probe, trace
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
 from dynsys.sweeps import tallies
-from dynsys.sweeps.edge import COLUMNS, EdgeOverGrid
 from dynsys.sweeps.grid import Axis
 from dynsys.sweeps.step import Step
 from dynsys.sweeps.tallies import UNSEEN, Tally
@@ -66,7 +66,19 @@ class Plan:
 
     def fingerprint(self, axes: Sequence[Axis]) -> str:
         """Equal for two sweeps exactly when they compute the same thing."""
-        digest = hashlib.sha256(repr((self.main, self.outlook, self.transient, self.settled, self.end, self.keep, self.max_period)).encode())
+        digest = hashlib.sha256(
+            repr(
+                (
+                    self.main,
+                    self.outlook,
+                    self.transient,
+                    self.settled,
+                    self.end,
+                    self.keep,
+                    self.max_period,
+                )
+            ).encode()
+        )
         for array in (self.start, self.values, *(axis.values for axis in axes)):
             digest.update(array.tobytes())
         digest.update(repr([(axis.name, axis.targets, len(axis.values)) for axis in axes]).encode())
@@ -94,12 +106,18 @@ def make_plan(
     for k, symbol in zip([*varied, *shared], [*own, *common]):
         parameters[k] = symbol
     columns = list(edge)
-    if (found := frozen_or_none(system)) and not found.family.shift and not set(names) & set(probe(system).slots):
+    if (
+        (found := frozen_or_none(system))
+        and not found.family.shift
+        and not set(names) & set(probe(system).slots)
+    ):
         columns[1] = 0
     z, t = symbols(size), symbols(1)[0]
     step = Step(system, z, t, parameters, columns)
 
-    def program(extra: Sequence[Any], outputs: Sequence[Any], leading: Sequence[Any] = ()) -> Program:
+    def program(
+        extra: Sequence[Any], outputs: Sequence[Any], leading: Sequence[Any] = ()
+    ) -> Program:
         return record([*z, *extra, t], [*leading, *own, *edge, *common], outputs)
 
     slots, old, new = {}, [], []
@@ -109,13 +127,26 @@ def make_plan(
         slots[name] = Slot(where, np.array(tally.first, float), tally.reset, tally.lasting)
         old += list(entries)
         new += list(tally.update(step, entries))
-    rays = [(slots["tangent"].entries.start, slots["tangent"].entries.stop)] if "tangent" in slots else []
+    rays = (
+        [(slots["tangent"].entries.start, slots["tangent"].entries.stop)]
+        if "tangent" in slots
+        else []
+    )
     groups = _groups(program([], step.following), size)
     if "spectrum" in slots:
-        rays += [(k, k + 1) for k in range(slots["spectrum"].entries.stop - size, slots["spectrum"].entries.stop)]
+        rays += [
+            (k, k + 1)
+            for k in range(slots["spectrum"].entries.stop - size, slots["spectrum"].entries.stop)
+        ]
     main = program(old, [*step.following, *new])
     # QR depends on the scale of each entry, so with it a dip is left to the wide arithmetic.
-    ensemble = Ensemble(main, (-1,) * size if "spectrum" in slots else groups, tuple(rays), "tangent" in slots, len(shared))
+    ensemble = Ensemble(
+        main,
+        (-1,) * size if "spectrum" in slots else groups,
+        tuple(rays),
+        "tangent" in slots,
+        len(shared),
+    )
 
     try:
         following = traced.autonomous.step(z, t, parameters)[0]
@@ -136,7 +167,9 @@ def make_plan(
         slots,
         Ensemble(_returns(step, program), groups, (), False, len(shared)),
         program(symbols(1), [*following, loss]),
-        program(symbols(size * size), [*following, *jacobian(following, z).flat]) if size <= LARGEST_JUDGED else None,
+        program(symbols(size * size), [*following, *jacobian(following, z).flat])
+        if size <= LARGEST_JUDGED
+        else None,
         transient or 0,
         settled,
         end,
@@ -148,7 +181,9 @@ def make_plan(
 def _groups(program: Program, size: int) -> tuple[int, ...]:
     """Entries that never feed into each other can dip to different depths."""
     graph = nx.empty_graph(size)
-    graph.add_edges_from((j, k) for j, sources in enumerate(program.sources()) for k in sources if k < size)
+    graph.add_edges_from(
+        (j, k) for j, sources in enumerate(program.sources()) for k in sources if k < size
+    )
     group = {j: number for number, part in enumerate(nx.connected_components(graph)) for j in part}
     return tuple(group[j] for j in range(size))
 
@@ -160,5 +195,12 @@ def _returns(step: Step, program: Callable[..., Program]) -> Program:
     (taken, period, closest), extent = symbols(3), symbols(2 * count)
     distance = np.maximum(np.max(abs(step.following - reference) * weight), UNSEEN)
     returned = (period == 0) & (distance < RETURN) & (distance < CLEAR * closest)
-    tail = [taken + 1, period + returned * (taken + 1), np.minimum(closest, distance), *tallies.extent(step, extent)]
-    return program([taken, period, closest, *extent], [*step.following, *tail], [*reference, *weight])
+    tail = [
+        taken + 1,
+        period + returned * (taken + 1),
+        np.minimum(closest, distance),
+        *tallies.extent(step, extent),
+    ]
+    return program(
+        [taken, period, closest, *extent], [*step.following, *tail], [*reference, *weight]
+    )

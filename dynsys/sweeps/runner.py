@@ -1,8 +1,9 @@
 """Running chunks on threads or on a Dask cluster, a few at a time."""
 
 import itertools
+import math
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -11,11 +12,16 @@ from typing import Any
 import numpy as np
 
 from dynsys.engine.batches import cores
+from dynsys.engine.progress import progress
+from dynsys.engine.rescaling import LANES
 from dynsys.model.errors import InputError
 from dynsys.sweeps.cells import Cells
-from dynsys.sweeps.grid import Axis, Region
+from dynsys.sweeps.grid import Axis, Region, cells_in, chunk_shape, regions
 from dynsys.sweeps.plan import Plan
 
+CHUNK_WORK = 4e9  # instructions in a chunk: a fraction of a second
+CHUNK_ENTRIES = 1_000_000  # wide numbers that a chunk holds
+LARGEST_CHUNK = 16_384
 CONNECT_SECONDS, WORKER_SECONDS = 3, 30
 Arrays = dict[str, np.ndarray]
 
@@ -49,41 +55,99 @@ def connected(client: Any) -> Iterator[Any]:
         raise InputError('a scheduler needs the cluster extra: pip install ".[cluster]"') from None
     with ExitStack() as stack:
         try:
-            opened = stack.enter_context(Client(client, timeout=CONNECT_SECONDS, set_as_default=False))
+            opened = stack.enter_context(
+                Client(client, timeout=CONNECT_SECONDS, set_as_default=False)
+            )
             opened.wait_for_workers(1, timeout=WORKER_SECONDS)
         except (OSError, ValueError) as error:
             raise InputError(f"cannot use the scheduler at {client}: {error}") from error
         yield opened
 
 
-def run_chunks(
-    job: Job, axes: Sequence[Axis], waiting: Iterable[Region], threads: int | None, client: Any
-) -> Iterator[tuple[Region, Arrays]]:
-    """Each chunk's results as it finishes. Only a few more than there are workers are in flight."""
-    stopped = threading.Event()
+@dataclass(frozen=True)
+class Work:
+    """A whole grid, and who runs it."""
 
-    def poll() -> None:
-        if stopped.is_set():
-            raise futures.CancelledError
+    plan: Plan
+    axes: Sequence[Axis]
+    read: Callable[[Cells], Arrays]
+    threads: int | None = None
+    client: Any = None
 
-    if client is None:
-        workers = threads or cores()
-        pool, extra = futures.ThreadPoolExecutor(workers), [poll]
-    else:
-        workers = max(1, sum(client.nthreads().values()))
-        pool, extra = client.get_executor(pure=False), []
-    waiting, running = iter(waiting), {}
-    try:
-        while True:
-            for region in itertools.islice(waiting, 2 * workers - len(running)):
-                part = [replace(axis, values=axis.values[side]) for axis, side in zip(axes, region)]
-                running[pool.submit(job, part, *extra)] = region
-            if not running:
-                return
-            for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
-                yield running.pop(future), future.result()
-    finally:
-        stopped.set()
-        for future in running:
-            future.cancel()
-        pool.shutdown(wait=client is None)
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(axis.values) for axis in self.axes)
+
+    @property
+    def workers(self) -> int:
+        return (
+            max(1, sum(self.client.nthreads().values())) if self.client else self.threads or cores()
+        )
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        """A chunk large enough to hide its overhead, and small enough to share out and to hold."""
+        plan, program = self.plan, self.plan.main.program
+        by_work = CHUNK_WORK / (len(program.code) + 1) / plan.end
+        by_memory = CHUNK_ENTRIES / (4 * program.inputs + plan.keep * plan.size + plan.size**2)
+        cells = min(by_work, by_memory, math.prod(self.shape) / self.workers, LARGEST_CHUNK)
+        return chunk_shape(self.shape, math.ceil(cells / LANES) * LANES)
+
+    def gather(self, sides: tuple[int, ...] | None = None) -> Arrays:
+        """What `read` gives for every cell, in memory."""
+        grid: Arrays = {}
+
+        def keep(region: Region, found: Arrays) -> None:
+            for name, values in found.items():
+                if name not in grid:
+                    grid[name] = np.empty(self.shape + values.shape[len(region) :], values.dtype)
+                grid[name][region] = values
+
+        self.run(sides or self.sides, keep, lambda region: False)
+        return grid
+
+    def run(
+        self,
+        sides: tuple[int, ...],
+        keep: Callable[[Region, Arrays], None],
+        is_done: Callable[[Region], bool],
+    ) -> None:
+        """Hand each chunk to `keep` as it finishes. Only two for each worker are in flight."""
+        total, stopped = math.prod(self.shape), threading.Event()
+
+        def poll() -> None:
+            if stopped.is_set():
+                raise futures.CancelledError
+
+        job, window = (
+            Job(self.plan, self.read, math.ceil(total / math.prod(sides))),
+            2 * self.workers,
+        )
+        pool = (
+            self.client.get_executor(pure=False)
+            if self.client
+            else futures.ThreadPoolExecutor(self.workers)
+        )
+        done = sum(cells_in(region) for region in regions(self.shape, sides) if is_done(region))
+        waiting = (region for region in regions(self.shape, sides) if not is_done(region))
+        running: dict[futures.Future, Region] = {}
+        try:
+            with progress("cells", total, done) as advance:
+                while True:
+                    for region in itertools.islice(waiting, window - len(running)):
+                        part = [
+                            replace(axis, values=axis.values[side])
+                            for axis, side in zip(self.axes, region)
+                        ]
+                        running[pool.submit(job, part, *[] if self.client else [poll])] = region
+                    if not running:
+                        return
+                    for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
+                        region = running.pop(future)
+                        keep(region, future.result())
+                        advance(cells_in(region))
+        finally:
+            stopped.set()
+            for future in running:
+                future.cancel()
+            pool.shutdown(wait=not self.client)

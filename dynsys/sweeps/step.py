@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from dynsys.engine.frozen import EDGE, EDGE_WIDTH, frozen
-from dynsys.engine.symbols import Scalar, jacobian, vector
-from dynsys.engine.trace import Trace, trace
+from dynsys.engine.symbols import Scalar, vector
+from dynsys.engine.trace import trace
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
 
@@ -47,10 +47,9 @@ class Step:
     def hessian(self) -> Any:
         """H + shift at the new x."""
         frozen(self.system)
-        traced: Trace = trace(self.system)
         size = self.system.dimension
-        program = traced.program.derive(lambda x, values: jacobian(traced.gradient(x, values)[1], x).flat, size)
-        return program(self.following[:size], self.parameters).reshape(size, size) + self.edge[1] * np.eye(size, dtype=int)
+        entries = trace(self.system).hessian(self.following[:size], self.parameters)
+        return entries.reshape(size, size) + self.edge[1] * np.eye(size, dtype=int)
 
     @functools.cached_property
     def w(self) -> Any:
@@ -80,14 +79,22 @@ def top_eigenvalue(hessian: Any, p: Any) -> Any:
         mean, half = (diagonal[0] + diagonal[1]) / 2, (diagonal[0] - diagonal[1]) / 2
         return mean + np.sqrt(half**2 + hessian[0, 1] ** 2 / (p[0] * p[1]))
     if size > LARGEST_DENSE:
-        raise NotApplicable(f"a sweep measures w in at most {LARGEST_DENSE} dimensions, unless the Hessian is diagonal")
+        raise NotApplicable(
+            f"a sweep measures w in at most {LARGEST_DENSE} dimensions, unless the Hessian is diagonal"
+        )
     root = 1 / np.sqrt(p)
     matrix = hessian * root * root[:, None]
     for i, j in pairs * JACOBI_SWEEPS:
         off, gap = matrix[i, j], (matrix[j, j] - matrix[i, i]) / 2
         tangent = np.where(off == 0, 0, off / (gap + np.copysign(np.hypot(gap, off), gap)))
-        cosine, corners = 1 / np.hypot(1, tangent), (matrix[i, i] - tangent * off, matrix[j, j] + tangent * off)
-        rows = cosine * (matrix[i] - tangent * matrix[j]), cosine * (matrix[j] + tangent * matrix[i])
+        cosine, corners = (
+            1 / np.hypot(1, tangent),
+            (matrix[i, i] - tangent * off, matrix[j, j] + tangent * off),
+        )
+        rows = (
+            cosine * (matrix[i] - tangent * matrix[j]),
+            cosine * (matrix[j] + tangent * matrix[i]),
+        )
         matrix[i], matrix[j] = matrix[:, i], matrix[:, j] = rows
         matrix[i, i], matrix[j, j], matrix[i, j], matrix[j, i] = *corners, 0, 0
     return np.max(vector(matrix.diagonal()))

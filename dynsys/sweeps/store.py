@@ -26,7 +26,9 @@ def store_path(out: Any) -> Path:
 class Store:
     """Opens the store at `path` if it holds the same sweep as `template`, or else makes it."""
 
-    def __init__(self, path: Path, template: xr.Dataset, chunk: tuple[int, ...]) -> None:
+    def __init__(
+        self, path: Path, template: xr.Dataset, chunk: tuple[int, ...], overwrite: bool
+    ) -> None:
         self.path = path
         if not path.exists():
             _create(path, template, chunk)
@@ -35,11 +37,19 @@ class Store:
             stored = dict(self.group.attrs)
         except (OSError, ValueError) as error:
             raise InputError(f"{path} is in the way, and is not a sweep") from error
-        if stored.get("fingerprint") != template.attrs["fingerprint"]:
-            changed = [key for key in ("map", "loss", "parameters", "start", "options") if stored.get(key) != template.attrs.get(key)]
+        if overwrite and "fingerprint" in stored:
+            shutil.rmtree(path)
+            _create(path, template, chunk)
+            self.group = zarr.open_group(path, mode="r+", use_consolidated=False)
+        elif stored.get("fingerprint") != template.attrs["fingerprint"]:
+            changed = [
+                key
+                for key in ("map", "loss", "parameters", "start", "options")
+                if stored.get(key) != template.attrs.get(key)
+            ]
             raise InputError(
                 f"{path} holds a sweep with other settings ({', '.join(changed) or 'the rule or the grid'}); "
-                "repeat those to resume it, or choose another folder"
+                "repeat those to resume it, choose another folder, or ask to overwrite it"
             )
         self.arrays = {str(name): self.group[name] for name in template.data_vars}
         self.chunk = self.arrays["status"].chunks
@@ -53,9 +63,10 @@ class Store:
         for name in sorted(found, key="status".__eq__):
             self.arrays[name][region] = found[name]
 
-    def finish(self, attributes: Mapping[str, Any]) -> None:
-        self.group.attrs.update({**attributes, "complete": 1})
-        zarr.consolidate_metadata(self.path)
+
+def annotate(path: Path, attributes: Mapping[str, Any]) -> None:
+    zarr.open_group(path, mode="r+", use_consolidated=False).attrs.update(attributes)
+    zarr.consolidate_metadata(path)
 
 
 def _create(path: Path, template: xr.Dataset, chunk: tuple[int, ...]) -> None:

@@ -46,7 +46,12 @@ def _first_burst(step: Step, old: Any) -> list[Any]:
     was_below, start, end, peak = old
     start = np.where(start == 0, was_below * step.above * step.t, start)
     end = np.where(end == 0, (start > 0) * step.below * step.t, end)
-    return [_crossings(step, [was_below, 0])[0], start, end, np.where((start > 0) & (end == 0), np.maximum(peak, step.w), peak)]
+    return [
+        _crossings(step, [was_below, 0])[0],
+        start,
+        end,
+        np.where((start > 0) & (end == 0), np.maximum(peak, step.w), peak),
+    ]
 
 
 def _envelope(step: Step, old: Any) -> list[Any]:
@@ -82,10 +87,14 @@ def can_stall(system: System, swept: Sequence[str]) -> bool:
 
 def _spectrum(size: int) -> Tally:
     if size > LARGEST_SPECTRUM:
-        raise NotApplicable(f"a sweep finds the spectrum of at most {LARGEST_SPECTRUM} entries; use `exponent`")
+        raise NotApplicable(
+            f"a sweep finds the spectrum of at most {LARGEST_SPECTRUM} entries; use `exponent`"
+        )
 
     def update(step: Step, old: Any) -> list[Any]:
-        units, lengths = orthonormalised(carried(step.following, step.z, old[:-size].reshape(size, size)))
+        units, lengths = orthonormalised(
+            carried(step.following, step.z, old[:-size].reshape(size, size))
+        )
         return [*np.concatenate(units), *old[-size:] * lengths]
 
     return Tally([*first_frame(size, size).flat, *[1] * size], update, None)
@@ -101,9 +110,13 @@ def _regime(step: Step) -> Any:
     system, size = step.system, len(step.z)
     if not system.is_optimizer:
         if size > 2:
-            raise NotApplicable("a sweep counts the transitions of plain maps with at most two states")
+            raise NotApplicable(
+                "a sweep counts the transitions of plain maps with at most two states"
+            )
         traced = trace(system)
-        program = traced.program.derive(lambda z, values: jacobian(traced.step(z[:-1], z[-1], values)[0], z[:-1]).flat)
+        program = traced.program.derive(
+            lambda z, values: jacobian(traced.step(z[:-1], z[-1], values)[0], z[:-1]).flat
+        )
         a, b, c, d = [*program([*step.following, step.t + 1], step.parameters), 0, 0, 0][:4]
         gap = ((a - d) / 2) ** 2 + b * c
         radius = np.where(gap < 0, np.sqrt(a * d - b * c), abs(a + d) / 2 + np.sqrt(gap))
@@ -115,14 +128,27 @@ def _regime(step: Step) -> Any:
         cone(system)
         require_fixed_minimum(system)
         curvature, x = step.hessian[0, 0], step.following[0]
-        distance = (trace(system).gradient([x], step.parameters)[1][0] + step.edge[1] * x) / curvature
-        h = step.edge[2] * distance + step.edge[3] * step.following[family.states[1]] / curvature ** family.powers[1]
+        distance = (
+            trace(system).gradient([x], step.parameters)[1][0] + step.edge[1] * x
+        ) / curvature
+        h = (
+            step.edge[2] * distance
+            + step.edge[3] * step.following[family.states[1]] / curvature ** family.powers[1]
+        )
         side = np.sign(distance) * np.sign(h) * (step.edge[3] != 0)
     except NotApplicable:
         pass
     code = regime_names(system).index
-    supercritical = np.where(side > 0, code(regimes.ALIGNED), np.where(side < 0, code(regimes.MISALIGNED), code(regimes.SUPERCRITICAL)))
-    return np.where(step.above, supercritical, np.where(step.below, code(regimes.SUBCRITICAL), code(regimes.ON_EDGE)))
+    supercritical = np.where(
+        side > 0,
+        code(regimes.ALIGNED),
+        np.where(side < 0, code(regimes.MISALIGNED), code(regimes.SUPERCRITICAL)),
+    )
+    return np.where(
+        step.above,
+        supercritical,
+        np.where(step.below, code(regimes.SUBCRITICAL), code(regimes.ON_EDGE)),
+    )
 
 
 def _transitions(kinds: int) -> Tally:
@@ -140,7 +166,9 @@ def observable(name: str, function: Callable[..., Any], system: System) -> Tally
     def value_of(step: Step, argument: str) -> Any:
         traced = trace(system)
         if argument in system.start:
-            state = step.following.reshape(len(system.start), -1)[list(system.start).index(argument)]
+            state = step.following.reshape(len(system.start), -1)[
+                list(system.start).index(argument)
+            ]
             return state if system.is_optimizer else state[0]
         if argument == "t" or (system.is_optimizer and argument == "w"):
             return getattr(step, argument)
@@ -149,16 +177,26 @@ def observable(name: str, function: Callable[..., Any], system: System) -> Tally
         for key in {argument, LOSS + argument} & set(traced.slots):
             entries = [value for slot, value in zip(traced.slots, step.parameters) if slot == key]
             return np.array(entries, object).reshape(np.shape(system.parameters[key]))[()]
-        known = [*system.start, *(slot.removeprefix(LOSS) for slot in dict.fromkeys(traced.slots)), "t"]
+        known = [
+            *system.start,
+            *(slot.removeprefix(LOSS) for slot in dict.fromkeys(traced.slots)),
+            "t",
+        ]
         raise unknown(f"argument of {name}:", argument, known + ["w", "loss"] * system.is_optimizer)
 
     def update(step: Step, old: Any) -> list[Any]:
-        arguments = {key: value_of(step, key) for key, given in wanted.items() if given.default is given.empty or key in system.start}
+        arguments = {
+            key: value_of(step, key)
+            for key, given in wanted.items()
+            if given.default is given.empty or key in system.start
+        }
         try:
             (value,) = np.ravel(function(**arguments))
             return [old[0] + value]
         except Exception as error:
-            raise InputError(f"the observable {name} must give one number: {blame(error)}") from error
+            raise InputError(
+                f"the observable {name} must give one number: {blame(error)}"
+            ) from error
 
     return Tally([0], update)
 
@@ -174,7 +212,11 @@ def built_in(name: str, system: System) -> Tally:
         "crossings": lambda: Tally([0, 0], _crossings, lasting=1),
         "burst": lambda: Tally([0, 0, 0, 0], _first_burst, lasting=1),
         "transitions": lambda: _transitions(len(regime_names(system))),
-        "tangent": lambda: Tally(first_frame(size, 1)[0], lambda step, old: carried(step.following, step.z, old[None])[0], None),
+        "tangent": lambda: Tally(
+            first_frame(size, 1)[0],
+            lambda step, old: carried(step.following, step.z, old[None])[0],
+            None,
+        ),
         "spectrum": lambda: _spectrum(size),
         "envelope": lambda: Tally([HUGE, HUGE, 0, 0], _envelope, "late", lasting=1),
         "extent": lambda: Tally([HUGE] * moving + [-HUGE] * moving, extent, "each"),

@@ -76,7 +76,11 @@ class Census:
                 if self._doubtful >= 5 * MOST_DOUBTFUL or not len(fresh.nodes):
                     break
             points, owner = fresh.nodes[0], self.add(fresh.nodes[0], fresh.scales[0])
-            same = (abs(fresh.nodes[:, :1] - points) <= _tolerance(fresh)[:, None]).all(axis=2).any(axis=1)
+            same = (
+                (abs(fresh.nodes[:, :1] - points) <= _tolerance(fresh)[:, None])
+                .all(axis=2)
+                .any(axis=1)
+            )
             if owner >= 0:
                 self.hits[owner] += int(same.sum())
             seen.append((points, np.full(len(points), owner)))
@@ -103,7 +107,9 @@ class Census:
         if cycle is not None:
             first = np.array(cycle.nodes[0], float)
             known = np.array(self._firsts).reshape(-1, len(first))
-            for index in np.flatnonzero((abs(known - first) <= 1e-13 * scale + 1e-15 * abs(first)).all(axis=1)):
+            for index in np.flatnonzero(
+                (abs(known - first) <= 1e-13 * scale + 1e-15 * abs(first)).all(axis=1)
+            ):
                 self._doubtful += 1
                 return int(index)
             if not cycle.degenerate or self._has_room_for(cycle):
@@ -118,9 +124,13 @@ class Census:
         """Members of a family are listed only for a few distinct values of the first state."""
         x = slice(self.seeds.drawn)
         others = [c.points[0, x] for c in self.cycles if c.degenerate and c.period == cycle.period]
-        distinct = all((abs(other - cycle.points[0, x]) > SAME * cycle.scale[x]).any() for other in others)
+        distinct = all(
+            (abs(other - cycle.points[0, x]) > SAME * cycle.scale[x]).any() for other in others
+        )
         return distinct and len(others) < FAMILY_MEMBERS
 
 
 def _tolerance(found: Solutions) -> np.ndarray:
-    return np.maximum(SAME, 30 * found.error)[:, None] * found.scales + 1e-15 * abs(found.nodes[:, 0])
+    return np.maximum(SAME, 30 * found.error)[:, None] * found.scales + 1e-15 * abs(
+        found.nodes[:, 0]
+    )

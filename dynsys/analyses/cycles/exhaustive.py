@@ -36,8 +36,12 @@ def branch_and_prune(traced: Trace, region: np.ndarray, period: int, budget: int
         widths = (boxes[1] - boxes[0]) / extent
         tiny = widths.max(axis=1) < SMALLEST
         undecided.append(boxes[:, tiny])
-        waiting = np.concatenate([waiting, *_halves(boxes[:, ~tiny], widths[~tiny].argmax(axis=1))], axis=1)
-    parts = (np.moveaxis(np.concatenate(part, axis=1), 0, -1) for part in (unique, [*undecided, waiting]))
+        waiting = np.concatenate(
+            [waiting, *_halves(boxes[:, ~tiny], widths[~tiny].argmax(axis=1))], axis=1
+        )
+    parts = (
+        np.moveaxis(np.concatenate(part, axis=1), 0, -1) for part in (unique, [*undecided, waiting])
+    )
     return Partition(*parts, examined)
 
 
@@ -63,9 +67,13 @@ def _examine(traced: Trace, boxes: np.ndarray, period: int) -> tuple[np.ndarray,
     defect = intervals.subtract(_iterate(traced, centre, period)[0], centre)[..., None]
     offsets = intervals.subtract(inflated, centre)[..., None]
     spread = intervals.matmul(intervals.subtract(unit, intervals.matmul(inverse, slope)), offsets)
-    krawczyk = intervals.add(centre, intervals.subtract(spread, intervals.matmul(inverse, defect))[..., 0])
+    krawczyk = intervals.add(
+        centre, intervals.subtract(spread, intervals.matmul(inverse, defect))[..., 0]
+    )
     empty = smooth & _disjoint(krawczyk, boxes)
-    single = smooth & ~empty & ((krawczyk[0] > inflated[0]) & (krawczyk[1] < inflated[1])).all(axis=1)
+    single = (
+        smooth & ~empty & ((krawczyk[0] > inflated[0]) & (krawczyk[1] < inflated[1])).all(axis=1)
+    )
     return boxes[:, ~(empty | single)], inflated[:, single]
 
 
@@ -73,14 +81,18 @@ def _disjoint(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return ((a[0] > b[1]) | (a[1] < b[0])).any(axis=1)
 
 
-def _iterate(traced: Trace, boxes: np.ndarray, period: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _iterate(
+    traced: Trace, boxes: np.ndarray, period: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Enclosures of the image and of the Jacobian after `period` steps, and where all was smooth."""
     _, count, size = boxes.shape
     arithmetic = Intervals(count)
     step = traced.linearised.at(arithmetic, traced.values)
     product = np.array([np.eye(size)] * 2)[:, None]
     for _ in range(period):
-        results = np.stack([np.broadcast_to(r, (2, count)) for r in step(np.moveaxis(boxes, 2, 0))], axis=2)
+        results = np.stack(
+            [np.broadcast_to(r, (2, count)) for r in step(np.moveaxis(boxes, 2, 0))], axis=2
+        )
         boxes = results[..., :size]
         product = intervals.matmul(results[..., size:].reshape(2, count, size, size), product)
     return boxes, product, arithmetic.smooth

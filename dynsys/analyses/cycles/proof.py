@@ -1,9 +1,7 @@
 """Krawczyk's test, and what enclosures then prove of a cycle: period, stability and w < 2."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from flint import arb, arb_mat
@@ -12,8 +10,6 @@ from dynsys.analyses.cycles.refine import Cycle, Nodes, digits_for, identity, mo
 from dynsys.engine.algebra import all_positive, pivots, schur_margins
 from dynsys.engine.balls import Kink, ball, balls, precision
 from dynsys.engine.frozen import Frozen
-from dynsys.engine.program import Program
-from dynsys.engine.symbols import jacobian
 from dynsys.engine.trace import Trace
 
 
@@ -84,7 +80,9 @@ class Prover:
         except ZeroDivisionError:
             return None
         defect = arb_mat(size, 1, [a - b for a, b in zip(image, centre)])
-        moved = ((identity(size) - inverse * slope) * arb_mat(size, 1, offsets) - inverse * defect).entries()
+        moved = (
+            (identity(size) - inverse * slope) * arb_mat(size, 1, offsets) - inverse * defect
+        ).entries()
         if not all(abs(move) < radius for move, radius in zip(moved, map(float, box.radius))):
             return None
         return [z + move for z, move in zip(centre, moved)]
@@ -97,7 +95,10 @@ class Prover:
         if threshold is None:
             return True
         assert self.traced.loss is not None
-        size, evaluate = self.traced.loss.inputs, self._curvature.at(balls, self.traced.values)
+        size, evaluate = (
+            self.traced.loss.inputs,
+            self.traced.curvature.at(balls, self.traced.values),
+        )
         try:
             results = [evaluate(node) for node in nodes]
         except Kink:
@@ -105,23 +106,12 @@ class Prover:
         if not all(p > 0 for result in results for p in result[:size]):
             return None
         verdicts = [
-            all_positive(pivots(np.diag([ball(threshold) * p - ball(shift) for p in r[:size]]) - np.reshape(np.array(r[size:]), (size, size))))
+            all_positive(
+                pivots(
+                    np.diag([ball(threshold) * p - ball(shift) for p in r[:size]])
+                    - np.reshape(np.array(r[size:]), (size, size))
+                )
+            )
             for r in results
         ]
         return False if False in verdicts else None if None in verdicts else True
-
-    @functools.cached_property
-    def _curvature(self) -> Program:
-        """state → the step's p, then the Hessian where the step ends."""
-        traced = self.traced
-        assert traced.loss is not None
-        size = traced.loss.inputs
-
-        def hessian(x: Any, parameters: Any) -> Any:
-            return jacobian(traced.gradient(x, parameters)[1], x).flat
-
-        def build(z: Any, parameters: Any) -> list[Any]:
-            following, p = traced.step(z, 0, parameters)
-            return [*p, *traced.program.derive(hessian, size)(following[:size], parameters)]
-
-        return traced.program.derive(build, traced.size)

@@ -69,7 +69,9 @@ def refine(traced: Trace, guess: np.ndarray, scale: np.ndarray, lower: np.ndarra
         nodes = _newton(step, [[arb(value) for value in node] for node in guess], tolerance, lower)
         if nodes is None:
             return None
-        snapped = [[z if abs(z) > 1e-18 * size else ZERO for z, size in zip(node, scale)] for node in nodes]
+        snapped = [
+            [z if abs(z) > 1e-18 * size else ZERO for z, size in zip(node, scale)] for node in nodes
+        ]
         if snapped != nodes:
             # What converges to 0 should be 0, where √v and sign(x) behave differently.
             nodes = _newton(step, snapped, tolerance, lower)
@@ -77,16 +79,26 @@ def refine(traced: Trace, guess: np.ndarray, scale: np.ndarray, lower: np.ndarra
                 return None
         nodes = _prime(nodes, scale)
         images = walk(step, nodes)[0]
-        residual = max(abs(a - b) for image, node in zip(images, nodes[1:] + nodes) for a, b in zip(image, node))
-        return Cycle(nodes, scale, float(residual), *_multipliers(traced, step, nodes, scale, lower))
+        residual = max(
+            abs(a - b)
+            for image, node in zip(images, nodes[1:] + nodes)
+            for a, b in zip(image, node)
+        )
+        return Cycle(
+            nodes, scale, float(residual), *_multipliers(traced, step, nodes, scale, lower)
+        )
 
 
-def _newton(step: Linearised, nodes: Nodes, tolerance: list[arb], lower: np.ndarray) -> Nodes | None:
+def _newton(
+    step: Linearised, nodes: Nodes, tolerance: list[arb], lower: np.ndarray
+) -> Nodes | None:
     size, unit = len(tolerance), identity(len(tolerance))
     previous, setbacks = None, 0
     for _ in range(300):  # a degenerate cycle converges only linearly
         images, jacobians = walk(step, nodes)
-        defects = [[a - b for a, b in zip(image, node)] for image, node in zip(images, nodes[1:] + nodes)]
+        defects = [
+            [a - b for a, b in zip(image, node)] for image, node in zip(images, nodes[1:] + nodes)
+        ]
         errors = [abs(d).mid() / limit for defect in defects for d, limit in zip(defect, tolerance)]
         if not all(error.is_finite() for error in errors):
             return None
@@ -104,7 +116,10 @@ def _newton(step: Linearised, nodes: Nodes, tolerance: list[arb], lower: np.ndar
             carried = jacobian * carried + defect
         change = _solve(unit - monodromy(jacobians), carried)
         for k, (jacobian, defect) in enumerate(zip(jacobians, columns)):
-            nodes[k] = [_at_least((z + d).mid(), low) for z, d, low in zip(nodes[k], change.entries(), lower)]
+            nodes[k] = [
+                _at_least((z + d).mid(), low)
+                for z, d, low in zip(nodes[k], change.entries(), lower)
+            ]
             change = jacobian * change + defect
     return None
 
@@ -156,11 +171,17 @@ def _multipliers(
     directions = np.random.default_rng(0).uniform(-1, 1, (6, *np.shape(nodes)))
     for direction in [*directions, *-directions]:
         direction = np.where(np.isfinite(lower), abs(direction), direction) * nudge
-        images, jacobians = walk(step, [[z + d for z, d in zip(*pair)] for pair in zip(nodes, direction.tolist())])
+        images, jacobians = walk(
+            step, [[z + d for z, d in zip(*pair)] for pair in zip(nodes, direction.tolist())]
+        )
         if not all(entry.is_finite() for jacobian in jacobians for entry in jacobian.entries()):
             continue
         jump = np.array(images, float) - np.roll(np.array(nodes, float), -1, axis=0)
-        found.append(eigenvalues(monodromy(jacobians)) if (abs(jump) < 1e-12 * scale).all() else np.nan * scale)
+        found.append(
+            eigenvalues(monodromy(jacobians))
+            if (abs(jump) < 1e-12 * scale).all()
+            else np.nan * scale
+        )
     agree = found and np.allclose(found, found[0], rtol=1e-9, atol=1e-9)
     return found[0] if agree else np.full(len(scale), complex(np.nan)), obstacle
 
@@ -170,14 +191,18 @@ def eigenvalues(matrix: Any) -> np.ndarray:
     if matrix.nrows() > 12:
         values = np.linalg.eigvals(np.nan_to_num(np.array(matrix.tolist(), float))).astype(complex)
     else:
-        values = np.array([complex(value) for value in acb_mat(matrix.mid()).eig(algorithm="approx")])
+        values = np.array(
+            [complex(value) for value in acb_mat(matrix.mid()).eig(algorithm="approx")]
+        )
         values.imag[abs(values.imag) < 1e-15 * abs(values) + 1e-35] = 0
     return by_modulus(values)
 
 
 def by_modulus(values: np.ndarray) -> np.ndarray:
     modulus = abs(values).astype(np.float32) if np.all(abs(values) < 1e38) else abs(values)
-    return values[np.lexsort((-values.real, -values.imag, -abs(values) * (values.imag == 0), -modulus))]
+    return values[
+        np.lexsort((-values.real, -values.imag, -abs(values) * (values.imag == 0), -modulus))
+    ]
 
 
 def stability_of(multipliers: np.ndarray) -> str:

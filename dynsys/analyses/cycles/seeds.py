@@ -46,12 +46,16 @@ class Seeds:
         bounds = [-np.inf if low is None else float(low) for low in lower_bounds(system)]
         self.lower = np.repeat(bounds, system.dimension)
         z, parameters = symbols(self.size), symbols(len(self.traced.values))
-        self.step = batched(z, parameters, self.traced.values, self.traced.step(z, 0, parameters)[0])
+        self.step = batched(
+            z, parameters, self.traced.values, self.traced.step(z, 0, parameters)[0]
+        )
 
     def around(self, states: np.ndarray, period: int) -> Starts:
         """Starts that follow the map from these states."""
         nodes = np.repeat(states[:, None], period, axis=1)
-        return Starts(nodes, np.maximum(abs(states), self.patches[1].min(axis=0)), np.zeros(len(states), int))
+        return Starts(
+            nodes, np.maximum(abs(states), self.patches[1].min(axis=0)), np.zeros(len(states), int)
+        )
 
     def rest_points(self) -> Starts:
         """Where an optimizer rests, Newton's basin can be as small as ε, so start on the spot."""
@@ -59,7 +63,9 @@ class Seeds:
 
     def draw(self, count: int, period: int) -> Starts:
         returns = self._near_returns(count * (2 if self.system.is_optimizer else 4) // 5, period)
-        return Starts(*map(np.concatenate, zip(returns, self._scattered(count - len(returns.nodes), period))))
+        return Starts(
+            *map(np.concatenate, zip(returns, self._scattered(count - len(returns.nodes), period)))
+        )
 
     @functools.cached_property
     def centres(self) -> np.ndarray:
@@ -84,7 +90,9 @@ class Seeds:
         points[:2] = x0, 0 * x0
         starts = Starts(points[:, None], scales, np.full(count, -1))
         program = self.traced.program.derive(descent, self.drawn)
-        found = newton.solve(program, self.traced.values, np.full(self.drawn, -np.inf), starts).nodes[:, 0]
+        found = newton.solve(
+            program, self.traced.values, np.full(self.drawn, -np.inf), starts
+        ).nodes[:, 0]
         first = np.unique(np.round(found / scales.min(), 2) + 0.0, axis=0, return_index=True)[1]
         return np.where(abs(found) > 1e-12 * scales.min(), found, 0)[np.sort(first)[:MOST_CENTRES]]
 
@@ -106,8 +114,14 @@ class Seeds:
                     if not self.system.is_optimizer:
                         break
                 bends = abs(np.gradient(np.log(reach))) > 0.03
-                active = bends & (reach > 0.02) & (reach < 3000) & (1e-11 * abs(centre).max() < SIZES)
-                sizes = SIZES[active] if active.any() else np.array([0.1, 1]) * (abs(self.start).max() or 1)
+                active = (
+                    bends & (reach > 0.02) & (reach < 3000) & (1e-11 * abs(centre).max() < SIZES)
+                )
+                sizes = (
+                    SIZES[active]
+                    if active.any()
+                    else np.array([0.1, 1]) * (abs(self.start).max() or 1)
+                )
                 scales.append(self._settled(centre, sizes))
                 centres.append(np.tile(centre, (len(sizes), 1)))
         return np.concatenate(centres), np.concatenate(scales)
@@ -154,7 +168,9 @@ class Seeds:
         states = self._run
         count = count if len(states) > 10 * period else 0
         if not count:
-            return Starts(np.empty((0, period, self.size)), np.empty((0, self.size)), np.empty(0, int))
+            return Starts(
+                np.empty((0, period, self.size)), np.empty((0, self.size)), np.empty(0, int)
+            )
         times = self.random.integers(len(states) - period, size=(count, 8))
         with np.errstate(all="ignore"):
             spread = states[:: len(states) // 2000 + 1].std(axis=0)

@@ -46,23 +46,33 @@ class Admissible:
         return covered and self.bounded and not any(vector[0] for vector in kernel(weight_at_zero))
 
 
-def admissible(frozen: Frozen, traced: Trace, rule: Trace, count: int, buffers: Collection[int]) -> Admissible:
+def admissible(
+    frozen: Frozen, traced: Trace, rule: Trace, count: int, buffers: Collection[int]
+) -> Admissible:
     """The hypotheses for a marked rule with `count` states, of which `buffers` start at or above 0."""
     assert traced.loss is not None
     quadratic = affine_part(traced.loss, traced.values, slice(1, None))
     if quadratic is None:
-        raise NotApplicable("the loss is not quadratic, so the frozen map changes with x as well as p")
+        raise NotApplicable(
+            "the loss is not quadratic, so the frozen map changes with x as well as p"
+        )
     if len(quadratic[1]) > 1:
-        raise NotApplicable("each coordinate has its own preconditioner, and a certificate needs just one")
+        raise NotApplicable(
+            "each coordinate has its own preconditioner, and a certificate needs just one"
+        )
     if quadratic[1].any() and not frozen.family.sees_only_gradient:
-        raise NotApplicable("the rule uses x itself and the minimum is not at 0, so its rest point moves with p")
+        raise NotApplicable(
+            "the rule uses x itself and the minimum is not at 0, so its rest point moves with p"
+        )
     if not (frozen.family.exact and traced.loss.exact):
         raise NotApplicable("the frozen map has irrational or rounded constants")
     curvature = quadratic[0].item()
     if curvature + frozen.family.shift.at() <= 0:
         raise NotApplicable("the curvature is not positive")
     if frozen.threshold.lower is None:
-        raise NotApplicable("the frozen map is stable at every sharpness, so there is no edge to measure w by")
+        raise NotApplicable(
+            "the frozen map is stable at every sharpness, so there is no edge to measure w by"
+        )
     memory = Memory(rule, count, buffers)
     fall = memory.fall()
     unit = EDGE * (curvature + frozen.family.shift.at()) / frozen.threshold.lower  # w = unit/p

@@ -42,7 +42,9 @@ def derive(problem: Admissible) -> Derived:
     weight = weight / (critical @ weight @ critical)
     growth = each(lambda entry: entry.derivative(S), weight)
     if (growth @ critical).any():
-        raise NotApplicable(f"the derived function changes with w along the critical eigenvector, where it cannot fall; {_SEARCH}")
+        raise NotApplicable(
+            f"the derived function changes with w along the critical eigenvector, where it cannot fall; {_SEARCH}"
+        )
 
     # Both matrices below vanish along e, so the rest of each must be positive definite.
     others = np.delete(np.arange(len(matrix)), np.flatnonzero(critical)[0])
@@ -73,7 +75,9 @@ def derive(problem: Admissible) -> Derived:
 def _critical_vector(problem: Admissible) -> np.ndarray:
     threshold = problem.frozen.threshold
     if threshold.crossing == "complex" or not threshold.exact:
-        raise NotApplicable(f"the frozen map has no rational critical eigenvector to derive a function from; {_SEARCH}")
+        raise NotApplicable(
+            f"the frozen map has no rational critical eigenvector to derive a function from; {_SEARCH}"
+        )
     on_edge = problem.matrix_at(Fraction(EDGE))
     multiplier = -1 if threshold.crossing == "flip" else 1
     vector = kernel(on_edge - multiplier * np.eye(len(on_edge), dtype=int))[0]

@@ -6,7 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from flint import arb, arb_mat
 
-from dynsys.engine.algebra import all_positive, characteristic, each, pivots, schur_margins, solve_lyapunov
+from dynsys.engine.algebra import (
+    all_positive,
+    characteristic,
+    each,
+    pivots,
+    schur_margins,
+    solve_lyapunov,
+)
 from dynsys.engine.balls import balls, precision
 from dynsys.engine.forms import affine_part
 from dynsys.engine.trace import Trace
@@ -47,14 +54,18 @@ class Linear:
         """Whether P and P − AᵀPA are positive definite, in ball arithmetic."""
         with precision(60 + 2 * len(weight)):
             matrix, exact = self._enclosure(), each(arb, weight.astype(object))
-            definite = (all_positive(pivots(part)) for part in (exact, exact - matrix.T @ exact @ matrix))
+            definite = (
+                all_positive(pivots(part)) for part in (exact, exact - matrix.T @ exact @ matrix)
+            )
             return bool((weight == weight.T).all()) and all(definite)
 
     def is_stable(self) -> bool | None:
         if self.rational and len(self.matrix) <= LARGEST_EXACT:
             return all_positive(schur_margins(characteristic(self.matrix)))
         with precision(100 + 30 * len(self.matrix)):
-            return all_positive(schur_margins(arb_mat(self._enclosure().tolist()).charpoly().coeffs()))
+            return all_positive(
+                schur_margins(arb_mat(self._enclosure().tolist()).charpoly().coeffs())
+            )
 
     def _enclosure(self) -> np.ndarray:
         size = self.traced.size
@@ -63,16 +74,25 @@ class Linear:
 
     def centre(self) -> np.ndarray:
         """The fixed point."""
-        return np.linalg.solve((np.eye(len(self.matrix), dtype=int) - self.matrix).astype(float), self.offset.astype(float))
+        return np.linalg.solve(
+            (np.eye(len(self.matrix), dtype=int) - self.matrix).astype(float),
+            self.offset.astype(float),
+        )
 
 
 def linear_map(traced: Trace, entries: Sequence[int]) -> Linear:
     """The autonomous map on these entries, if it is affine."""
     if len(entries) > LARGEST:
-        raise NotApplicable(f"the state has {len(entries)} entries, and a certificate takes at most {LARGEST}")
+        raise NotApplicable(
+            f"the state has {len(entries)} entries, and a certificate takes at most {LARGEST}"
+        )
     for rounds in (False, True):
         found = affine_part(traced.program, traced.values, list(entries), rounds)
-        if found is not None and traced.program.exact and not np.delete(found[0], entries, axis=1).any():
+        if (
+            found is not None
+            and traced.program.exact
+            and not np.delete(found[0], entries, axis=1).any()
+        ):
             return Linear(traced, entries, found[0][:, entries], found[1], not rounds)
     if traced.loss is not None:
         raise NotApplicable("the loss is not quadratic, so the map is not linear")

@@ -16,7 +16,15 @@ from typing import Any
 import numpy as np
 
 from dynsys.analyses.lyapunov.admissible import Admissible
-from dynsys.engine.algebra import all_positive, characteristic, each, kernel, pivots, schur_margins, univariate
+from dynsys.engine.algebra import (
+    all_positive,
+    characteristic,
+    each,
+    kernel,
+    pivots,
+    schur_margins,
+    univariate,
+)
 from dynsys.engine.balls import fraction, rational
 from dynsys.model.errors import NotApplicable
 
@@ -45,7 +53,9 @@ def stretches(problem: Admissible, nodes: Sequence[Fraction]) -> Iterator[Stretc
         last = max(first, bisect.bisect_left(nodes, offset + slope * high))
         ends = [low, *((node - offset) / slope for node in nodes[first:last]), high]
         for k, (a, b) in enumerate(itertools.pairwise(ends)):
-            yield Stretch(cell, a, b, range(first + k, last), (offset + slope * a, offset + slope * b))
+            yield Stretch(
+                cell, a, b, range(first + k, last), (offset + slope * a, offset + slope * b)
+            )
         yield Stretch(cell, low, high, range(last, len(nodes)))
 
 
@@ -61,18 +71,27 @@ def power_basis(problem: Admissible) -> np.ndarray:
     if any(not entry.bottom.is_constant() for entry in matrix.flat):
         raise NotApplicable("a search needs a frozen map that is polynomial in w")
     degree = max(entry.top.total_degree() for entry in matrix.flat)
-    return np.array([each(lambda e, k=k: fraction(univariate(e.top)[k]), matrix) for k in range(degree + 1)])
+    return np.array(
+        [each(lambda e, k=k: fraction(univariate(e.top)[k]), matrix) for k in range(degree + 1)]
+    )
 
 
-def images(powers: np.ndarray, low: Any, high: Any, at_low: np.ndarray, at_high: np.ndarray) -> list[np.ndarray]:
+def images(
+    powers: np.ndarray, low: Any, high: Any, at_low: np.ndarray, at_high: np.ndarray
+) -> list[np.ndarray]:
     """The Bernstein coefficients of A(u)ᵀP(u)A(u) on [low, high], for P or for stacks of P."""
     degree = len(powers) - 1
     shifted = [
-        sum(powers[k] * (comb(k, m) * low ** (k - m) * (high - low) ** m) for k in range(m, degree + 1))
+        sum(
+            powers[k] * (comb(k, m) * low ** (k - m) * (high - low) ** m)
+            for k in range(m, degree + 1)
+        )
         for m in range(degree + 1)
     ]
     # Each Bernstein coefficient of A, times its binomial.
-    scaled: list[Any] = [sum(shifted[m] * comb(degree - m, i - m) for m in range(i + 1)) for i in range(degree + 1)]
+    scaled: list[Any] = [
+        sum(shifted[m] * comb(degree - m, i - m) for m in range(i + 1)) for i in range(degree + 1)
+    ]
     sums: list[Any] = [0] * (2 * degree + 2)
     for (i, left), (j, right) in itertools.product(enumerate(scaled), repeat=2):
         for end, weight in enumerate((at_low, at_high)):
@@ -107,7 +126,10 @@ def holds(problem: Admissible, floats: np.ndarray, weights: np.ndarray) -> bool:
         return False
     if problem.drag * nodes[-1] >= 1:
         return False
-    exact, powers = each(rational, exact_weights(problem, weights)), each(rational, power_basis(problem))
+    exact, powers = (
+        each(rational, exact_weights(problem, weights)),
+        each(rational, power_basis(problem)),
+    )
     forced = weight_at_zero(problem)
     is_forced = forced is not None and (each(rational, forced) == exact[0]).all()
 

@@ -28,7 +28,9 @@ class Searched:
         return Fraction(self.nodes[-1])
 
 
-def search(problem: Admissible, floor: float, ceiling: float, target: float | None) -> Searched | None:
+def search(
+    problem: Admissible, floor: float, ceiling: float, target: float | None
+) -> Searched | None:
     """The verified weight of highest reach above `floor`, or one that reaches `target`."""
     if target is not None or float(problem.top) <= ceiling < EDGE:
         reach = min(target or math.inf, math.nextafter(float(problem.top), EDGE))
@@ -46,7 +48,11 @@ def search(problem: Admissible, floor: float, ceiling: float, target: float | No
 def attempt(problem: Admissible, reach: float) -> Searched | None:
     nodes = _nodes(problem, reach)
     weights = _Program(problem, nodes).solve()
-    return Searched(nodes, weights) if weights is not None and piecewise.holds(problem, nodes, weights) else None
+    return (
+        Searched(nodes, weights)
+        if weights is not None and piecewise.holds(problem, nodes, weights)
+        else None
+    )
 
 
 def _nodes(problem: Admissible, reach: float) -> np.ndarray:
@@ -76,7 +82,9 @@ class _Program:
         # Near w = 0 the weight is almost singular; these frames make every unknown of order 1.
         self.frames = np.array([self._frame(problem, max(w, nodes[1] / 4)) for w in nodes])
         units = np.zeros((len(self.upper[0]), size, size))
-        units[(np.arange(len(units)), *self.upper)] = units[(np.arange(len(units)), *self.upper[::-1])] = 1
+        units[(np.arange(len(units)), *self.upper)] = units[
+            (np.arange(len(units)), *self.upper[::-1])
+        ] = 1
         self.basis = self.frames[:, None] @ units @ self.frames[:, None].transpose(0, 1, 3, 2)
         self._collect(problem)
 
@@ -97,11 +105,16 @@ class _Program:
         lefts, rights, cells, margins, near = [], [], [], [], []
         for stretch in piecewise.stretches(problem, [Fraction(node) for node in nodes]):
             cell, low, high = stretch.cell, float(stretch.low), float(stretch.high)
-            ends = (self._pair(cell, (u - nodes[cell]) / (nodes[cell + 1] - nodes[cell])) for u in (low, high))
+            ends = (
+                self._pair(cell, (u - nodes[cell]) / (nodes[cell + 1] - nodes[cell]))
+                for u in (low, high)
+            )
             found = piecewise.images(powers, low, high, *ends)
             line = np.linspace(*map(float, stretch.line), len(found)) if stretch.line else None
             for k, image in enumerate(found):
-                for rank, w in enumerate([*([] if line is None else [line[k]]), *self.nodes[stretch.nodes]]):
+                for rank, w in enumerate(
+                    [*([] if line is None else [line[k]]), *self.nodes[stretch.nodes]]
+                ):
                     if w == 0 and self.forced is not None:
                         continue
                     lefts.append(w)
@@ -110,12 +123,27 @@ class _Program:
                     margins.append(min(max(w, nodes[1] / 4), EDGE - high))
                     near.append(line is not None or rank == 0 or (w == nodes[-1] and not k))
         left_cells = np.minimum(np.searchsorted(self.nodes, lefts, "right"), len(nodes) - 1) - 1
-        shares = ((lefts - self.nodes[left_cells]) / np.diff(self.nodes)[left_cells])[:, None, None, None]
-        terms = np.concatenate([(1 - shares) * self.basis[left_cells], shares * self.basis[left_cells + 1], -np.array(rights)], axis=1)
+        shares = ((lefts - self.nodes[left_cells]) / np.diff(self.nodes)[left_cells])[
+            :, None, None, None
+        ]
+        terms = np.concatenate(
+            [
+                (1 - shares) * self.basis[left_cells],
+                shares * self.basis[left_cells + 1],
+                -np.array(rights),
+            ],
+            axis=1,
+        )
         inverse = np.linalg.inv(self.frames)[left_cells + (shares.ravel() > 0.5), None]
         count = self.basis.shape[1]
         self.terms = inverse @ terms @ inverse.transpose(0, 1, 3, 2)
-        self.columns = np.concatenate([np.array(first)[:, None] * count + np.arange(2 * count) for first in (left_cells, cells)], axis=1)
+        self.columns = np.concatenate(
+            [
+                np.array(first)[:, None] * count + np.arange(2 * count)
+                for first in (left_cells, cells)
+            ],
+            axis=1,
+        )
         self.margins, self.active = np.array(margins), np.array(near)
 
     def solve(self) -> np.ndarray | None:
@@ -124,9 +152,16 @@ class _Program:
             unknowns, margin = self._solve_active()
             if not margin > 1e-9:
                 return None
-            slack = np.linalg.eigvalsh(np.einsum("ik,ikab->iab", unknowns[self.columns], self.terms))[:, 0] / self.margins
+            slack = (
+                np.linalg.eigvalsh(np.einsum("ik,ikab->iab", unknowns[self.columns], self.terms))[
+                    :, 0
+                ]
+                / self.margins
+            )
             if slack.min() > margin / 100:
-                weights = np.einsum("ik,ikab->iab", unknowns.reshape(len(self.nodes), -1), self.basis)
+                weights = np.einsum(
+                    "ik,ikab->iab", unknowns.reshape(len(self.nodes), -1), self.basis
+                )
                 weights = (weights + weights.transpose(0, 2, 1)) / 2
                 weights[0] = weights[0] if self.forced is None else self.forced.astype(float)
                 return weights
@@ -145,12 +180,22 @@ class _Program:
         terms = np.einsum("rab,ikab->irk", flatten, self.terms[self.active])
         rows = np.arange(len(terms) * count).reshape(-1, count, 1)
         indices = np.broadcast_arrays(rows, self.columns[self.active][:, None])
-        matrix = sparse.coo_array((-terms.ravel(), tuple(index.ravel() for index in indices)), (rows.size, total))
-        margin = np.outer(self.margins[self.active], np.trace(flatten, axis1=1, axis2=2)).reshape(-1, 1)
+        matrix = sparse.coo_array(
+            (-terms.ravel(), tuple(index.ravel() for index in indices)), (rows.size, total)
+        )
+        margin = np.outer(self.margins[self.active], np.trace(flatten, axis1=1, axis2=2)).reshape(
+            -1, 1
+        )
         # P(0) is either forced, or sets the scale by its first entry.
         inverse = np.linalg.inv(self.frames[0])
-        fixed = np.ones(1) if self.forced is None else (inverse @ self.forced.astype(float) @ inverse.T)[self.upper]
-        constraints = sparse.block_array([[sparse.eye_array(len(fixed), total), None], [None, np.ones((1, 1))], [matrix, margin]])
+        fixed = (
+            np.ones(1)
+            if self.forced is None
+            else (inverse @ self.forced.astype(float) @ inverse.T)[self.upper]
+        )
+        constraints = sparse.block_array(
+            [[sparse.eye_array(len(fixed), total), None], [None, np.ones((1, 1))], [matrix, margin]]
+        )
         settings = clarabel.DefaultSettings()
         settings.verbose, settings.max_iter = False, 80
         solution = clarabel.DefaultSolver(
@@ -169,7 +214,9 @@ def _cone(size: int) -> tuple[np.ndarray, object]:
     import clarabel
 
     if size == 2:  # a second-order cone, which is much cheaper
-        return np.array([[[1, 0], [0, 1]], [[1, 0], [0, -1]], [[0, 1], [1, 0]]]), clarabel.SecondOrderConeT(3)
+        return np.array(
+            [[[1, 0], [0, 1]], [[1, 0], [0, -1]], [[0, 1], [1, 0]]]
+        ), clarabel.SecondOrderConeT(3)
     flatten = np.zeros((size * (size + 1) // 2, size, size))
     for row, (i, j) in enumerate(zip(*np.tril_indices(size))):
         flatten[row, i, j] = 1 if i == j else math.sqrt(2)

@@ -1,12 +1,14 @@
 """The frozen map's threshold, decay and cone for every cell of a grid, from one derivation."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from dynsys.engine import algebra
-from dynsys.engine.frozen import NeedsValues, S, derive_family
+from dynsys.engine.frozen import Family, NeedsValues, S, derive_family
 from dynsys.engine.trace import Trace
 from dynsys.model.errors import NotApplicable
 from dynsys.model.values import exact
@@ -36,26 +38,45 @@ class EdgeOverGrid:
         rows = np.empty((cells, COLUMNS))
         for value in np.unique(swept[name]):
             chosen = swept[name] == value
-            values = tuple(exact(value) if slot == name else old for slot, old in zip(self.rule.slots, self.rule.values))
+            values = tuple(
+                exact(value) if slot == name else old
+                for slot, old in zip(self.rule.slots, self.rule.values)
+            )
             rest = {other: column[chosen] for other, column in swept.items() if other != name}
-            rows[chosen] = EdgeOverGrid(replace(self.rule, values=values), self.count)(rest, chosen.sum())
+            rows[chosen] = EdgeOverGrid(replace(self.rule, values=values), self.count)(
+                rest, chosen.sum()
+            )
         return rows
 
+    @functools.lru_cache(maxsize=16)  # noqa: B019
+    def _formulas(self, free: tuple[str, ...]) -> tuple[Family, list[list[Any]]]:
+        """The family, and the coefficients in S of each factor that may vanish at S*."""
+        family = derive_family(self.rule, self.count, free)
+        factors = {
+            str(f): f for _, boundary in family.boundaries() for f, _ in boundary.factor()[1]
+        }
+        return family, [algebra.coefficients(factor, S) for factor in factors.values()]
+
     def _by_formula(self, swept: Mapping[str, np.ndarray], cells: int) -> np.ndarray:
-        family = derive_family(self.rule, self.count, sorted(swept))
+        family, factors = self._formulas(tuple(sorted(swept)))
         at = {f"p_{name}": values for name, values in swept.items()}
-        factors = {str(f): f for _, boundary in family.boundaries() for f, _ in boundary.factor()[1]}
         threshold = np.full(cells, np.inf)
-        for factor in factors.values():
-            parts = [np.broadcast_to(algebra.substitute(part, at, np.float64), cells) for part in algebra.coefficients(factor, S)]
+        for factor in factors:
+            parts = [
+                np.broadcast_to(algebra.substitute(part, at, np.float64), cells) for part in factor
+            ]
             threshold = np.fmin(threshold, _least_positive_root(np.array(parts).T))
         below = at | {S: np.where(np.isinf(threshold), 1, threshold / 2)}
-        for margin in algebra.schur_margins([c.at(below, np.float64) for c in family.characteristic]):
+        for margin in algebra.schur_margins(
+            [c.at(below, np.float64) for c in family.characteristic]
+        ):
             threshold = np.where(margin > 0, threshold, np.nan)
         own, push = np.nan, np.nan
         if len(family.matrix) == 2:
             own, push = (entry.at(at | {S: threshold}, np.float64) for entry in family.matrix[0])
-        return np.column_stack(np.broadcast_arrays(threshold, family.shift.at(at, np.float64), -(own + 1), -push))
+        return np.column_stack(
+            np.broadcast_arrays(threshold, family.shift.at(at, np.float64), -(own + 1), -push)
+        )
 
 
 def _least_positive_root(rows: np.ndarray) -> np.ndarray:

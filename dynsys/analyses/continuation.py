@@ -1,0 +1,374 @@
+"""Following cycles through a parameter, and their bifurcations through two."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from dynsys.analyses.cycles.arclength import Follower, Point
+from dynsys.analyses.cycles.branches import Branch, Tracker
+from dynsys.analyses.cycles.census import Census
+from dynsys.analyses.cycles.equations import Derivatives, Equations
+from dynsys.analyses.cycles.refine import by_modulus, stability_of
+from dynsys.analyses.datasets import (
+    add_states,
+    caveats,
+    described,
+    note_limit,
+    number,
+    plural,
+    texts,
+)
+from dynsys.analyses.orbits import MAX_PERIOD, find_cycles
+from dynsys.engine.edges import EdgeOverGrid
+from dynsys.engine.frozen import EDGE, frozen_or_none
+from dynsys.engine.trace import probe, trace
+from dynsys.model import values
+from dynsys.model.analysis import Finding, analysis, observed
+from dynsys.model.errors import InputError, NotApplicable
+from dynsys.model.system import System
+
+MOST_STARTS, MOST_UNKNOWNS = 12, 600
+EVENTS = {
+    "fold": "A fold",
+    "flip": "A flip",
+    "complex": "A complex crossing",
+    "branch": "A branch point",
+}
+
+
+@dataclass(frozen=True)
+class _Free:
+    """A parameter that varies, and the part of its span that its range allows."""
+
+    name: str
+    slots: list[int]
+    low: Fraction
+    high: Fraction
+    endings: tuple[str, str]
+
+
+@analysis
+def continuation(
+    system: System,
+    *,
+    parameter: str | None = None,
+    span: Sequence[float] | None = None,
+    period: int = 1,
+    guess: Mapping[str, Any] | None = None,
+    doublings: int = 0,
+    second: str | None = None,
+    second_span: Sequence[float] | None = None,
+) -> xr.Dataset:
+    """The cycles of this prime period, or the one near `guess`, as `parameter` moves over `span`.
+
+    They are sought at the system's own value, or at the span's low end if that is outside it.
+    `doublings` also follows the doubled branch at flips, that many times over. With `second`,
+    each fold, flip and complex crossing is followed in both parameters.
+    """
+    period, doublings = (
+        values.whole(period, "period", most=MAX_PERIOD),
+        values.whole(doublings, "doublings", 0, 10),
+    )
+    if trace(system).size * period * 2**doublings > MOST_UNKNOWNS:
+        raise InputError(
+            f"a branch may have at most {MOST_UNKNOWNS} unknowns: entries × period × 2^doublings"
+        )
+    free = _free(system, parameter, span)
+    other = None if second is None else _free(system, second, second_span)
+    if other and (
+        other.name == free.name or not other.low <= system.parameters[other.name] <= other.high
+    ):
+        raise InputError(
+            f"`second` must be another parameter, whose span holds its value, {values.typed(system.parameters[other.name])}"
+        )
+    at, census = _first_cycles(system, free, period, guess)
+    derivatives = Derivatives(trace(system).autonomous, [free.slots])
+    top_w = _top_w(system, free)
+    found: list[tuple[Tracker, Branch]] = []
+    for cycle in census.cycles[:MOST_STARTS]:
+        typical = np.where(
+            cycle.points.any(axis=0),
+            abs(cycle.points).max(axis=0),
+            np.median(census.seeds.patches[1], axis=0),
+        )
+        follower = Follower(
+            Equations(derivatives, cycle.period),
+            _bounds([free]),
+            [free.endings],
+            census.seeds.lower,
+            typical,
+        )
+        tracker, u = Tracker(follower, top_w), np.append(cycle.points, float(at))
+        if not any(
+            tracker.is_same(Point(follower.equations, u, u), seen)
+            for _, branch in found
+            for seen in branch.passes
+        ):
+            found.append((tracker, tracker.both_ways(u)))
+    generation = found
+    for _ in range(doublings):
+        parents, generation = generation, []
+        for tracker, flip in [
+            (t, point) for t, branch in parents for kind, point in branch.events if kind == "flip"
+        ]:
+            if not any(tracker.is_same(flip, branch.points[-1]) for _, branch in generation):
+                generation.append(tracker.doubled(flip))
+        found += generation
+    result = _describe(system, free, [branch for _, branch in found], top_w)
+    if other:
+        result.update(_curves(system, free, other, found))
+        result.attrs["second"] = other.name
+    result["cycles_left_out"] = described(
+        "cycles at the start that were not followed", max(0, len(census.cycles) - MOST_STARTS)
+    )
+    return note_limit(result.assign_attrs(parameter=free.name), system)
+
+
+def _free(system: System, name: str | None, span: Any) -> _Free:
+    traced = trace(system).autonomous
+    if name is None and not traced.slots:
+        raise NotApplicable("the map has no parameter to vary")
+    name = traced.slots[0] if name is None else system.parameter_name(name)
+    slots, value, allowed = (
+        traced.slots_of(name),
+        system.parameters[name],
+        system.variables[name].range,
+    )
+    if len(slots) > 1:
+        raise InputError(f"{name} has several entries, and continuation varies one number")
+    if span is not None and not isinstance(span, str) and np.shape(span) == (2,):
+        span = sorted(values.exact(end, "span") for end in span)
+    ends = list(values.span(sorted([value / 2, 2 * value or 1]) if span is None else span, "span"))
+    endings = [f"{name} reaches the end of its span"] * 2
+    for side, (bound, outward) in enumerate([(allowed.low, -1), (allowed.high, 1)]):
+        if bound is not None and (ends[side] - bound) * outward >= 0:
+            ends[side] = (
+                bound if bound in allowed else bound - outward * (ends[1] - ends[0]) / 10**9
+            )
+            endings[side] = f"{name} reaches the edge of its range, {allowed}"
+    if ends[0] >= ends[1]:
+        raise InputError(f"the span lies outside the range of {name}, {allowed}")
+    return _Free(name, slots, ends[0], ends[1], (endings[0], endings[1]))
+
+
+def _bounds(frees: Sequence[_Free]) -> np.ndarray:
+    return np.array([(free.low, free.high) for free in frees], float)
+
+
+def _first_cycles(
+    system: System, free: _Free, period: int, guess: Mapping[str, Any] | None
+) -> tuple[Fraction, Census]:
+    """The first value of the parameter, among a few, at which there is something to follow."""
+    own = system.parameters[free.name]
+    spread = [
+        free.low + (free.high - free.low) * Fraction(k, 8) for k in (0, 8, 4, 2, 6, 1, 3, 5, 7)
+    ]
+    for value in [own] * (free.low <= own <= free.high) + spread:
+        census = find_cycles(system.with_parameters({free.name: value}), period, guess=guess)
+        census.cycles = [c for c in census.cycles if c.period == period and not c.degenerate]
+        if census.cycles:
+            census.cycles.sort(key=lambda cycle: (abs(cycle.multipliers[0]) > 1, *-cycle.points[0]))
+            return value, census
+    where = "near the guess" if guess else "anywhere"
+    raise NotApplicable(
+        f"no isolated cycle of prime period {period} at which the map is smooth was found {where}, "
+        f"at nine values of {free.name} across the span"
+    )
+
+
+def _top_w(system: System, free: _Free) -> Callable[[Point], float] | None:
+    if not frozen_or_none(system):
+        return None
+    traced = trace(system).autonomous
+    derivatives, size = Derivatives(traced, [free.slots]), system.dimension
+    curvature = derivatives.batched(
+        traced.curvature(derivatives.inputs[:-1], derivatives.parameters)
+    )
+    edge = EdgeOverGrid(probe(system), len(system.start))
+    known: dict[bytes, float] = {}
+
+    def top_w(point: Point) -> float:
+        key = point.u.tobytes()
+        if key not in known:
+            threshold, shift = edge({free.name: point.u[-1:]}, 1)[0, :2]
+            p, hessian = np.split(curvature(point.equations.rows(point.u)), [size], axis=1)
+            matrices = (hessian.reshape(-1, size, size) + shift * np.eye(size)) / p[..., None]
+            known[key] = np.linalg.eigvals(np.nan_to_num(matrices)).real.max() * EDGE / threshold
+        return known[key]
+
+    return top_w
+
+
+def _describe(
+    system: System, free: _Free, branches: Sequence[Branch], top_w: Callable[[Point], float] | None
+) -> xr.Dataset:
+    points = [(index, point) for index, branch in enumerate(branches) for point in branch.points]
+    everything = [
+        (index, kind, point)
+        for index, branch in enumerate(branches)
+        for kind, point in branch.events
+    ]
+    events, edges = (
+        [event for event in everything if (event[1] == "edge") == wanted]
+        for wanted in (False, True)
+    )
+    longest, size = max(len(point.nodes) for _, point in points), len(system.state)
+
+    def column(
+        rows: Sequence[tuple], pick: Callable[[Point], Any], dtype: Any = float
+    ) -> np.ndarray:
+        return np.array([pick(row[-1]) for row in rows], dtype)
+
+    def owners(rows: Sequence[tuple]) -> np.ndarray:
+        return np.array([row[0] for row in rows], int)
+
+    value, period = (lambda point: point.u[-1]), (lambda point: len(point.nodes))
+    result = xr.Dataset(
+        {
+            "parameter": described(f"the value of {free.name}", column(points, value), "point"),
+            "point_branch": described("the branch that the point is on", owners(points), "point"),
+            "period": described("the period of that branch", column(points, period, int), "point"),
+            "stable": described(
+                "whether every multiplier is inside the unit circle",
+                column(points, lambda p: stability_of(p.multipliers) == "attracting", bool),
+                "point",
+            ),
+            "multiplier": described(
+                "by decreasing modulus",
+                column(points, lambda p: by_modulus(p.multipliers), complex),
+                ("point", "mode"),
+            ),
+            "event_kind": texts(
+                "flip, fold, complex or branch", [kind for _, kind, _ in events], "event"
+            ),
+            "event_parameter": described(
+                f"{free.name} at the event", column(events, value), "event"
+            ),
+            "event_branch": described("the branch that it is on", owners(events), "event"),
+            "event_period": described(
+                "the period of that branch", column(events, period, int), "event"
+            ),
+            "ending": texts(
+                "why each end of a branch is where it is",
+                [branch.endings for branch in branches],
+                ("branch", "end"),
+            ),
+        },
+        {"branch": np.arange(len(branches))},
+    )
+    if top_w:
+        result["w_peak"] = described("the greatest w on the cycle", column(points, top_w), "point")
+        result["edge_parameter"] = described(
+            f"{free.name} where the greatest w crosses 2", column(edges, value), "edge"
+        )
+        result["edge_branch"] = described("the branch on which it does", owners(edges), "edge")
+    padded = functools.partial(column, pick=lambda point: np.resize(point.nodes, (longest, size)))
+    add_states(result, system, padded(points), ("point", "step"))
+    add_states(
+        result,
+        system,
+        padded(events).reshape(-1, longest, size),
+        ("event", "step"),
+        "event_",
+        "{} at the event",
+    )
+    return result
+
+
+def _curves(
+    system: System, free: _Free, other: _Free, found: Sequence[tuple[Tracker, Branch]]
+) -> dict[str, xr.Variable]:
+    derivatives = Derivatives(trace(system).autonomous, [free.slots, other.slots])
+    curves: list[tuple[str, Branch]] = []
+    for tracker, kind, event in [
+        (t, kind, point) for t, branch in found for kind, point in branch.events
+    ]:
+        if kind in ("fold", "flip", "complex"):
+            equations = Equations(derivatives, len(event.nodes), kind)
+            plane = Tracker(
+                replace(
+                    tracker.follower,
+                    equations=equations,
+                    bounds=_bounds([free, other]),
+                    endings=[free.endings, other.endings],
+                )
+            )
+            u = np.append(event.u, float(system.parameters[other.name]))
+            if not any(
+                plane.is_same(Point(equations, u, u), seen)
+                for old, curve in curves
+                if old == kind
+                for seen in curve.passes
+            ):
+                curves.append((kind, plane.both_ways(u)))
+    rows = np.reshape(
+        [
+            (index, *point.u[-2:])
+            for index, (_, curve) in enumerate(curves)
+            for point in curve.points
+        ],
+        (-1, 3),
+    )
+    return {
+        "curve_kind": texts(
+            "the event that the curve follows", [kind for kind, _ in curves], "curve"
+        ),
+        "curve_period": described(
+            "the period of its cycle",
+            np.array([len(curve.points[0].nodes) for _, curve in curves], int),
+            "curve",
+        ),
+        "curve_ending": texts(
+            "why each end is where it is",
+            np.reshape([curve.endings for _, curve in curves], (-1, 2)),
+            ("curve", "end"),
+        ),
+        "curve_number": described(
+            "the curve that the point is on", rows[:, 0].astype(int), "curve_point"
+        ),
+        "curve_parameter": described(f"the value of {free.name}", rows[:, 1], "curve_point"),
+        "curve_second": described(f"the value of {other.name}", rows[:, 2], "curve_point"),
+    }
+
+
+@continuation.summary
+def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
+    yield from caveats(result)
+    name = result.attrs["parameter"]
+    for index in range(result.sizes["branch"]):
+        on = (result["point_branch"] == index).values
+        period, along = int(result["period"][on][0]), result["parameter"][on]
+        endings = "; ".join(dict.fromkeys(result["ending"].values[index]))
+        yield observed(
+            f"Branch {index}, {f'a {period}-cycle' if period > 1 else 'a fixed point'}, covers {name} from {number(along.min(), 10)} to {number(along.max(), 10)} ({endings})."
+        )
+        for kind, value, branch in zip(
+            *(result[f"event_{key}"].values for key in ("kind", "parameter", "branch"))
+        ):
+            if branch == index:
+                yield observed(f"{EVENTS[kind]} at {name} = {number(value, 13)}.")
+        for value in (
+            result["edge_parameter"][result["edge_branch"] == index].values
+            if "w_peak" in result
+            else ()
+        ):
+            yield observed(
+                f"Its greatest w crosses 2 at {name} = {number(value, 10)}, so it is subcritical on one side only."
+            )
+    if result["cycles_left_out"]:
+        yield f"{plural(result['cycles_left_out'], 'more cycle')} could be followed too; give a guess to choose one."
+    for index in range(result.sizes.get("curve", 0)):
+        on = (result["curve_number"] == index).values
+        ends = [
+            f"({number(result['curve_parameter'][on][k])}, {number(result['curve_second'][on][k])})"
+            for k in (0, -1)
+        ]
+        endings = "; ".join(dict.fromkeys(result["curve_ending"].values[index]))
+        yield observed(
+            f"{EVENTS[result['curve_kind'].values[index]]} runs from ({name}, {result.attrs['second']}) = {ends[0]} to {ends[1]} ({endings})."
+        )

@@ -1,0 +1,5 @@
+"""The command line. It holds no numerics."""
+
+from dynsys.cli.commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,147 @@
+"""`dynsys analyze`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+import xarray as xr
+
+from dynsys.analyses.regimes import regimes
+from dynsys.cli import options, printing
+from dynsys.model import registry, values
+from dynsys.model.analysis import Analysis, Finding
+from dynsys.model.errors import BrokenPlugin, InputError, NotApplicable, blame
+from dynsys.output import folder as folders
+from dynsys.output import pictures, report
+from dynsys.output.files import write_file, writing_to
+from dynsys.output.storage import save
+from dynsys.output.tables import as_data
+
+DEFAULT = ("trajectory", "stability", "certificate", "orbits", "cones", "regimes")
+
+
+def run(
+    map_: str,
+    loss: str | None,
+    parameters: Sequence[str],
+    init: Sequence[str],
+    steps: str | None,
+    digits: str | None,
+    analyses: Sequence[str],
+    settings: Sequence[str],
+    form: str,
+    out: Path | None,
+    overwrite: bool,
+    as_json: bool,
+) -> int:
+    """Everything is computed before anything is written, so bad input leaves no trace."""
+    system = options.build_system(map_, loss, parameters, init)
+    chosen, failed = _choose(analyses or DEFAULT)
+    shared = {
+        name: values.whole(value, name)
+        for name, value in (("steps", steps), ("digits", digits))
+        if value is not None
+    }
+    given = options.settings_for(chosen, settings)
+    for name, analysis in chosen.items():
+        given[name] = {
+            key: value for key, value in shared.items() if key in analysis.options
+        } | given[name]
+        analysis.check(given[name])
+    folders.require_room(
+        out, [file for name in chosen for file in folders.files_of(name)], overwrite
+    )
+
+    results: dict[str, xr.Dataset] = {}
+    declined: dict[str, str] = {}
+    for name, analysis in chosen.items():
+        try:
+            results[name] = analysis(system, **given[name]).assign_attrs(command=options.command())
+        except NotApplicable as error:
+            declined[name] = str(error)
+        except Exception as error:
+            if registry.is_built_in(analysis):
+                raise
+            failed.append(f"{name} failed: {blame(error)}")
+    if failed and not results and not declined:
+        raise InputError("; ".join(failed))
+
+    folder, sections = folders.make_folder(out, system.name), []
+    for name, analysis in chosen.items():
+        if name in results:
+            picture = _write(folder, analysis, results[name], form, overwrite, failed)
+            sections.append(report.section_of(name, results[name], picture))
+        elif name in declined:
+            sections.append(
+                report.Section(name, [Finding("note", f"Does not apply: {declined[name]}.")])
+            )
+            _remove(folder, folders.files_of(name) if overwrite else [])
+    page = report.write_report(
+        folder, system.name, sections + folders.earlier_sections(folder, chosen)
+    )
+    if as_json:
+        found = {name: as_data(result) for name, result in results.items()}
+        printing.as_json(
+            {"folder": str(folder), "analyses": found, "declined": declined, "failed": failed}
+        )
+    else:
+        printing.heading(
+            pictures.describe_system(next(iter(results.values()))) if results else system.name
+        )
+        for section in sections:
+            printing.section(section.name, section.findings)
+        click.echo(f"\nResults and pictures are in {folder}; open {page}")
+    for problem in failed:
+        printing.warn(problem)
+    return int(bool(failed))
+
+
+def _choose(names: Sequence[str]) -> tuple[dict[str, Analysis], list[str]]:
+    chosen: dict[str, Analysis] = {}
+    failed = []
+    for name in dict.fromkeys(
+        part for name in names for part in ([name] if ".py" in name else name.split(","))
+    ):
+        try:
+            analysis = registry.find("analysis", name)
+        except BrokenPlugin as error:
+            failed.append(str(error))
+            continue
+        if chosen.setdefault(analysis.name, analysis).function is not analysis.function:
+            raise InputError(f"two analyses are named {analysis.name}; rename one")
+    return chosen, failed
+
+
+def _write(
+    folder: Path,
+    analysis: Analysis,
+    result: xr.Dataset,
+    form: str,
+    overwrite: bool,
+    failed: list[str],
+) -> bytes | None:
+    """Store one result with its pictures, and return the PNG."""
+    path, built_in = (
+        folder / f"{folders.file_name(analysis.name)}.nc",
+        registry.is_built_in(analysis),
+    )
+    save(result, path, overwrite=overwrite)
+    _remove(folder, folders.files_of(analysis.name)[1:] if overwrite else [])
+    if analysis is regimes:
+        folders.write_graph(result, path.with_suffix(".graphml"), overwrite)
+    try:
+        figure = pictures.draw(result, analysis.panels, built_in=built_in)
+        drawn = {each: pictures.rendered(figure, each) for each in {"png", form}}
+    except Exception as error:
+        failed.append(f"{analysis.name} could not be drawn: {blame(error)}")
+        return None
+    for each, contents in drawn.items():
+        write_file(path.with_suffix(f".{each}"), contents, overwrite=overwrite)
+    return drawn["png"]
+
+
+def _remove(folder: Path, files: Sequence[str]) -> None:
+    """What an overwritten run left would be taken for this one's."""
+    with writing_to(folder):
+        for name in files:
+            (folder / name).unlink(missing_ok=True)

@@ -1,0 +1,66 @@
+"""Findings and tables on the terminal. Users' text is never read as markup."""
+
+import json
+import re
+import shutil
+import textwrap
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+from dynsys.model.analysis import Finding
+from dynsys.output.tables import Table
+
+_COLOURS = {"proved": "green", "observed": "yellow"}
+
+
+def safe(text: str) -> str:
+    """Without control characters, which a stored result could use to drive the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
+
+
+def heading(text: str) -> None:
+    click.secho(safe(text), bold=True)
+
+
+def section(name: str, found: Iterable[Finding]) -> None:
+    click.echo()
+    heading(name)
+    # Scripts get one line for each finding; people get lines that fit.
+    on_screen = click.get_text_stream("stdout").isatty()
+    width = max(40, min(shutil.get_terminal_size().columns, 110) - 12) if on_screen else 10**6
+    for basis, text in found:
+        label = click.style(f"{safe(basis):8}", fg=_COLOURS.get(basis))
+        click.echo(
+            f"  {label}  "
+            + f"\n{' ' * 12}".join(textwrap.wrap(safe(text), width, break_long_words=False))
+        )
+
+
+def table(content: Table) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column
+    from rich.table import Table as Drawn
+    from rich.text import Text
+
+    drawn = Drawn(
+        *(Column(Text(safe(name)), overflow="fold") for name in content.header),
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
+    )
+    for row in content.rows:
+        drawn.add_row(*(Text(safe(entry)) for entry in row))
+    heading(content.caption)
+    console = Console()
+    console.width = console.width if console.is_terminal else 160
+    console.print(drawn)
+
+
+def as_json(data: Any) -> None:
+    click.echo(json.dumps(data, indent=1, allow_nan=False))
+
+
+def warn(text: str) -> None:
+    click.echo(f"error: {safe(text)}", err=True)

@@ -1,0 +1,87 @@
+"""The commands that read stored results: show, compare and verify."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from dynsys.analyses import verify as verification
+from dynsys.cli import printing
+from dynsys.cli.analyze import DEFAULT
+from dynsys.model.analysis import findings
+from dynsys.model.errors import InputError
+from dynsys.output import folder as folders
+from dynsys.output import report
+from dynsys.output.pictures import describe_system
+from dynsys.output.storage import load, results_in
+from dynsys.output.tables import as_data, comparison
+
+
+def show(folder: Path, as_json: bool) -> None:
+    results = folders.read_folder(folder, DEFAULT)
+    if as_json:
+        printing.as_json(
+            {"folder": str(folder), "analyses": {name: as_data(r) for name, r in results.items()}}
+        )
+        return
+    subject = None
+    for name, result in results.items():
+        if subject != (subject := describe_system(result)):
+            printing.heading(subject)
+        printing.section(name, findings(result))
+
+
+def compare(paths: Sequence[Path], out: Path | None, as_json: bool) -> None:
+    if len(set(paths)) < 2:
+        raise InputError("compare takes at least two different folders")
+    is_clear = len({path.name for path in paths}) == len(paths)
+    runs = {
+        path.name if is_clear else str(path): folders.read_folder(path, DEFAULT) for path in paths
+    }
+    tables = comparison(runs)
+    if out is not None:
+        folders.require_room(out, [report.NAME], overwrite=False)
+        sections = [report.Section("Side by side", [], tables=tables)]
+        for name in dict.fromkeys(name for run in runs.values() for name in run):
+            for path, (label, run) in zip(dict.fromkeys(paths), runs.items()):
+                picture = path / f"{name}.png"
+                drawn = [picture.read_bytes()] if picture.is_file() else []
+                sections += (
+                    [report.Section(f"{name}: {label}", findings(run[name]), pictures=drawn)]
+                    if name in run
+                    else []
+                )
+        report.write_report(out, " against ".join(runs), sections)
+    if as_json:
+        printing.as_json([asdict(table) for table in tables])
+        return
+    for table in tables:
+        printing.table(table)
+
+
+def verify(path: Path, as_json: bool) -> int:
+    """Status 0 if every proof holds, and 1 if one does not or there is none."""
+    files = results_in(path)
+    files = (
+        files
+        if files == [path]
+        else [file for file in files if file.stem in ("orbits", "certificate")]
+    )
+    checks = [(file.name, check) for file in files for check in verification.verify(load(file))]
+    passed = bool(checks) and all(check.holds for _, check in checks)
+    if as_json:
+        printing.as_json(
+            {
+                "verified": passed,
+                "checks": [{"file": name, **check._asdict()} for name, check in checks],
+            }
+        )
+        return int(not passed)
+    for name, check in checks:
+        click.echo(
+            printing.safe(f"{'verified' if check.holds else 'REJECTED'}  {name}: {check.claim}")
+        )
+    if not checks:
+        click.echo(f"{path} claims no proof, so there is nothing to verify.")
+    return int(not passed)

@@ -1,0 +1,69 @@
+"""`dynsys sweep`."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from dynsys.cli import options, printing
+from dynsys.model.analysis import findings
+from dynsys.model.errors import DynsysError
+from dynsys.output import folder as folders
+from dynsys.output import pictures, report
+from dynsys.output.files import write_file, writing_to
+from dynsys.output.tables import as_data
+from dynsys.sweeps.store import NAME, annotate
+from dynsys.sweeps.sweep import sweep
+
+
+def run(
+    map_: str,
+    loss: str | None,
+    parameters: Sequence[str],
+    init: Sequence[str],
+    over: Sequence[str],
+    measures: Sequence[str],
+    scheduler: str | None,
+    form: str,
+    out: Path | None,
+    overwrite: bool,
+    as_json: bool,
+    **counts: str | None,
+) -> None:
+    system = options.build_system(map_, loss, parameters, init)
+    grid = options.assignments(over, "--over")
+    given: dict = {name: value for name, value in counts.items() if value is not None}
+    given |= {"measure": list(measures)} if measures else {}
+    resumes = out is not None and (out / NAME).exists()
+    folders.require_room(out, [] if resumes else folders.files_of("sweep"), overwrite)
+    is_new = out is None or not out.exists()
+    folder = folders.make_folder(out, f"{system.name}-sweep")
+    try:
+        result = sweep(system, grid, out=folder, client=scheduler, overwrite=overwrite, **given)
+    except DynsysError:
+        with suppress(OSError):
+            if is_new:
+                folder.rmdir()  # only if nothing was written
+        raise
+    except KeyboardInterrupt:
+        click.echo(f"\nTo resume, repeat the command with --out {folder}", err=True)
+        raise
+    result.attrs["command"] = options.command()
+    with writing_to(folder):
+        annotate(folder / NAME, {"command": result.attrs["command"]})
+    figure = pictures.plot(result)
+    drawn = {each: pictures.rendered(figure, each) for each in {"png", form}}
+    for each, contents in drawn.items():
+        write_file(folder / f"sweep.{each}", contents, overwrite=True)
+    sections = [
+        report.section_of("sweep", result, drawn["png"]),
+        *folders.earlier_sections(folder, {"sweep": result}),
+    ]
+    page = report.write_report(folder, system.name, sections)
+    if as_json:
+        printing.as_json({"folder": str(folder), "analyses": {"sweep": as_data(result)}})
+        return
+    printing.heading(pictures.describe_system(result))
+    printing.section("sweep", findings(result))
+    click.echo(f"\nThe result and its picture are in {folder}; open {page}")

@@ -1,0 +1,1 @@
+"""The panels of each kind of picture. A panel is a function of (result, ax)."""

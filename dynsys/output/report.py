@@ -1,0 +1,78 @@
+"""One HTML page that holds a run's findings, pictures and tables, and needs nothing else to open."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import xarray as xr
+
+from dynsys.model.analysis import Finding, findings
+from dynsys.model.errors import InputError
+from dynsys.output.files import write_file
+from dynsys.output.pictures import describe_system
+from dynsys.output.tables import Table, tables
+from dynsys.version import VERSION
+
+NAME = "report.html"
+MARK = b'<meta name="generator" content="dynsys'
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    findings: Sequence[Finding]
+    subject: str = ""
+    pictures: Sequence[bytes] = ()  # PNG
+    tables: Sequence[Table] = ()
+    sources: Mapping[str, str] = field(default_factory=dict)
+    command: str = ""
+
+
+def section_of(name: str, result: xr.Dataset, picture: bytes | None) -> Section:
+    attributes = result.attrs
+    sources = {
+        attributes[key]: attributes[f"{key}_source"]
+        for key in ("map", "loss")
+        if attributes.get(f"{key}_source")
+    }
+    pictures = [picture] if picture else []
+    return Section(
+        name,
+        findings(result),
+        describe_system(result),
+        pictures,
+        list(tables(result)),
+        sources,
+        attributes.get("command", ""),
+    )
+
+
+def require_replaceable(folder: Path) -> None:
+    """A report is made from the results beside it, so ours may be replaced, and no other."""
+    path = folder / NAME
+    if path.exists() and not (path.is_file() and MARK in path.read_bytes()[:500]):
+        raise InputError(f"{path} exists and is not a dynsys report; choose another folder")
+
+
+def write_report(folder: Path, heading: str, sections: Sequence[Section]) -> Path:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("dynsys", "output"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    subjects = list(dict.fromkeys(section.subject for section in sections if section.subject))
+    page = environment.get_template(NAME).render(
+        heading=heading,
+        subject=subjects[0] if len(subjects) == 1 else "",
+        sections=sections,
+        sources={source: name for section in sections for name, source in section.sources.items()},
+        commands=list(dict.fromkeys(section.command for section in sections if section.command)),
+        version=VERSION,
+    )
+    write_file(folder / NAME, page.encode("utf-8", "replace"), overwrite=True)
+    return folder / NAME

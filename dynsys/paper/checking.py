@@ -1,0 +1,65 @@
+"""Checking every claim, as one result."""
+
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+import xarray as xr
+
+from dynsys.analyses.datasets import plural, texts
+from dynsys.engine.progress import progress
+from dynsys.model.analysis import Finding, provenance, summarised
+from dynsys.model.system import system
+from dynsys.paper.claims import CLAIMS, Claim
+
+FAILURES = (ValueError, LookupError, ArithmeticError)  # what a wrong rule can lead a check into
+
+
+def check_claims() -> xr.Dataset:
+    """The statement, method, outcome and expected outcome of each claim."""
+    rows = []
+    with progress("claims", len(CLAIMS)) as advance:
+        for claim in CLAIMS:
+            rows.append((claim.statement, *_check(claim), claim.expected))
+            advance(1)
+    meanings = {
+        "statement": "what is claimed",
+        "method": "proved, or observed, and on how many cases",
+        "outcome": "holds, refuted, fails or error",
+        "expected": "what it should be",
+    }
+    variables = {
+        name: texts(meaning, column, "claim")
+        for (name, meaning), column in zip(meanings.items(), zip(*rows))
+    }
+    attributes = provenance("reproduce", system("adam"), {}) | {"parameters": "{}", "start": "{}"}
+    return summarised(
+        xr.Dataset(variables, {"claim": [claim.name for claim in CLAIMS]}, attributes), [_summary]
+    )
+
+
+def _check(claim: Claim) -> tuple[str, str]:
+    try:
+        with np.errstate(all="ignore"):
+            verdicts = [
+                bool(verdict)
+                for verdict in claim.check(np.random.default_rng(zlib.crc32(claim.name.encode())))
+            ]
+    except FAILURES as error:
+        return f"stopped: {error}", "error"
+    method = f"{'proved for' if claim.proves else 'observed on'} {plural(len(verdicts), 'case')}"
+    return method, "holds" if verdicts and all(
+        verdicts
+    ) else "refuted" if claim.expected == "refuted" else "fails"
+
+
+def _summary(result: xr.Dataset) -> Iterator[Finding]:
+    for row in result.to_dataframe().itertuples():
+        basis = (
+            "note"
+            if row.outcome != row.expected
+            else "proved"
+            if row.method.startswith("proved")
+            else "observed"
+        )
+        yield Finding(basis, f"{row.Index}: {row.outcome} ({row.method}). {row.statement}")
