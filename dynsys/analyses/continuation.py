@@ -267,7 +267,10 @@ def _describe(
             f"{free.name} where the greatest w crosses 2", column(edges, value), "edge"
         )
         result["edge_branch"] = described("the branch on which it does", owners(edges), "edge")
-    padded = functools.partial(column, pick=lambda point: np.resize(point.nodes, (longest, size)))
+    padded = functools.partial(
+        column,
+        pick=lambda point: np.resize(point.nodes * (abs(point.nodes) > 1e-200), (longest, size)),
+    )
     add_states(result, system, padded(points), ("point", "step"))
     add_states(
         result,

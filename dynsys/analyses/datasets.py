@@ -106,7 +106,7 @@ def plural(count: Any, noun: str) -> str:
 def number(value: Any, digits: int = 6) -> str:
     """A real or complex number for a sentence."""
     value = complex(np.asarray(value)[()])
-    real = f"{value.real:,.{digits}g}"
+    real = f"{value.real:.{digits}g}"
     return f"{real} ± {abs(value.imag):.{digits}g}i" if value.imag else real
 
 

@@ -11,18 +11,19 @@ kernel_function = register_jitable(error_model="numpy", forceinline=True)
 LARGEST_ANGLE = 2.0**29  # quadrant counts up to this multiply the pieces of π/2 exactly
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(1, 9))
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(1, 9))
+_EVEN, _ODD = (tuple(1 / math.factorial(2 * k + odd) for k in range(1, 9)) for odd in (0, 1))
 
 
-def _pieces_of_half_pi() -> tuple[float, ...]:
-    with ctx.workprec(200):
-        rest, pieces = arb.pi() / 2, []
-        for _ in range(3):
-            pieces.append(float(np.float32(float(rest))))
-            rest -= pieces[-1]
-        return (*pieces, float(rest))
+def _pieces(constant: arb, count: int) -> tuple[float, ...]:
+    """Floats that add up to a constant, all but the last with only 24 bits."""
+    if count == 1:
+        return (float(constant),)
+    first = float(np.float32(float(constant)))
+    return (first, *_pieces(constant - first, count - 1))
 
 
-_HALF_PI = _pieces_of_half_pi()
+with ctx.workprec(200):
+    _HALF_PI, _LOG_TWO = _pieces(arb.pi() / 2, 4), _pieces(arb.const_log2(), 3)
 
 
 @kernel_function
@@ -53,6 +54,22 @@ def sin(x: float) -> float:
 @kernel_function
 def cos(x: float) -> float:
     return _turned_sine(x, 1.0)
+
+
+@kernel_function
+def power_of_two(exponent: int) -> float:
+    """2^exponent, or 0 below float64's normal range."""
+    return np.int64(max(min(exponent + 1023, 2047), 0) << 52).view(np.float64)
+
+
+@kernel_function
+def exp(x: float) -> float:
+    k = np.rint(min(max(x, -750.0), 750.0) * (1 / math.log(2)))
+    r = x - k * _LOG_TWO[0] - k * _LOG_TWO[1] - k * _LOG_TWO[2]
+    s = r * r
+    value = 1.0 + (r + s * (_series(_EVEN, s) + r * _series(_ODD, s)))
+    value *= power_of_two(np.int64(np.int32(k)))
+    return 0.0 if x < -708.0 else np.inf if x > 709.0 else value
 
 
 @kernel_function

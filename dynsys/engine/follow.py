@@ -135,6 +135,7 @@ def _held_at_unstable_point(run: Run, digits: int) -> int | None:
     times = np.union1d(ends, times[np.linspace(0, len(times) - 1, budget).astype(int)])
     for t in times:
         point = np.append(run.columns["states"][t].floats(), t + 1)
+        point[point == 0] = 1e-250  # √v has no derivative at 0
         matrix = np.nan_to_num(jacobian_along(run.system)(point[None]), posinf=1e100, neginf=-1e100)
         for coordinate in np.flatnonzero(
             held[t] & _in_unstable_mode(matrix.reshape(size, size))[_watched(run)]

@@ -20,7 +20,7 @@ OPERATIONS = {
     "neg": Operation(ca.OP_NEG, 1, "-{0}"),
     "sqrt": Operation(ca.OP_SQRT, 1, "np.sqrt({0})"),
     "pow": Operation(ca.OP_POW, 2, "{0} ** {1}"),
-    "exp": Operation(ca.OP_EXP, 1, "np.exp({0})"),
+    "exp": Operation(ca.OP_EXP, 1, "elementary.exp({0})"),
     "expm1": Operation(ca.OP_EXPM1, 1, "np.expm1({0})"),
     "log": Operation(ca.OP_LOG, 1, "np.log({0})"),
     "log1p": Operation(ca.OP_LOG1P, 1, "np.log1p({0})"),

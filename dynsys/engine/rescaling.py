@@ -4,7 +4,8 @@ In a dip, the entries that have become tiny are scaled up together. That is vali
 map is linear in them and the other entries cannot feel them. Each rescaling tests this, by
 taking one step at two scales and comparing bit for bit; an orbit that fails is marked `again`.
 
-The buffer z holds one row of LANES floats per entry, and the true value is z·2^shift.
+The buffer z holds one row of LANES floats per entry, and the true value is z·2^shift. Every loop
+across a row is free of branches, so that it vectorises.
 """
 
 import math
@@ -13,14 +14,15 @@ from collections.abc import Callable
 import numpy as np
 
 from dynsys.engine import wide
-from dynsys.engine.elementary import kernel_function
+from dynsys.engine.elementary import kernel_function, power_of_two
 from dynsys.engine.wide import rare_function
 
 LANES = 64
 ROUND = 16  # steps between looks at the range
-TINY, TRIGGER, TARGET = -200, -330, -290  # exponents: joins a dip; begins one; where it is put
+TINY, TRIGGER = -200, -330  # exponents at which an entry joins a dip, and begins one
+FALLING, RISING = -170, -380  # where a dip is put, to leave it the most room to go on
 FLOOR, DIP_CEILING, CEILING = 2.0**-440, 2.0**-140, 2.0**400
-RAY_LIMIT = 2.0**350
+RAY_LIMIT, LEAP = 2.0**350, 2.0**80
 TRIAL = 2.0**-40  # the second scale of the test
 NOTHING = -(2**40)  # the exponent of 0
 Advance = Callable[[np.ndarray, np.ndarray, int, int], int]
@@ -42,9 +44,10 @@ def run_blocks(
     """Advance the wide `states` that are not marked `again`, and mark those that cannot be."""
     has_tangent, rows = sizes[0] != 0, sizes[1]
     size, own = states.shape[1], len(groups)
-    flat, trials = np.empty(rows * LANES), np.empty((2, rows * LANES))
-    z = flat.reshape(rows, LANES)
-    shift, failed = np.empty((size, LANES), np.int64), np.empty(LANES, np.bool_)
+    z, trials = np.empty(rows * LANES), (np.empty(rows * LANES), np.empty(rows * LANES))
+    shift, failed = np.empty(size * LANES, np.int64), np.empty(LANES, np.bool_)
+    depths = np.zeros((own, LANES), np.int64)  # of each group, when it was last rescaled
+    room = (np.empty(LANES, np.int64), np.empty(LANES, np.int64), np.empty(LANES))
     in_ray = np.zeros(size, np.bool_)
     for ray in range(len(rays)):
         for j in range(rays[ray, 0], rays[ray, 1]):
@@ -57,158 +60,155 @@ def run_blocks(
             for j in range(size):
                 m, k = states[orbit, j, 0], states[orbit, j, 1]
                 is_scaled = j < own or in_ray[j]
-                z[j, i] = m if is_scaled else wide.narrow((m, k))
-                shift[j, i] = np.int64(k) * wide.BITS if is_scaled and abs(k) < 2**20 else 0
-                failed[i] |= is_scaled and abs(k) >= 2**20
+                z[_at(j, i)] = m if is_scaled else wide.narrow((m, k))
+                shift[_at(j, i)] = np.int64(k) * wide.BITS if is_scaled and abs(k) < 2**20 else 0
+                failed[i] |= (is_scaled and abs(k) >= 2**20) or (j < own and k > 0)
+            for j in range(own):
+                z[_at(size + j, i)] = CEILING
             for j in range(values.shape[1]):
-                z[size + own + j, i] = values[orbit, j]
+                z[_at(size + own + j, i)] = values[orbit, j]
         done = 0
-        while done < steps:
-            dipping = _rescale(z, shift, groups, rays, has_tangent, failed)
-            if failed.all():
+        while True:
+            _mark_lost(z, size, own, rays, failed, room[2])
+            if done == steps or failed.all():
                 break
+            dipping = _rescale_dips(z, shift, groups, depths, failed, room)
+            for ray in range(len(rays)):
+                _rescale_ray(z, shift, rays[ray], has_tangent and ray == 0, room[0])
+            for j in range(size if failed.any() else 0):
+                for i in range(LANES):  # NaN asks for no further attention
+                    z[_at(j, i)] = np.nan if failed[i] else z[_at(j, i)]
+                    shift[_at(j, i)] = 0 if failed[i] else shift[_at(j, i)]
             if dipping:
-                _test(advance, shared, flat, trials, shift, own, in_ray, before + done, failed)
-            done += advance(flat, shared, before + done, steps - done)
+                _test(advance, shared, z, trials, shift, in_ray, before + done, failed)
+            done += advance(z, shared, before + done, steps - done)
             if dipping:
-                _test(advance, shared, flat, trials, shift, own, in_ray, before + done, failed)
-        _mark_lost(z, own, rays, failed)
+                _test(advance, shared, z, trials, shift, in_ray, before + done, failed)
         for i in range(count):
             again[first + i] = failed[i]
             for j in range(0 if failed[i] else size):
-                blocks = (shift[j, i] + wide.BITS // 2) // wide.BITS
-                m, k = wide.normal(z[j, i], np.float64(blocks))
-                states[first + i, j, 0], states[first + i, j, 1] = wide.normal(
-                    m * _power(shift[j, i] - blocks * wide.BITS), k
-                )
+                blocks = (shift[_at(j, i)] + wide.BITS // 2) // wide.BITS
+                m, k = wide.normal(z[_at(j, i)], np.float64(blocks))
+                m *= power_of_two(shift[_at(j, i)] - blocks * wide.BITS)
+                states[first + i, j, 0], states[first + i, j, 1] = wide.normal(m, k)
 
 
 @kernel_function
-def _power(exponent: int) -> float:
-    """2^exponent, or 0 below float64's normal range."""
-    return np.int64(max(min(exponent + 1023, 2046), 0) << 52).view(np.float64)
+def _at(row: int, lane: int) -> np.uint64:
+    """Unsigned, or Numba would allow for a negative index."""
+    return np.uint64(row * LANES + lane)
 
 
 @kernel_function
-def _exponent(value: float, shift: int) -> int:
-    return (
-        ((np.float64(value).view(np.int64) >> 52) & 2047) - 1023 + shift
-        if value != 0.0
-        else NOTHING
-    )
+def _exponent(z: np.ndarray, shift: np.ndarray, k: np.uint64) -> int:
+    """Of a true value."""
+    value = z[k]
+    stored = ((np.float64(value).view(np.int64) >> 52) & 2047) - 1023 + shift[k]
+    return stored if value != 0.0 else NOTHING
+
+
+@kernel_function
+def _move(z: np.ndarray, shift: np.ndarray, k: np.uint64, new: int) -> None:
+    half = (shift[k] - new) >> 1
+    z[k] = z[k] * power_of_two(min(half, 1023)) * power_of_two(min(shift[k] - new - half, 1023))
+    shift[k] = new
 
 
 @rare_function
-def _mark_lost(z: np.ndarray, own: int, rays: np.ndarray, failed: np.ndarray) -> None:
+def _mark_lost(
+    z: np.ndarray, entries: int, own: int, rays: np.ndarray, failed: np.ndarray, total: np.ndarray
+) -> None:
     """Fail the orbits that may have left float64's range since the last look."""
     for j in range(own):
         for i in range(LANES):
-            size = abs(z[j, i])
-            failed[i] |= (not size <= CEILING) | ((size > 0.0) & (size < FLOOR**2))
+            size = abs(z[_at(j, i)])
+            # What leaps far past a dip's ceiling was not scaled with the dip.
+            highest = min(CEILING, z[_at(entries + j, i)] * LEAP)
+            failed[i] |= (not size <= highest) | ((size > 0.0) & (size < FLOOR**2))
     for ray in range(len(rays)):
+        for j in range(rays[ray, 0], rays[ray, 1]):
+            for i in range(LANES):
+                total[i] = abs(z[_at(j, i)]) + (total[i] if j > rays[ray, 0] else 0.0)
         for i in range(LANES):
-            size = 0.0
-            for j in range(rays[ray, 0], rays[ray, 1]):
-                size += abs(z[j, i])
-            failed[i] |= not RAY_LIMIT**-2.5 < size < math.inf
+            failed[i] |= not ((total[i] > RAY_LIMIT**-2.5) & (total[i] < math.inf))
 
 
 @rare_function
-def _rescale(
+def _rescale_dips(
     z: np.ndarray,
     shift: np.ndarray,
     groups: np.ndarray,
-    rays: np.ndarray,
-    has_tangent: bool,
+    depths: np.ndarray,
     failed: np.ndarray,
+    room: tuple,
 ) -> bool:
-    """Choose each entry's shift afresh. Returns whether any orbit is in a dip."""
-    size, own, dipping = len(shift), len(groups), False
-    _mark_lost(z, own, rays, failed)
-    for i in range(LANES):
-        lowest = 0
+    """Choose the shift of each of the map's own entries afresh. Returns whether any is not 0."""
+    size, own, dipping = len(shift) // LANES, len(groups), False
+    top, new = room[0], room[1]
+    for group in range(groups.min(), groups.max() + 1):
+        for i in range(LANES):
+            top[i], new[i] = NOTHING, 0
         for j in range(own):
-            lowest = min(lowest, shift[j, i], _exponent(z[j, i], 0) if z[j, i] != 0.0 else 0)
-            failed[i] |= shift[j, i] > 0
-            z[size + j, i] = CEILING
-        if lowest < 0 and not failed[i] and (lowest < TRIGGER or _any_shifted(shift, own, i)):
-            dipping |= _rescale_dips(z, shift, groups, failed, i)
-        for ray in range(len(rays)):
-            begin, is_tangent, top = rays[ray, 0], has_tangent and ray == 0, NOTHING
-            # A tangent's components are scaled with the entries that they belong to.
-            for j in range(begin, rays[ray, 1]):
-                top = max(
-                    top,
-                    _exponent(z[j, i], shift[j, i] - (shift[j - begin, i] if is_tangent else 0)),
-                )
-            for j in range(begin, rays[ray, 1]):
-                _move(z, shift, j, i, top + (shift[j - begin, i] if is_tangent else 0))
-                z[j, i] = z[j, i] if abs(z[j, i]) > RAY_LIMIT**-1.8 else 0.0  # subnormals are slow
-        for j in range(size if failed[i] else 0):
-            z[j, i], shift[j, i] = np.nan, 0
+            for i in range(LANES if groups[j] == group else 0):
+                exponent = _exponent(z, shift, _at(j, i))
+                top[i] = max(top[i], exponent if exponent < TINY else NOTHING)
+                new[i] |= (exponent < TRIGGER) & (exponent > NOTHING) & (group >= 0)
+        depth = depths[max(group, 0)]
+        for i in range(LANES):
+            target = RISING if top[i] > depth[i] else FALLING
+            new[i] = min(top[i] - target, 0) if new[i] else 0
+            depth[i] = top[i] if new[i] else 0
+            dipping |= new[i] != 0
+        for j in range(own):
+            for i in range(LANES if groups[j] == group else 0):
+                k = _at(j, i)
+                exponent = _exponent(z, shift, k)
+                chosen = new[i] if exponent < TINY else 0
+                _move(z, shift, k, chosen)
+                failed[i] |= (exponent > NOTHING) & (abs(z[k]) < FLOOR)
+                z[_at(size + j, i)] = DIP_CEILING if chosen else CEILING
     return dipping
 
 
-@kernel_function
-def _any_shifted(shift: np.ndarray, own: int, i: int) -> bool:
-    total = 0
-    for j in range(own):
-        total |= shift[j, i]
-    return total != 0
-
-
-@kernel_function
-def _move(z: np.ndarray, shift: np.ndarray, j: int, i: int, new: int) -> None:
-    half = (shift[j, i] - new) // 2
-    z[j, i] = z[j, i] * _power(half) * _power(shift[j, i] - new - half)
-    shift[j, i] = new
-
-
-@kernel_function
-def _rescale_dips(
-    z: np.ndarray, shift: np.ndarray, groups: np.ndarray, failed: np.ndarray, i: int
-) -> bool:
-    size, own, dipping = len(shift), len(groups), False
-    for group in range(-1, groups.max() + 1):
-        top = NOTHING
-        for j in range(own):
-            exponent = _exponent(z[j, i], shift[j, i])
-            top = max(top, exponent) if groups[j] == group and exponent < TINY else top
-        new = min(top - TARGET, 0) if top > NOTHING and group >= 0 else 0
-        for j in range(own):
-            if groups[j] == group:
-                was_zero, joins = z[j, i] == 0.0, _exponent(z[j, i], shift[j, i]) < TINY
-                _move(z, shift, j, i, new if joins else 0)
-                failed[i] |= not was_zero and abs(z[j, i]) < FLOOR
-                z[size + j, i] = DIP_CEILING if joins and new else CEILING
-        dipping |= new != 0
-    return dipping
+@rare_function
+def _rescale_ray(
+    z: np.ndarray, shift: np.ndarray, ray: np.ndarray, is_tangent: bool, top: np.ndarray
+) -> None:
+    """Bring a ray's size to 1. A tangent's components are scaled with the entries they belong to."""
+    begin, end = ray[0], ray[1]
+    for j in range(begin, end):
+        for i in range(LANES):
+            exponent = _exponent(z, shift, _at(j, i)) - is_tangent * shift[_at(j - begin, i)]
+            top[i] = max(top[i], exponent) if j > begin else exponent
+    for j in range(begin, end):
+        for i in range(LANES):
+            k = _at(j, i)
+            _move(z, shift, k, top[i] + is_tangent * shift[_at(j - begin, i)])
+            z[k] = z[k] if abs(z[k]) > RAY_LIMIT**-1.8 else 0.0  # subnormals are slow
 
 
 @rare_function
 def _test(
     advance: Advance,
     shared: np.ndarray,
-    flat: np.ndarray,
-    trials: np.ndarray,
+    z: np.ndarray,
+    trials: tuple,
     shift: np.ndarray,
-    own: int,
     in_ray: np.ndarray,
     before: int,
     failed: np.ndarray,
 ) -> None:
     """Fail the orbits whose next step depends on the scale of their dip."""
-    plain, smaller = trials[0], trials[1]
-    for k in range(len(flat)):
-        plain[k] = flat[k]
-        smaller[k] = flat[k]
-    for j in range(own):
-        for i in range(LANES):
-            smaller[j * LANES + i] *= TRIAL if shift[j, i] else 1.0
+    plain, smaller = trials
+    for k in range(len(z)):
+        plain[k] = smaller[k] = z[k]
+    for j in range(len(in_ray)):
+        for i in range(0 if in_ray[j] else LANES):
+            smaller[_at(j, i)] *= TRIAL if shift[_at(j, i)] else 1.0
     advance(plain, shared, before, 1)
     advance(smaller, shared, before, 1)
-    for j in range(len(shift)):
+    for j in range(len(in_ray)):
         for i in range(0 if in_ray[j] else LANES):
-            expected = plain[j * LANES + i] * (TRIAL if shift[j, i] else 1.0)
-            found = smaller[j * LANES + i]
+            expected = plain[_at(j, i)] * (TRIAL if shift[_at(j, i)] else 1.0)
+            found = smaller[_at(j, i)]
             failed[i] |= (found != expected) & ((found == found) | (expected == expected))

@@ -11,7 +11,7 @@ import casadi as ca
 import numpy as np
 
 from dynsys.engine.batches import batched
-from dynsys.engine.limit import limit
+from dynsys.engine.clocks import limit, with_cheap_clocks
 from dynsys.engine.numbers import floats
 from dynsys.engine.program import Program, record
 from dynsys.engine.symbols import LITERAL, Scalar, jacobian, on_concrete, symbols
@@ -51,6 +51,10 @@ class Trace:
         program, pinned = limit(self.program, self.values)
         return replace(self, program=program, pinned=self.pinned | {self.slots[i] for i in pinned})
 
+    @functools.cached_property
+    def _running(self) -> Program:
+        return with_cheap_clocks(self.program) if self.timed else self.program
+
     def slots_of(self, name: str) -> list[int]:
         """Where a parameter stands among the program's, so that it can be varied."""
         if name in self.pinned or name not in self.slots:
@@ -62,7 +66,7 @@ class Trace:
 
     def step(self, z: Sequence[Any], t: Any, parameters: Sequence[Any]) -> tuple[Any, Any]:
         """The next state and the preconditioner, as symbols."""
-        outputs = self.program([*z, t], parameters)
+        outputs = self._running([*z, t], parameters)
         return outputs[: self.size], outputs[self.size :]
 
     def gradient(self, x: Sequence[Any], parameters: Sequence[Any]) -> tuple[Any, Any]:

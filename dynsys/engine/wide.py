@@ -1,7 +1,7 @@
 """Float64's digits with an unbounded exponent, for kernels.
 
 A number is a pair (m, k) that stands for m·2^(512k), with 2^-256 ≤ |m| < 2^256, or k = 0 if m is
-0 or not finite. Inside float64's range every result equals float64's, bit for bit. Most numbers
+0 or not finite. Inside float64's range every result equals the float64 kernels', bit for bit. Most numbers
 have k = 0, so the branches are predicted and cost little.
 """
 
@@ -96,7 +96,7 @@ def sqrt(a: Pair) -> Pair:
 def exp(a: Pair) -> Pair:
     x = narrow(a)
     if abs(x) < 690.0 or not np.isfinite(x):
-        return normal(np.exp(x), 0.0)
+        return normal(elementary.exp(x), 0.0)
     k = np.rint(x / LOG_UP)
     return normal(np.exp(min(max(x - k * LOG_UP, -LOG_UP), LOG_UP)), k)
 

@@ -102,6 +102,8 @@ def finish(ax: "Axes", x: str, y: str, title: str | None = None, columns: int = 
     """Labels, and a legend above the axes, where it hides nothing."""
     ax.set(xlabel=plain(x), ylabel=plain(y))
     ax.spines[["top", "right"]].set_visible(False)
+    if type(ax.yaxis.get_major_formatter()).__name__ == "ScalarFormatter":
+        ax.yaxis.set_major_formatter("{x:.10g}")  # a common factor would sit under the legend
     ax.grid(alpha=0.2, linewidth=0.6)
     if ax.get_legend_handles_labels()[0]:
         ax.legend(

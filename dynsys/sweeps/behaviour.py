@@ -1,5 +1,6 @@
 """What a cell does in the long run. The criteria are stated in docs/sweeps.md."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +22,7 @@ TALLIES = ("tangent", "envelope", "extent")
 SLOWED = 1e-6  # the last move, over the first or the middle one
 ESCAPED = 1e6
 NEUTRAL, CHAOTIC = 5, 10  # growth of the tangent's logarithm over the late half
-STEADY, RECURRENT = 0.02, 0.5  # shift of the two halves' extents, over their width
+STEADY, RECURRENT = 0.02, 0.5  # shift of the last two quarters' extents, over their width
 
 
 @dataclass(frozen=True)
@@ -93,16 +94,15 @@ def _converged(cells: Cells, earlier: np.ndarray) -> np.ndarray:
 def classify(cells: Cells, found: Returns) -> np.ndarray:
     """The position in BEHAVIOURS of each cell's behaviour."""
     plan = cells.plan
-    early, late = (
-        cells.growth("tangent", plan.settled, plan.middle),
-        cells.growth("tangent", plan.middle, plan.end),
+    third, fourth = (
+        cells.growth("tangent", *ends)
+        for ends in itertools.pairwise((plan.middle, plan.last_quarter, plan.end))
     )
     first, second = (
-        cells.tally("extent", t).reshape(2, -1, cells.count) for t in (plan.middle, plan.end)
+        cells.tally("extent", t).reshape(2, -1, cells.count) for t in (plan.last_quarter, plan.end)
     )
-    width = (second[1] - second[0]).max(axis=0)
-    drift = abs(second - first).max(axis=(0, 1)) / width
-    reach = np.maximum(abs(first).max(axis=(0, 1)), np.maximum(abs(cells.state(0)).max(axis=1), 1))
+    drift = abs(second - first).max(axis=(0, 1)) / (second[1] - second[0]).max(axis=0)
+    reach = np.maximum(abs(np.hstack([cells.state(0), cells.state(plan.middle)])).max(axis=1), 1)
     tests = {
         "diverged": (cells.status == "diverged")
         | (
@@ -112,8 +112,12 @@ def classify(cells: Cells, found: Returns) -> np.ndarray:
         "converged": found.period == 1,
         "periodic": found.period > 1,
         "bursting": cells.tally("envelope")[3] > 0,
-        "chaotic": (late > CHAOTIC) & (early > 0) & (drift < RECURRENT),
-        "quasiperiodic": (abs(late) < NEUTRAL) & (drift < STEADY) & (found.closest > CLEAR),
+        "chaotic": (third + fourth > CHAOTIC)
+        & (np.minimum(third, fourth) > 0)
+        & (drift < RECURRENT),
+        "quasiperiodic": (abs(third + fourth) < NEUTRAL)
+        & (drift < STEADY)
+        & (found.closest > CLEAR),
     }
     return np.select(
         list(tests.values()),

@@ -66,7 +66,7 @@ class Cells:
         stages = {
             "measuring": {plan.transient},
             "late": {plan.middle},
-            "each": {plan.settled, plan.middle},
+            "quarter": {plan.middle, plan.last_quarter},
             None: set(),
         }
         stops = {0, plan.end, *range(max(plan.end - plan.keep + 1, 1), plan.end)}
@@ -79,7 +79,7 @@ class Cells:
                 self._revive_tangents(states)
             self.snapshots[before] = (
                 states.copy()
-                if before in (plan.settled, plan.middle)
+                if before in (plan.settled, plan.middle, plan.last_quarter)
                 else states[:, : plan.size].copy()
             )
             for slot in plan.slots.values():
@@ -138,13 +138,12 @@ class Cells:
         return room
 
     def radius(self, states: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        """The Jacobian's spectral radius. A missing derivative, as of √v at 0, counts as 0."""
+        """The Jacobian's spectral radius, a hair away from any 0, where √v has no derivative."""
         size, program = self.plan.size, self.plan.linearised
         if program is None:
             return np.full(len(states), np.nan)
-        matrices = np.nan_to_num(
-            narrow(self.step(program, states, chosen)[:, size:]), posinf=1e100, neginf=-1e100
-        )
+        states = np.where(states[..., :1] == 0, [1.0, -2.0], states)
+        matrices = narrow(self.step(program, states, chosen)[:, size:])
         return spectral_radius(np.clip(matrices, -1e100, 1e100).reshape(-1, size, size))
 
     @functools.cached_property

@@ -64,6 +64,10 @@ class Plan:
     def middle(self) -> int:
         return (self.settled + self.end) // 2
 
+    @property
+    def last_quarter(self) -> int:
+        return (self.middle + self.end) // 2
+
     def fingerprint(self, axes: Sequence[Axis]) -> str:
         """Equal for two sweeps exactly when they compute the same thing."""
         digest = hashlib.sha256(

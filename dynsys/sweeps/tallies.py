@@ -219,7 +219,7 @@ def built_in(name: str, system: System) -> Tally:
         ),
         "spectrum": lambda: _spectrum(size),
         "envelope": lambda: Tally([HUGE, HUGE, 0, 0], _envelope, "late", lasting=1),
-        "extent": lambda: Tally([HUGE] * moving + [-HUGE] * moving, extent, "each"),
+        "extent": lambda: Tally([HUGE] * moving + [-HUGE] * moving, extent, "quarter"),
         "stall": lambda: Tally([0], _stall, None),
     }
     return makers[name]()

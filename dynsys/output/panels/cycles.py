@@ -126,13 +126,9 @@ def _branches(result: xr.Dataset, ax: "Axes") -> None:
                 markersize=5,
                 label=kind,
             )
-    if (
-        abs(values).max()
-        > 1e3
-        * (typical := np.median(abs(values[:, 0]).clip(max=np.quantile(abs(values), 0.1) * 10)))
-        > 0
-    ):
-        ax.set_yscale("symlog", linthresh=typical)
+    if any("without bound" in ending for ending in result["ending"].values.flat):
+        reach = 2 * np.quantile(abs(values[values != 0]), 0.15)
+        ax.set_ylim(-reach, reach)
     finish(ax, result.attrs["parameter"], name, columns=6)
 
 

@@ -146,10 +146,14 @@ def _lyapunov(result: xr.Dataset, ax: "Axes") -> None:
 
 
 def _contraction(result: xr.Dataset, ax: "Axes") -> None:
-    line(ax, result["t"], result["contraction"], linewidth=0.5, color=SKY)
-    level(ax, 1, "it falls below 1")
-    style.log_if_wide(ax, result["contraction"])
-    finish(ax, STEP, "factor in one step")
+    covered = (
+        np.maximum(result["w"], result["w"].shift(t=1)) < result["cutoff"]
+        if "w_max" in result
+        else True
+    )
+    line(ax, result["t"], result["contraction"].where(covered), linewidth=0.5, color=SKY)
+    level(ax, 1, "no rise, as proved")
+    finish(ax, STEP, "factor on certified steps")
 
 
 def certificate(result: xr.Dataset) -> list[Panel]:
@@ -188,7 +192,8 @@ def _slope(result: xr.Dataset, ax: "Axes") -> None:
             label=name,
         )
     level(ax, 0, color=GREY)
-    ax.set_yscale("symlog", linthresh=0.5)
+    reach = 1.5 * np.nanmax([1, *style.drawable(near["survival_high"])])
+    ax.set_ylim(-reach, reach)
     finish(ax, f"{STEP}, around the first step above the edge", "slope −h/x")
 
 

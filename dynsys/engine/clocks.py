@@ -1,10 +1,11 @@
-"""The limit for large t of a rule that depends on time."""
+"""Rules that depend on time: their limit for large t, and a cheap form of their powers of t."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
+import numpy as np
 from flint import arb
 
 from dynsys.engine.balls import ball, fraction, points, precision
@@ -73,6 +74,26 @@ def limit(program: Program, values: Sequence[Fraction]) -> tuple[Program, set[in
     if any(output.limit is None for output in outputs):
         raise NotApplicable("the rule depends on t, and no limit for large t was found")
     return record(z, parameters, [output.limit for output in outputs], program.exact), pinned
+
+
+def with_cheap_clocks(program: Program) -> Program:
+    """The program with βᵗ as exp(t·log β), whose logarithm is taken once and which vectorises."""
+
+    def arithmetic(name: str, a: Any, b: Any) -> tuple[Any, int]:
+        """Each value has a rank: 0 if it is constant, 1 if it varies with t alone, and else 2."""
+        if name == "const":
+            return symbolic(name, a), 0
+        (base, base_rank), (power, power_rank) = a, b
+        if name != "pow" or (base_rank, power_rank) != (0, 1):
+            return symbolic(name, base, power), max(base_rank, power_rank)
+        size = np.where(base == 0, power == 0, np.exp(power * np.log(abs(base))))
+        return np.where(base < 0, 1 - 2 * (power % 2), 1) * size, 1
+
+    def build(z: Any, parameters: Any) -> list[Any]:
+        step = program.bind(arithmetic, [(parameter, 0) for parameter in parameters])
+        return [value for value, _ in step([*((entry, 2) for entry in z[:-1]), (z[-1], 1)])]
+
+    return program.derive(build)
 
 
 def _fixed(symbol: Any, value: Fraction, *slots: int) -> _Value:
