@@ -21,7 +21,7 @@ import dynsys
 
 jax.config.update("jax_enable_x64", True)
 HERE = Path(__file__).parent
-SIDE, STEPS, CORES = 128, 8000, os.cpu_count()
+SIDE, STEPS, CORES = 128, 40_000, os.cpu_count()
 
 
 def adam(z, b1, b2):

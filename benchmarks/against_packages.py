@@ -72,7 +72,10 @@ def with_dynlib(step, jacobian, start, values):
     equations, rows = FOR_DYNLIB[step]
     states = "\n".join(f"{name} = {value}" for name, value in zip(equations, start))
     sides = "\n".join(f"{name} = {text!r}" for name, text in equations.items())
-    model = f"[model]\ntype = 'map'\n[states]\n{states}\n[params]\na = 1.0\n[equations.rhs]\n{sides}\n[equations.jacobian]\nexpr = {rows}"
+    model = (
+        f"[model]\ntype = 'map'\n[states]\n{states}\n[params]\na = 1.0\n[equations.rhs]\n{sides}\n"
+        f"[equations.jacobian]\nexpr = {rows}"
+    )
     simulation = setup(f"inline:\n{model}", jit=True)
     return lambda: lyapunov_mle_sweep(
         simulation, param="a", values=values, N=STEPS, dt=1, max_steps=2 * STEPS

@@ -1,4 +1,4 @@
-"""Tracking a 100,000-parameter model, against a hand-written loop with SciPy's eigsh. Needs torch."""
+"""Tracking a 100,000-parameter PyTorch model, against a hand-written loop with SciPy's eigsh."""
 
 import copy
 import resource

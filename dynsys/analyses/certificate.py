@@ -112,10 +112,8 @@ def certificate(
     )
     result.attrs["hypotheses"] = as_json(hypotheses)
     if not linear:
-        names = list(system.start)
-        result = result.assign_coords(
-            dict.fromkeys(("row", "column"), [names[i] for i in frozen(system).family.states])
-        )
+        names = [list(system.start)[i] for i in frozen(system).family.states]
+        result = result.assign_coords(row=names, column=names)
     return note_limit(result, system)
 
 
@@ -308,16 +306,19 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         below = (result["w"] < cutoff).values
         if len(factors := result["contraction"][1:][below[1:] & below[:-1]].dropna("t")):
             yield observed(
-                f"On this run's {len(factors):,} such steps, the median factor on it is {number(factors.median(), 4)} and the worst {number(factors.max(), 9)}."
+                f"On this run's {len(factors):,} such steps, the median factor on it is "
+                f"{number(factors.median(), 4)} and the worst {number(factors.max(), 9)}."
             )
     if verdict == "refuted":
         yield proved(f"Refuted: {result['reason'].item()}.")
     elif verdict == "unknown":
         yield f"{'No certificate' if method == 'none' else 'Unknown'}: {result['reason'].item()}."
     if "witness" in result:
+        limit = math.ceil(float(result["upper_limit"]) * 1e6) / 1e6
         yield proved(
-            f"No such function reaches {math.ceil(float(result['upper_limit']) * 1e6) / 1e6}: an admissible sequence of "
-            f"period {result.sizes['phase']} is unstable there. It need not be an orbit of the optimizer."
+            f"No such function reaches {limit}: an admissible sequence of "
+            f"period {result.sizes['phase']} is unstable there. It need not be an orbit of the "
+            "optimizer."
         )
     elif "upper_limit" in result:
         yield observed("No unstable admissible sequence was found below the edge.")

@@ -38,7 +38,8 @@ def cone(system: System) -> Cone:
     edge = frozen(system)
     if len(edge.family.matrix) == 1:
         raise NotApplicable(
-            "the frozen map has x as its only variable, so there is no cone: every step above the edge expands"
+            "the frozen map has x as its only variable, so there is no cone: every step above "
+            "the edge expands"
         )
     if len(edge.family.matrix) > 2:
         raise NotApplicable(

@@ -142,7 +142,8 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     if "persistent_slope" in result:
         yield observed(
             f"The slope {result['persistent_slope'].item()} stays misaligned for all "
-            f"{plural(result['last_step'], 'step')}, though w is never below {number(result['w'].min())}."
+            f"{plural(result['last_step'], 'step')}, though w is never below "
+            f"{number(result['w'].min())}."
         )
         return
     above = side_of_edge(result["w"].values) > 0
@@ -162,7 +163,8 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     )
     if violations := int(result["violations"]):
         yield observed(
-            f"The run left the cone above that level {plural(violations, 'time')}: its curvature, its direction or its rule changed."
+            f"The run left the cone above that level {plural(violations, 'time')}: its curvature, "
+            "its direction or its rule changed."
         )
     elif result["tested_steps"]:
         yield observed("The run never leaves the cone while above that level.")

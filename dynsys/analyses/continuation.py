@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -14,9 +14,11 @@ from dynsys.analyses.cycles.branches import Branch, Tracker
 from dynsys.analyses.cycles.census import Census
 from dynsys.analyses.cycles.equations import Derivatives, Equations
 from dynsys.analyses.cycles.refine import by_modulus, stability_of
+from dynsys.analyses.cycles.spans import Free, bounds_of, read_free
 from dynsys.analyses.datasets import (
     add_states,
     caveats,
+    cycle_name,
     described,
     note_limit,
     number,
@@ -39,17 +41,6 @@ EVENTS = {
     "complex": "A complex crossing",
     "branch": "A branch point",
 }
-
-
-@dataclass(frozen=True)
-class _Free:
-    """A parameter that varies, and the part of its span that its range allows."""
-
-    name: str
-    slots: list[int]
-    low: Fraction
-    high: Fraction
-    endings: tuple[str, str]
 
 
 @analysis
@@ -78,13 +69,14 @@ def continuation(
         raise InputError(
             f"a branch may have at most {MOST_UNKNOWNS} unknowns: entries × period × 2^doublings"
         )
-    free = _free(system, parameter, span)
-    other = None if second is None else _free(system, second, second_span)
+    free = read_free(system, parameter, span)
+    other = None if second is None else read_free(system, second, second_span)
     if other and (
         other.name == free.name or not other.low <= system.parameters[other.name] <= other.high
     ):
         raise InputError(
-            f"`second` must be another parameter, whose span holds its value, {values.typed(system.parameters[other.name])}"
+            "`second` must be another parameter, whose span holds its value, "
+            f"{values.typed(system.parameters[other.name])}"
         )
     at, census = _first_cycles(system, free, period, guess)
     derivatives = Derivatives(trace(system).autonomous, [free.slots])
@@ -98,7 +90,7 @@ def continuation(
         )
         follower = Follower(
             Equations(derivatives, cycle.period),
-            _bounds([free]),
+            bounds_of([free]),
             [free.endings],
             census.seeds.lower,
             typical,
@@ -129,39 +121,8 @@ def continuation(
     return note_limit(result.assign_attrs(parameter=free.name), system)
 
 
-def _free(system: System, name: str | None, span: Any) -> _Free:
-    traced = trace(system).autonomous
-    if name is None and not traced.slots:
-        raise NotApplicable("the map has no parameter to vary")
-    name = traced.slots[0] if name is None else system.parameter_name(name)
-    slots, value, allowed = (
-        traced.slots_of(name),
-        system.parameters[name],
-        system.variables[name].range,
-    )
-    if len(slots) > 1:
-        raise InputError(f"{name} has several entries, and continuation varies one number")
-    if span is not None and not isinstance(span, str) and np.shape(span) == (2,):
-        span = sorted(values.exact(end, "span") for end in span)
-    ends = list(values.span(sorted([value / 2, 2 * value or 1]) if span is None else span, "span"))
-    endings = [f"{name} reaches the end of its span"] * 2
-    for side, (bound, outward) in enumerate([(allowed.low, -1), (allowed.high, 1)]):
-        if bound is not None and (ends[side] - bound) * outward >= 0:
-            ends[side] = (
-                bound if bound in allowed else bound - outward * (ends[1] - ends[0]) / 10**9
-            )
-            endings[side] = f"{name} reaches the edge of its range, {allowed}"
-    if ends[0] >= ends[1]:
-        raise InputError(f"the span lies outside the range of {name}, {allowed}")
-    return _Free(name, slots, ends[0], ends[1], (endings[0], endings[1]))
-
-
-def _bounds(frees: Sequence[_Free]) -> np.ndarray:
-    return np.array([(free.low, free.high) for free in frees], float)
-
-
 def _first_cycles(
-    system: System, free: _Free, period: int, guess: Mapping[str, Any] | None
+    system: System, free: Free, period: int, guess: Mapping[str, Any] | None
 ) -> tuple[Fraction, Census]:
     """The first value of the parameter, among a few, at which there is something to follow."""
     own = system.parameters[free.name]
@@ -181,7 +142,7 @@ def _first_cycles(
     )
 
 
-def _top_w(system: System, free: _Free) -> Callable[[Point], float] | None:
+def _top_w(system: System, free: Free) -> Callable[[Point], float] | None:
     if not frozen_or_none(system):
         return None
     traced = trace(system).autonomous
@@ -205,7 +166,7 @@ def _top_w(system: System, free: _Free) -> Callable[[Point], float] | None:
 
 
 def _describe(
-    system: System, free: _Free, branches: Sequence[Branch], top_w: Callable[[Point], float] | None
+    system: System, free: Free, branches: Sequence[Branch], top_w: Callable[[Point], float] | None
 ) -> xr.Dataset:
     points = [(index, point) for index, branch in enumerate(branches) for point in branch.points]
     everything = [
@@ -284,7 +245,7 @@ def _describe(
 
 
 def _curves(
-    system: System, free: _Free, other: _Free, found: Sequence[tuple[Tracker, Branch]]
+    system: System, free: Free, other: Free, found: Sequence[tuple[Tracker, Branch]]
 ) -> dict[str, xr.Variable]:
     derivatives = Derivatives(trace(system).autonomous, [free.slots, other.slots])
     curves: list[tuple[str, Branch]] = []
@@ -297,7 +258,7 @@ def _curves(
                 replace(
                     tracker.follower,
                     equations=equations,
-                    bounds=_bounds([free, other]),
+                    bounds=bounds_of([free, other]),
                     endings=[free.endings, other.endings],
                 )
             )
@@ -348,7 +309,8 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         period, along = int(result["period"][on][0]), result["parameter"][on]
         endings = "; ".join(dict.fromkeys(result["ending"].values[index]))
         yield observed(
-            f"Branch {index}, {f'a {period}-cycle' if period > 1 else 'a fixed point'}, covers {name} from {number(along.min(), 10)} to {number(along.max(), 10)} ({endings})."
+            f"Branch {index}, the {cycle_name(period)}, covers {name} from "
+            f"{number(along.min(), 10)} to {number(along.max(), 10)} ({endings})."
         )
         for kind, value, branch in zip(
             *(result[f"event_{key}"].values for key in ("kind", "parameter", "branch"))
@@ -361,10 +323,14 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
             else ()
         ):
             yield observed(
-                f"Its greatest w crosses 2 at {name} = {number(value, 10)}, so it is subcritical on one side only."
+                f"Its greatest w crosses 2 at {name} = {number(value, 10)}, so it is subcritical "
+                "on one side only."
             )
     if result["cycles_left_out"]:
-        yield f"{plural(result['cycles_left_out'], 'more cycle')} could be followed too; give a guess to choose one."
+        yield (
+            f"{plural(result['cycles_left_out'], 'more cycle')} could be followed too; give a "
+            "guess to choose one."
+        )
     for index in range(result.sizes.get("curve", 0)):
         on = (result["curve_number"] == index).values
         ends = [
@@ -373,5 +339,6 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         ]
         endings = "; ".join(dict.fromkeys(result["curve_ending"].values[index]))
         yield observed(
-            f"{EVENTS[result['curve_kind'].values[index]]} runs from ({name}, {result.attrs['second']}) = {ends[0]} to {ends[1]} ({endings})."
+            f"{EVENTS[result['curve_kind'].values[index]]} runs from ({name}, "
+            f"{result.attrs['second']}) = {ends[0]} to {ends[1]} ({endings})."
         )

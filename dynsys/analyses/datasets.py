@@ -103,6 +103,10 @@ def plural(count: Any, noun: str) -> str:
     return f"{int(count):,} {noun}{'s' * (int(count) != 1)}"
 
 
+def cycle_name(period: Any) -> str:
+    return f"{int(period)}-cycle" if period > 1 else "fixed point"
+
+
 def number(value: Any, digits: int = 6) -> str:
     """A real or complex number for a sentence."""
     value = complex(np.asarray(value)[()])

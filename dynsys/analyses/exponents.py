@@ -46,7 +46,8 @@ def exponents(
     modes = size if modes is None else whole(modes, "modes", most=size)
     if size * modes**2 > MAX_WORK:
         raise InputError(
-            f"the state has {size} entries; ask for at most modes={max(1, math.isqrt(MAX_WORK // size))}"
+            f"the state has {size} entries; ask for at most "
+            f"modes={max(1, math.isqrt(MAX_WORK // size))}"
         )
     begin, end = window(
         whole(steps, "steps", most=MAX_STEPS),
@@ -89,7 +90,7 @@ def exponents(
 def _growth(
     system: System, modes: int, times: np.ndarray, digits: int | None
 ) -> tuple[np.ndarray, str, int]:
-    """The logarithm of each mode's stretching between consecutive times; the status; the last step."""
+    """The log of each mode's stretching between consecutive times; the status; the last step."""
     traced = trace(system)
     size = traced.size
 
@@ -143,7 +144,8 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         return
     shown = [number(v) + (f" ± {e:.1g}" if np.isfinite(e) else "") for v, e in zip(values, errors)]
     yield observed(
-        f"Exponents from step {int(result['transient']):,} to {int(result['last_step']):,}: {', '.join(shown[:8])}{', …' * (len(shown) > 8)}. Their sum is {number(values.sum())}."
+        f"Exponents from step {int(result['transient']):,} to {int(result['last_step']):,}: "
+        f"{', '.join(shown[:8])}{', …' * (len(shown) > 8)}. Their sum is {number(values.sum())}."
     )
     if values[0] > 3 * errors[0] + 10 / int(result["last_step"]):
         yield observed("The top one is positive: nearby runs separate.")

@@ -15,6 +15,7 @@ from dynsys.analyses.datasets import (
     W,
     add_states,
     caveats,
+    cycle_name,
     described,
     graph_attribute,
     note_limit,
@@ -278,7 +279,10 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         )
         yield observed(f"{found} found from {plural(result['starts'], 'start')}; {state}.")
     if "complete" in result and not result["complete"]:
-        yield f"The list is not proved complete: {plural(result.sizes['part'], 'part')} of the box stayed undecided."
+        yield (
+            f"The list is not proved complete: {plural(result.sizes['part'], 'part')} of the box "
+            "stayed undecided."
+        )
     if count > LISTED:
         periods, counts = np.unique(result["period"], return_counts=True)
         yield observed(
@@ -299,7 +303,7 @@ def _one_orbit(orbit: xr.Dataset, name: str) -> Finding:
     kind = {"attracting": "An attracting", "marginal": "A marginal", "unknown": "A"}.get(
         orbit["stability"].item(), "An unstable"
     )
-    sentence = f"{kind} {'fixed point at' if period == 1 else f'{period}-cycle through'} {name} = {describe_point(orbit[name][0])}"
+    sentence = f"{kind} {cycle_name(period)} through {name} = {describe_point(orbit[name][0])}"
     if "w" in orbit and np.isfinite(orbit["w"]).all():
         low, high = number(orbit["w"].min()), number(orbit["w"].max())
         sentence += f", with w = {low}" if low == high else f", with w from {low} to {high}"

@@ -44,7 +44,8 @@ def passages(
     level, margin = float(exact(level, "level")), float(exact(margin, "margin"))
     if not 0 < level < EDGE or margin < EDGE_WIDTH:
         raise InputError(
-            f"level must lie in (0, 2) and margin be at least {EDGE_WIDTH}, which rounding can resolve"
+            f"level must lie in (0, 2) and margin be at least {EDGE_WIDTH}, which rounding can "
+            "resolve"
         )
     frozen(system)
     trace(system)

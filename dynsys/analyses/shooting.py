@@ -84,7 +84,8 @@ class _Shooter:
             *state, p = step([*state, arb(0)])
             if survived is None and not p < largest_p:
                 raise NotApplicable(
-                    "w is too low for the cone to be invariant while this start is misaligned; shoot "
+                    "w is too low for the cone to be invariant while this start is misaligned; "
+                    "shoot "
                     "from a supercritical start whose x is small, given with init"
                 )
             if len(path) > MAX_DIGITS:

@@ -143,16 +143,18 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         yield result.attrs["fixed_points"]
         return
     count, name = result.sizes["fixed_point"], state_names(result)[0]
+    shown = name.rpartition("fixed_point_")[2]
     if not count:
         yield observed(
-            "No fixed point of the full map was found; it may have no value at the minimum, as with ε = 0."
+            "No fixed point of the full map was found; it may have no value at the minimum, as "
+            "with ε = 0."
         )
     for index in range(min(count, 4)):
         point = result.isel(fixed_point=index)
         kind = point["fixed_point_stability"].item()
         kind = {"saddle": "unstable (a saddle)", "unknown": "of unknown stability"}.get(kind, kind)
         yield observed(
-            f"The full map's fixed point at {name.rpartition('fixed_point_')[2]} = {describe_point(point[name])} "
+            f"The full map's fixed point at {shown} = {describe_point(point[name])} "
             f"is {kind}. {describe_cycle(point, 'fixed_point_multiplier')}."
         )
     if count > 4:
@@ -172,11 +174,13 @@ def _frozen_summary(result: xr.Dataset) -> Iterator[Finding | str]:
         )
         if len(w := result["w"].dropna("t").values):
             yield observed(
-                f"The run is past that threshold at {(side_of_edge(w) > 0).mean():.1%} of its steps. "
+                f"The run is past that threshold at {(side_of_edge(w) > 0).mean():.1%} of its "
+                "steps. "
                 "This is the frozen map's verdict, not the optimizer's."
             )
     if result["negative_curvature"].any():
         share = int(result["negative_curvature"].sum()) / int(result["sharpness"].count())
         yield observed(
-            f"The Hessian has negative curvature at {share:.1%} of the steps, where the frozen map grows at any step size."
+            f"The Hessian has negative curvature at {share:.1%} of the steps, where the frozen "
+            "map grows at any step size."
         )

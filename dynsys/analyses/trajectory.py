@@ -136,7 +136,8 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     if result.sizes["burst"] > 1 and not np.isnan(late).all():
         yield observed(
             f"There are {result.sizes['burst']:,} such bursts. Over the second half of the run "
-            f"the median of w is {number(np.nanmedian(late), 4)}, so S/S* = {np.nanmedian(late) / 2:.3f}."
+            f"the median of w is {number(np.nanmedian(late), 4)}, so S/S* = "
+            f"{np.nanmedian(late) / 2:.3f}."
         )
     if int(result["every"]) > 1:
         yield f"The sharpness was measured every {int(result['every'])} steps."

@@ -18,7 +18,7 @@ from dynsys.analyses.lyapunov.derived import derive
 from dynsys.analyses.lyapunov.linear import linear_map
 from dynsys.analyses.lyapunov.witness import refutes
 from dynsys.engine.frozen import EDGE, frozen_from
-from dynsys.engine.trace import Trace
+from dynsys.engine.graph import Trace
 from dynsys.model.errors import DynsysError, InputError
 
 

@@ -1,5 +1,6 @@
 """`dynsys analyze`."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -99,9 +100,8 @@ def run(
 def _choose(names: Sequence[str]) -> tuple[dict[str, Analysis], list[str]]:
     chosen: dict[str, Analysis] = {}
     failed = []
-    for name in dict.fromkeys(
-        part for name in names for part in ([name] if ".py" in name else name.split(","))
-    ):
+    groups = [[name] if ".py" in name else name.split(",") for name in names]
+    for name in dict.fromkeys(itertools.chain(*groups)):
         try:
             analysis = registry.find("analysis", name)
         except BrokenPlugin as error:

@@ -16,8 +16,9 @@ class _Group(click.Group):
         """Bad input of any kind is one line on standard error, and exit status 2."""
         for stream in (sys.stdout, sys.stderr):
             stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+        kwargs["standalone_mode"] = False
         try:
-            sys.exit(super().main(*args, **kwargs | {"standalone_mode": False}))
+            sys.exit(super().main(*args, **kwargs))
         except click.exceptions.NoArgsIsHelpError as error:
             click.echo(error.format_message())
             sys.exit(0)

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 import textwrap
 from collections.abc import Iterable
 from typing import Any
@@ -28,7 +29,7 @@ def section(name: str, found: Iterable[Finding]) -> None:
     click.echo()
     heading(name)
     # Scripts get one line for each finding; people get lines that fit.
-    on_screen = click.get_text_stream("stdout").isatty()
+    on_screen = sys.stdout.isatty()
     width = max(40, min(shutil.get_terminal_size().columns, 110) - 12) if on_screen else 10**6
     for basis, text in found:
         label = click.style(f"{safe(basis):8}", fg=_COLOURS.get(basis))

@@ -57,6 +57,7 @@ def run(out: Path | None, overwrite: bool, as_json: bool) -> int:
     else:
         printing.table(table)
         click.echo(
-            f"{surprises or 'No'} unexpected outcome{'s' * (surprises != 1)}. The table and the figures are in {folder}; open {page}"
+            f"{surprises or 'No'} unexpected outcome{'s' * (surprises != 1)}. The table and the "
+            f"figures are in {folder}; open {page}"
         )
     return int(bool(surprises))

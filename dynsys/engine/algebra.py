@@ -178,7 +178,7 @@ def pivots(matrix: np.ndarray) -> Iterator[Any]:
 
 def kernel(matrix: np.ndarray) -> list[np.ndarray]:
     """A basis of the null space, for exact entries."""
-    rows, leading = matrix.copy(), []
+    rows, leading = matrix.copy(), list[int]()
     for column in range(rows.shape[1]):
         rank = len(leading)
         usable = [i for i in range(rank, len(rows)) if rows[i, column]]
@@ -209,7 +209,7 @@ def solve_lyapunov(matrix: np.ndarray, fall: np.ndarray) -> np.ndarray | None:
     solutions = kernel(np.column_stack([*images, matrix[0, 0] * 0 - fall[upper]]))
     if len(solutions) != 1 or not solutions[0][-1]:
         return None
-    return sum(unit * weight for unit, weight in zip(units, solutions[0]))
+    return np.tensordot(solutions[0][:-1], np.array(units), 1)
 
 
 def each(function: Any, array: np.ndarray) -> np.ndarray:

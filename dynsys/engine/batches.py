@@ -38,8 +38,8 @@ def batched(
         if len(rows):
             buffer, call = function.map("m", "serial", len(rows), [1, 2], []).buffer()
             for index, array in enumerate([rows.reshape(-1), *fixed]):
-                buffer.set_arg(index, memoryview(array))
-            buffer.set_res(0, memoryview(results.reshape(-1)))
+                buffer.set_arg(index, array.data)
+            buffer.set_res(0, results.reshape(-1).data)
             call()
         return results
 

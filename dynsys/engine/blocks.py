@@ -26,13 +26,21 @@ _STEPS = types.int64(types.float64[::1], types.float64[::1], types.int64, types.
 _DRIVER = """
 from dynsys.engine import rescaling
 
-def kernel(advance, uniform, sizes, groups, rays, states, values, before, steps, again):
-    rescaling.run_blocks(advance, uniform, sizes, groups, rays, states, values, before, steps, again)
+def kernel(advance, shared, sizes, groups, rays, states, values, before, steps, again):
+    rescaling.run_blocks(advance, shared, sizes, groups, rays, states, values, before, steps, again)
 """
 _DRIVER_SIGNATURE = types.void(
-    types.FunctionType(_STEPS), types.float64[::1], types.int64[::1], types.int64[::1], types.int64[:, ::1],
-    types.float64[:, :, ::1], types.float64[:, ::1], types.int64, types.int64, types.boolean[::1],
-)  # fmt: skip
+    types.FunctionType(_STEPS),
+    types.float64[::1],
+    types.int64[::1],
+    types.int64[::1],
+    types.int64[:, ::1],
+    types.float64[:, :, ::1],
+    types.float64[:, ::1],
+    types.int64,
+    types.int64,
+    types.boolean[::1],
+)
 
 
 @dataclass(frozen=True)
@@ -74,10 +82,17 @@ class Ensemble:
             if is_fast and count:
                 own = program.parameters - self.shared
                 compile_kernel(_DRIVER, _DRIVER_SIGNATURE)(
-                    _steps_kernel(self), np.concatenate([plain[0, own:], floats(program.constants)]),
-                    np.array([self.tangent, _stored_setup(self)[1]]), np.array(self.groups),
-                    np.array(self.rays, int).reshape(-1, 2), states, np.ascontiguousarray(plain[:, :own]), first, taken, again,
-                )  # fmt: skip
+                    _steps_kernel(self),
+                    np.concatenate([plain[0, own:], floats(program.constants)]),
+                    np.array([self.tangent, _stored_setup(self)[1]]),
+                    np.array(self.groups),
+                    np.array(self.rays, int).reshape(-1, 2),
+                    states,
+                    np.ascontiguousarray(plain[:, :own]),
+                    first,
+                    taken,
+                    again,
+                )
             if len(redo := np.flatnonzero(again & alive)):
                 part = states[redo]
                 done = iterate(
@@ -129,12 +144,15 @@ def _steps_kernel(ensemble: Ensemble) -> Callable[..., int]:
         f"a = abs({slot(j)})\ntrouble |= ((a < {FLOOR}) & (a > 0.0)) | (a > {slot(size + j)})"
         for j in range(len(ensemble.groups))
     ] + [
-        f"a = {' + '.join(f'abs({slot(j)})' for j in range(*ray))}\ntrouble |= (a < {1 / RAY_LIMIT}) | (a > {RAY_LIMIT})"
+        f"a = {' + '.join(f'abs({slot(j)})' for j in range(*ray))}\n"
+        f"trouble |= (a < {1 / RAY_LIMIT}) | (a > {RAY_LIMIT})"
         for ray in ensemble.rays
     ]
+    shared = [
+        f"r{k} = shared[{k - first_shared}]" for k in range(first_shared, program.first_result)
+    ]
     source = f"""def kernel(z, shared, before, steps):
-{indent((f"r{k} = shared[{k - first_shared}]" for k in range(first_shared, program.first_result)), 1)}
-{indent(parts[False, False], 1)}
+{indent([*shared, *parts[False, False]], 1)}
     for i in range({LANES}):
 {indent(setup, 2)}
     done = 0

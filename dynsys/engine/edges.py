@@ -9,7 +9,7 @@ import numpy as np
 
 from dynsys.engine import algebra
 from dynsys.engine.frozen import Family, NeedsValues, S, derive_family
-from dynsys.engine.trace import Trace
+from dynsys.engine.graph import Trace
 from dynsys.model.errors import NotApplicable
 from dynsys.model.values import exact
 

@@ -8,7 +8,7 @@ import casadi as ca
 import numpy as np
 
 from dynsys.engine.balls import MAX_DIGITS
-from dynsys.engine.batches import Batched, batched
+from dynsys.engine.batches import Batched, batched, slices
 from dynsys.engine.network_run import simulate_network
 from dynsys.engine.run import Run, recorder, simulate
 from dynsys.engine.sharpness import is_held_above_edge
@@ -36,7 +36,7 @@ def follow(
     digits = None if digits is None else whole(digits, "digits", 16, MAX_DIGITS)
     every = None if every is None else whole(every, "every")
     system = system.starting_at(init)
-    latest = system.derived("latest run", dict)
+    latest: dict[tuple, Run] = system.derived("latest run", dict)
     is_network = isinstance(system.loss, Network)
     key = (
         steps,
@@ -112,10 +112,13 @@ def _held(run: Run, digits: int) -> np.ndarray:
             :-1
         ]
     else:
-        still = abs(np.diff(x.mantissa, axis=0)) < abs(x.mantissa[:-1]) * 10.0 ** (
-            SPARE_DIGITS - digits
-        )
-        still &= x.blocks[1:] == x.blocks[:-1]
+        still = np.empty((run.last, x.mantissa.shape[1]), bool)
+        for part in slices(run.last, 8 * still.shape[1]):
+            here, there = x[part], x[part.start + 1 : part.stop + 1]
+            small = abs(there.mantissa - here.mantissa) < abs(here.mantissa) * 10.0 ** (
+                SPARE_DIGITS - digits
+            )
+            still[part] = small & (there.blocks == here.blocks)
     return still[:-2] & still[1:-1] & still[2:]
 
 
@@ -127,7 +130,7 @@ def _held_at_unstable_point(run: Run, digits: int) -> int | None:
     size = len(run.system.state)
     if size > LARGEST_JACOBIAN and run.system.is_optimizer:
         onset = int(held.any(axis=1).argmax())
-        return onset if is_held_above_edge(run, held.any(axis=1)) else None
+        return onset if is_held_above_edge(run, np.logical_or.reduce(held, axis=1)) else None
     # If a held point turns unstable, it is so when the hold ends.
     budget = int(np.clip(2e8 / size**3, 2, 64))
     ends = np.flatnonzero((held & ~np.roll(held, -1, axis=0)).any(axis=1))[:budget]

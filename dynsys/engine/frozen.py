@@ -12,7 +12,8 @@ import numpy as np
 from dynsys.engine import algebra
 from dynsys.engine.algebra import Ratio, each
 from dynsys.engine.balls import on_rationals
-from dynsys.engine.trace import Trace, probe
+from dynsys.engine.graph import Trace
+from dynsys.engine.trace import probe
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
 
@@ -64,7 +65,7 @@ class Family:
         return algebra.characteristic(self.matrix)
 
     def boundaries(self) -> list[tuple[str, Any]]:
-        """Polynomials whose roots are the S with a multiplier at −1, at 1, or paired across the circle."""
+        """Polynomials that vanish where a multiplier is −1, or 1, or two have the product 1."""
         root = Ratio(self.shift.top.context().gen(0))
         forward = sum((c * root**k for k, c in enumerate(self.characteristic)), 0 * root)
         backward = sum((c * root**k for k, c in enumerate(self.characteristic[::-1])), 0 * root)

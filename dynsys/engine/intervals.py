@@ -65,7 +65,8 @@ class Intervals:
             (value,) = floats([a])
             is_float = np.isfinite(value) and Fraction(value) == a
             return (np.array([value, value]) if is_float else widened(value, value))[:, None]
-        result = self._apply(name, *np.broadcast_arrays(a, b), same=a is b)
+        left, right = np.broadcast_arrays(a, b)
+        result = self._apply(name, left, right, same=a is b)
         self.smooth &= np.isfinite(result).all(axis=0)
         return result
 

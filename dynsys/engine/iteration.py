@@ -38,7 +38,9 @@ def kernel(code, setup, outputs, r, watched, states, values, done, before, steps
                 r[j, 0], r[j, 1] = states[i, j, 0], states[i, j, 1]
             for j in range(values.shape[1]):
                 r[size + 1 + j, 0], r[size + 1 + j, 1] = values[i, j, 0], values[i, j, 1]
-            done[i] += orbit(code, setup, outputs, r, watched, following, before, steps, mantissa, blocks)
+            done[i] += orbit(
+                code, setup, outputs, r, watched, following, before, steps, mantissa, blocks
+            )
             for j in range(size):
                 states[i, j, 0], states[i, j, 1] = r[j, 0], r[j, 1]
 """
@@ -53,7 +55,7 @@ _INTERPRETED = f"""{interpreter(is_wide=True)}{_ORBIT}
         if len(mantissa):
             for j in range(len(outputs)):
                 k = np.int64(outputs[j]) if j >= size else j
-                mantissa[step, j], blocks[step, j] = r[k, 0], r[k, 1]
+                wide.write(mantissa, blocks, step, j, (r[k, 0], r[k, 1]))
         for j in range(size):
             following[j, 0], following[j, 1] = r[outputs[j], 0], r[outputs[j], 1]
         lost = False
@@ -78,7 +80,7 @@ def _compiled(program: Program, watched: int) -> str:
         r{size} = np.float64(before + step + 1), 0.0
 {indent(lines[program.setup :], 2)}
         if len(mantissa):
-{indent((f"mantissa[step, {j}], blocks[step, {j}] = {r}" for j, r in enumerate(recorded)), 3)}
+{indent((f"wide.write(mantissa, blocks, step, {j}, {r})" for j, r in enumerate(recorded)), 3)}
         {", ".join(state)} = {", ".join(f"r{k}" for k in program.outputs[:size])}
         if {" or ".join(f"wide.is_lost({name})" for name in state[:watched])}:
             taken = step

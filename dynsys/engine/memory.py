@@ -7,7 +7,8 @@ from typing import Any
 
 from dynsys.engine.balls import ball, fraction, on_rationals, precision
 from dynsys.engine.forms import UNBOUNDED, Atom, Form, Forms
-from dynsys.engine.trace import Trace, probe
+from dynsys.engine.graph import Trace
+from dynsys.engine.trace import probe
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from dynsys.engine.forms import affine_part
 from dynsys.engine.frozen import frozen
-from dynsys.engine.numbers import Wide, columns
+from dynsys.engine.numbers import columns
 from dynsys.engine.run import Run
 from dynsys.engine.sharpness import sharpness
 from dynsys.engine.trace import trace
@@ -23,7 +23,7 @@ def quadratic_part(system: System) -> tuple[np.ndarray, np.ndarray] | None:
 
 
 def require_fixed_minimum(system: System) -> None:
-    """The frozen family describes the distance to one point only if the rule rests there for any p."""
+    """The frozen family is about the distance to a point where the rule rests for any p."""
     if not frozen(system).family.sees_only_gradient:
         quadratic = quadratic_part(system)
         if quadratic is None or quadratic[1].any():
@@ -44,13 +44,7 @@ def mode_states(run: Run) -> tuple[np.ndarray, np.ndarray]:
     require_fixed_minimum(system)
     shift, gradient = family.shift.at(), run.columns["gradient"]
     if shift != Fraction(0):
-        parts = (gradient, run.state(0).times(float(shift)))
-        gradient = Wide(
-            *(
-                np.stack([getattr(part, name) for part in parts], -1)
-                for name in ("mantissa", "blocks")
-            )
-        ).sum()
+        gradient = gradient.plus(run.state(0).times(float(shift)))
     variables = [gradient, *(run.state(position) for position in family.states[1:])]
     powers = (1, *family.powers[1:])
     with np.errstate(all="ignore"):

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from dynsys.engine.calling import call_rule, plain_parameters
 from dynsys.engine.lanczos import Lanczos
 from dynsys.engine.numbers import Wide
 from dynsys.engine.progress import progress
 from dynsys.engine.run import Run, require_memory
 from dynsys.engine.sharpness import Sharpness, is_held_above_edge, shift_and_threshold
-from dynsys.engine.trace import call_rule, plain_parameters
 from dynsys.model.errors import InputError
 from dynsys.model.network import Network
 from dynsys.model.system import System

@@ -26,7 +26,10 @@ from dynsys.engine import newton
 def kernel(code, setup, outputs, r, lower, nodes, scales, burn_in, error, singular):
     newton.solve_all((code, setup, outputs, r), lower, nodes, scales, burn_in, error, singular)
 """
-_SIGNATURE = "void(u4[:, ::1], i8, u4[::1], f8[::1], f8[::1], f8[:, :, ::1], f8[:, ::1], i8[::1], f8[::1], b1[::1])"
+_SIGNATURE = (
+    "void(u4[:, ::1], i8, u4[::1], f8[::1], f8[::1], f8[:, :, ::1], f8[:, ::1], i8[::1], "
+    "f8[::1], b1[::1])"
+)
 
 
 class Starts(NamedTuple):

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from flint import arb
 
-from dynsys.engine.balls import ball
 from dynsys.engine.wide import BITS, HIGH, LOW, Pair
 
 LOG10_BLOCK = BITS * math.log10(2)
@@ -66,11 +65,19 @@ class Wide:
 
     def log10(self) -> np.ndarray:
         """log₁₀ of each size."""
+        values, moved = np.abs(self.mantissa), self.blocks != 0
         with np.errstate(divide="ignore"):
-            return np.log10(np.abs(self.mantissa)) + self.blocks * np.float64(LOG10_BLOCK)
+            np.log10(values, out=values)
+        values[moved] += self.blocks[moved] * np.float64(LOG10_BLOCK)
+        return values
 
     def times(self, factor: Any) -> "Wide":
         return Wide(*np.broadcast_arrays(self.mantissa * factor, self.blocks))
+
+    def plus(self, other: "Wide") -> "Wide":
+        return Wide(
+            np.stack([self.mantissa, other.mantissa], -1), np.stack([self.blocks, other.blocks], -1)
+        ).sum()
 
     def aligned(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row as floats that share one exponent, and that exponent, in blocks."""
@@ -83,11 +90,6 @@ class Wide:
         """The sum of each row."""
         values, blocks = self.aligned()
         return Wide(values.sum(axis=-1), blocks)
-
-    def text(self, digits: int = 6) -> str:
-        """One number in decimal, however small it is."""
-        power = ball(Fraction(2)) ** int(BITS * float(self.blocks))
-        return str((arb(float(self.mantissa)) * power).str(digits, radius=False))
 
 
 def columns(parts: Iterable[Wide]) -> Wide:

@@ -89,12 +89,13 @@ class Program:
     @staticmethod
     def from_data(data: dict[str, Any]) -> "Program":
         return Program(
-            **data
-            | {
-                "constants": tuple(map(Fraction, data["constants"])),
-                "code": tuple(map(tuple, data["code"])),
-                "outputs": tuple(data["outputs"]),
-            }
+            data["inputs"],
+            data["parameters"],
+            tuple(map(Fraction, data["constants"])),
+            tuple(map(tuple, data["code"])),
+            data["setup"],
+            tuple(data["outputs"]),
+            data["exact"],
         )
 
 

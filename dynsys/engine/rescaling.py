@@ -174,7 +174,7 @@ def _rescale_dips(
 def _rescale_ray(
     z: np.ndarray, shift: np.ndarray, ray: np.ndarray, is_tangent: bool, top: np.ndarray
 ) -> None:
-    """Bring a ray's size to 1. A tangent's components are scaled with the entries they belong to."""
+    """Bring a ray's size to 1. A tangent's components are scaled with their entries."""
     begin, end = ray[0], ray[1]
     for j in range(begin, end):
         for i in range(LANES):

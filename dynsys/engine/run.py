@@ -58,7 +58,8 @@ def require_memory(size: int, what: str, remedy: str) -> None:
     if size > available:
         needed = f"{size / 2**30:,.1f}" if size < 2**70 else "over a trillion"
         raise InputError(
-            f"{what} would need {needed} GB of memory, and {available / 2**30:.1f} GB is free; {remedy}"
+            f"{what} would need {needed} GB of memory, and {available / 2**30:.1f} GB is free; "
+            f"{remedy}"
         )
 
 

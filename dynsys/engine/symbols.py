@@ -77,6 +77,10 @@ class Scalar:
         # NumPy calls methods by these names on the entries of an array made with np.array.
         if name in UFUNCS:
             return functools.partial(UFUNCS[name], self)
+        if not name.startswith("_") and callable(getattr(np.ndarray, name, None)):
+            return getattr(
+                _plain(self).view(Array), name
+            )  # .sum() and the like, as NumPy's scalars have
         raise AttributeError(f"a traced number has no attribute {name!r}")
 
     def __hash__(self) -> int:
@@ -134,7 +138,7 @@ def literals(expression: ca.SX) -> tuple[ca.SX, list[Fraction]]:
     return ca.vertcat(ca.SX(0, 1), *found), values
 
 
-def symbolic(name: str, a: Any, b: Any = None) -> Scalar:
+def symbolic(name: str, a: Any, b: Any = None) -> Any:
     """The arithmetic that builds a graph."""
     if name == "const":
         return Scalar(to_sx(a))
@@ -187,7 +191,7 @@ def _atan2(y: Any, x: Any) -> Any:
     return _where(abs(y) > abs(x), steep, _angle(y / x) + turned)
 
 
-def _angle(slope: Any) -> Scalar:
+def _angle(slope: Any) -> Any:
     # CasADi would fold atan(1) in float64, but not atan of a symbol that stands for 1.
     one = Scalar(ca.SX.sym(f"{LITERAL}1/1"))
     return symbolic("atan", slope if isinstance(slope, Scalar) else one)
@@ -259,7 +263,7 @@ UFUNCS |= {
 }
 
 
-def _asinh(a: Scalar) -> Scalar:
+def _asinh(a: Any) -> Any:
     return np.log1p(a + a * a / (1 + np.sqrt(1 + a * a)))
 
 

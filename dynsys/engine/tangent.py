@@ -1,7 +1,7 @@
 """The tangent map: vectors carried along by the Jacobian, as further states of a program."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ def first_frame(size: int, count: int) -> np.ndarray:
     return np.linalg.qr(np.random.default_rng(1).normal(size=(count, size)).T)[0].T
 
 
-def carried(following: Sequence[Any], z: Sequence[Any], rows: Any) -> Any:
+def carried(following: Iterable[Any], z: Iterable[Any], rows: Any) -> Any:
     """Each row, multiplied by the Jacobian."""
     return tangents(following, z, rows.T).T
 

@@ -1,7 +1,6 @@
-"""Calling a user's rule on symbols, once, and checking the graph against a call on floats."""
+"""Tracing a system's rule, once, and checking the graph against a call on floats."""
 
-import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -11,114 +10,17 @@ import casadi as ca
 import numpy as np
 
 from dynsys.engine.batches import batched
-from dynsys.engine.clocks import limit, with_cheap_clocks
+from dynsys.engine.calling import call_loss, call_rule, plain_parameters
+from dynsys.engine.graph import Trace
 from dynsys.engine.numbers import floats
-from dynsys.engine.program import Program, record
+from dynsys.engine.program import record
 from dynsys.engine.symbols import LITERAL, Scalar, jacobian, on_concrete, symbols
-from dynsys.model.definitions import Definition, on_mark
-from dynsys.model.errors import InputError, NotApplicable, blame
+from dynsys.model.definitions import Definition
+from dynsys.model.errors import InputError, NotApplicable
 from dynsys.model.network import Network
 from dynsys.model.system import LOSS, System, arguments
 
 MAX_TRACED_STATES = 20_000
-
-
-@dataclass(frozen=True)
-class Trace:
-    """A graph of (inputs..., t), and the exact parameters that it is evaluated at."""
-
-    program: Program
-    slots: tuple[str, ...]  # the parameter that each of the program's parameters belongs to
-    values: tuple[Fraction, ...]
-    pinned: frozenset[str]  # parameters whose present value shaped the graph
-    loss: Program | None = None
-
-    @property
-    def size(self) -> int:
-        return self.program.inputs - 1
-
-    @functools.cached_property
-    def timed(self) -> bool:
-        return any(self.size in (a, b) for _, a, b in self.program.code) or (
-            self.size in self.program.outputs
-        )
-
-    @functools.cached_property
-    def autonomous(self) -> "Trace":
-        """The limit for large t. Its program still takes t, and ignores it."""
-        if not self.timed:
-            return self
-        program, pinned = limit(self.program, self.values)
-        return replace(self, program=program, pinned=self.pinned | {self.slots[i] for i in pinned})
-
-    @functools.cached_property
-    def _running(self) -> Program:
-        return with_cheap_clocks(self.program) if self.timed else self.program
-
-    def slots_of(self, name: str) -> list[int]:
-        """Where a parameter stands among the program's, so that it can be varied."""
-        if name in self.pinned or name not in self.slots:
-            raise InputError(
-                f"{name} cannot be varied, because its value shapes the rule, as a count, a switch "
-                "or an `if` does; write np.where for `if`, and NumPy's functions for `math`'s"
-            )
-        return [index for index, slot in enumerate(self.slots) if slot == name]
-
-    def step(self, z: Sequence[Any], t: Any, parameters: Sequence[Any]) -> tuple[Any, Any]:
-        """The next state and the preconditioner, as symbols."""
-        outputs = self._running([*z, t], parameters)
-        return outputs[: self.size], outputs[self.size :]
-
-    def gradient(self, x: Sequence[Any], parameters: Sequence[Any]) -> tuple[Any, Any]:
-        """The loss and its gradient, as symbols."""
-        assert self.loss is not None
-        outputs = self.loss(x, parameters)
-        return outputs[0], outputs[1:]
-
-    def to_data(self) -> dict[str, Any]:
-        """Plain data for JSON; `from_data` reads it back."""
-        return {
-            "program": self.program.to_data(),
-            "slots": self.slots,
-            "values": [str(value) for value in self.values],
-            "loss": self.loss and self.loss.to_data(),
-        }
-
-    @staticmethod
-    def from_data(data: dict[str, Any]) -> "Trace":
-        values = tuple(map(Fraction, data["values"]))
-        loss = data["loss"] and Program.from_data(data["loss"])
-        return Trace(
-            Program.from_data(data["program"]), tuple(data["slots"]), values, frozenset(), loss
-        )
-
-    @functools.cached_property
-    def hessian(self) -> Program:
-        """x → the loss's Hessian, by rows."""
-        assert self.loss is not None
-        return self.loss.derive(
-            lambda x, parameters: jacobian(self.gradient(x, parameters)[1], x).flat
-        )
-
-    @functools.cached_property
-    def curvature(self) -> Program:
-        """state → the step's p, then the Hessian where the step ends, for the autonomous map."""
-
-        def build(z: Any, parameters: Any) -> list[Any]:
-            following, p = self.autonomous.step(z, 0, parameters)
-            return [*p, *self.hessian(following[: len(p)], parameters)]
-
-        return self.autonomous.program.derive(build, self.size)
-
-    @functools.cached_property
-    def linearised(self) -> Program:
-        """state → the next state, then the Jacobian by rows, for the autonomous map."""
-
-        def build(z: Any, parameters: Any) -> list[Any]:
-            following = self.autonomous.step(z, 0, parameters)[0]
-            return [*following, *jacobian(following, z).flat]
-
-        return self.autonomous.program.derive(build, self.size)
 
 
 @dataclass
@@ -183,77 +85,6 @@ def probe(system: System) -> Trace:
     return system.derived("probe", lambda: _probe(system))
 
 
-def plain_parameters(system: System, prefix: str = "") -> dict[str, Any]:
-    """The rule's parameters, or the loss's, as floats."""
-    variables, plain = system.variables, dict(system.parameters)
-    for name, value in plain.items():
-        if value is not None and variables[name].form in ("number", "array"):
-            plain[name] = floats(np.ravel(value)).reshape(np.shape(value))[()]
-            # A default such as k=5 may be used as a count.
-            if type(variables[name].default) is int and np.ndim(value) == 0 and value % 1 == 0:
-                plain[name] = int(value) if abs(value) < 2**53 else plain[name]
-    return arguments(plain, prefix)
-
-
-def call_rule(
-    definition: Definition,
-    gradient: Callable[[Any], Any] | None,
-    states: Sequence[Any],
-    t: Any,
-    parameters: Mapping[str, Any],
-    mark: Callable[[Any], Any],
-) -> list[Any]:
-    """One step of a rule, on symbols or on floats: a value for each state, in that state's shape."""
-    token = on_mark.set(mark)
-    try:
-        leading = [gradient] if definition.kind == "optimizer" else []
-        result = _call(
-            definition, *leading, *states, **parameters, **{"t": t} if definition.timed else {}
-        )
-    finally:
-        on_mark.reset(token)
-    listed = isinstance(result, tuple | list)
-    listed |= definition.kind == "map" and np.ndim(result) == 1 if not listed else False
-    values = list(result) if listed else [] if result is None else [result]
-    names = [state.name for state in definition.states]
-    if len(values) != len(names):
-        raise InputError(
-            f"{definition.place} returns {len(values)} value{'s' * (len(values) != 1)} for "
-            f"{len(names)} state{'s' * (len(names) != 1)}; end it with `return {', '.join(names)}`, "
-            "each at its new value"
-        )
-    for name, value, state in zip(names, values, states):
-        if value is None or np.size(value) not in (1, np.size(state)):
-            raise InputError(
-                f"{definition.place}: the new {name} must have {np.size(state)} entries"
-            )
-    return [
-        np.broadcast_to(np.ravel(value), np.size(state), subok=True)
-        for value, state in zip(values, states)
-    ]
-
-
-def _call(definition: Definition, /, *args: Any, **kwargs: Any) -> Any:
-    try:
-        with np.errstate(all="ignore"):
-            return definition(*args, **kwargs)
-    except Exception as error:
-        # NumPy replaces an error that is raised while it fills an array.
-        cause = error.__cause__ if isinstance(error.__cause__, InputError) else None
-        raise InputError(
-            blame(cause.with_traceback(error.__traceback__) if cause else error)
-        ) from error
-
-
-def _call_loss(loss: Definition, x: Any, parameters: Mapping[str, Any]) -> Any:
-    value = _call(loss, x.copy(), **parameters)
-    if value is None or np.size(value) != 1:
-        raise InputError(
-            f"{loss.place} must return one number; sum over the coordinates with np.sum"
-        )
-    return np.ravel(value)[0]
-
-
 def _split(system: System, z: Any) -> list[Any]:
     return (
         [part.copy() for part in z.reshape(len(system.start), -1)]
@@ -289,12 +120,12 @@ def _trace(system: System) -> Trace:
     with parameters.active():
         if system.loss is not None:
             x = symbols(dimension)
-            value = _call_loss(system.loss, x, arguments(parameters.given, LOSS))
+            value = call_loss(system.loss, x, arguments(parameters.given, LOSS))
             loss = record(x, parameters.symbols, [value, *jacobian([value], x)[0]])
         own = arguments(parameters.given, "")
         following = call_rule(system.definition, gradient, _split(system, z), t, own, mark)
     p = marks[0] if marks and marks[0].size in (1, dimension) else 1
-    divisors = np.broadcast_to(np.ravel(p), dimension) if loss else []
+    divisors = np.broadcast_to(np.ravel(p), dimension if loss else 0)
     traced = parameters.trace([*z, t], [*(e for part in following for e in part), *divisors])
     if loss is not None:
         exact = traced.program.exact and loss.exact
@@ -336,7 +167,9 @@ def _check(system: System, traced: Trace) -> None:
     z, parameters = symbols(traced.size + 1), symbols(len(traced.values))
     graph = batched(z, parameters, traced.values, traced.step(z[:-1], z[-1], parameters)[0])
     x = z[: system.dimension]
-    of_loss = traced.loss and batched(x, parameters, traced.values, traced.loss(x, parameters))
+    of_loss = (
+        batched(x, parameters, traced.values, traced.loss(x, parameters)) if traced.loss else None
+    )
 
     def gradient(point: Any) -> Any:
         assert of_loss is not None
@@ -354,7 +187,7 @@ def _check(system: System, traced: Trace) -> None:
         point = start * random.uniform(0.7, 1, len(start)) + random.uniform(0.01, 0.1, len(start))
         states = _split(system, point)
         if of_loss and isinstance(system.loss, Definition):
-            value = _call_loss(system.loss, states[0], plain_parameters(system, LOSS))
+            value = call_loss(system.loss, states[0], plain_parameters(system, LOSS))
             compare(system.loss, np.array([value], float), of_loss(states[0][None])[0, :1], 1)
         plain = call_rule(
             system.definition, gradient, states, t, plain_parameters(system), lambda p: p

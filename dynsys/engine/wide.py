@@ -1,8 +1,8 @@
 """Float64's digits with an unbounded exponent, for kernels.
 
 A number is a pair (m, k) that stands for m·2^(512k), with 2^-256 ≤ |m| < 2^256, or k = 0 if m is
-0 or not finite. Inside float64's range every result equals the float64 kernels', bit for bit. Most numbers
-have k = 0, so the branches are predicted and cost little.
+0 or not finite. Inside float64's range every result equals the float64 kernels', bit for bit.
+Most numbers have k = 0, so the branches are predicted and cost little.
 """
 
 import math
@@ -213,6 +213,14 @@ def keep(condition: Pair, a: Pair) -> Pair:
 def is_lost(a: Pair) -> bool:
     """Whether a state is undefined, or too large for any float64."""
     return not abs(a[0] if a[1] <= 0.0 else narrow(a)) < np.inf
+
+
+@kernel_function
+def write(mantissa: np.ndarray, blocks: np.ndarray, row: int, column: int, a: Pair) -> None:
+    """Into a record whose blocks begin as zeros, which take no memory until they are written."""
+    mantissa[row, column] = a[0]
+    if a[1] != 0.0:
+        blocks[row, column] = a[1]
 
 
 def function_name(operation: str) -> str:

@@ -33,8 +33,13 @@ class NotApplicable(DynsysError):
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """An error for a misspelt name, with the nearest known one."""
     choices = list(known)
-    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1, cutoff=0.5)
-    hint = f"did you mean {nearest[0]!r}? " if nearest else ""
+    # The second ratio ignores order, so that two swapped letters still count as near.
+    matchers = {
+        choice: difflib.SequenceMatcher(None, str(name).lower(), choice) for choice in choices
+    }
+    nearness = {choice: m.ratio() + m.quick_ratio() for choice, m in matchers.items()}
+    nearest = max(choices, key=nearness.__getitem__, default=None)
+    hint = f"did you mean {nearest!r}? " if nearest and nearness[nearest] > 1 else ""
     return InputError(f"unknown {kind} {name!r}; {hint}known: {', '.join(choices) or 'none'}")
 
 

@@ -120,7 +120,5 @@ def rendered(figure: "Figure", form: str) -> bytes:
     buffer = io.BytesIO()
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", UserWarning)  # a glyph of a user's name that the font lacks
-        figure.savefig(
-            buffer, format=form, **{"metadata": {"Software": None}} if form == "png" else {}
-        )
+        figure.savefig(buffer, format=form)
     return buffer.getvalue()

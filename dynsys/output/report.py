@@ -1,4 +1,4 @@
-"""One HTML page that holds a run's findings, pictures and tables, and needs nothing else to open."""
+"""One self-contained HTML page with a run's findings, pictures and tables."""
 
 import base64
 from collections.abc import Mapping, Sequence

@@ -44,7 +44,7 @@ def save(result: xr.Dataset, path: str | Path, *, overwrite: bool = False) -> Pa
 
 
 def load(path: str | Path) -> xr.Dataset:
-    """Read a stored result: a NetCDF file, a sweep's Zarr store, or a folder with just one of these.
+    """Read a NetCDF result, a sweep's Zarr store, or a folder with just one of these.
 
     A Zarr store is read lazily.
     """
@@ -75,7 +75,8 @@ def load(path: str | Path) -> xr.Dataset:
         raise InputError(f"{path} is not a dynsys result: it has no format version")
     if version > FORMAT_VERSION:
         raise InputError(
-            f"{path} has format {version}, and this dynsys reads up to {FORMAT_VERSION}; upgrade dynsys"
+            f"{path} has format {version}, and this dynsys reads up to {FORMAT_VERSION}; upgrade "
+            "dynsys"
         )
     if path.is_dir() and not result.attrs.get("complete"):
         raise InputError(
@@ -101,7 +102,7 @@ def results_in(folder: Path) -> list[Path]:
 def _is_native(value: Any) -> bool:
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind in "iufU" and (
-            value.ndim == 0 or (value.ndim == 1 and len(value) > 1)
+            value.ndim == 0 or (value.ndim == 1 and value.size > 1)
         )
     return type(value) in (str, float) or (type(value) is int and abs(value) < 2**63)
 

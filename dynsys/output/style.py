@@ -1,4 +1,4 @@
-"""One look for every picture. The colours are Okabe and Ito's, which colour-blind readers can tell apart."""
+"""One look for every picture, in Okabe and Ito's colours, which suit colour-blind readers."""
 
 import textwrap
 from collections.abc import Callable
@@ -47,6 +47,10 @@ def thin(y: np.ndarray) -> np.ndarray:
     return np.unique(np.minimum(picks + np.arange(len(rows)) * width, len(y) - 1))
 
 
+def _with(options: dict[str, Any], **defaults: Any) -> dict[str, Any]:
+    return defaults | options
+
+
 def line(ax: "Axes", x: Any, y: Any, *, joined: bool = False, **options: Any) -> None:
     """A thinned curve. `joined` bridges values that were not measured."""
     x, y = np.asarray(x), drawable(y)
@@ -56,7 +60,7 @@ def line(ax: "Axes", x: Any, y: Any, *, joined: bool = False, **options: Any) ->
     ax.plot(
         x[kept],
         y[kept],
-        **{"linewidth": 1.0, "color": BLUE, "marker": "." if len(y) < 40 else ""} | options,
+        **_with(options, linewidth=1.0, color=BLUE, marker="." if len(y) < 40 else ""),
     )
 
 
@@ -69,7 +73,7 @@ def dots(ax: "Axes", x: Any, y: Any, **options: Any) -> None:
         x[kept],
         y[kept],
         ".",
-        **{"markersize": size, "markeredgewidth": 0, "color": BLUE, "rasterized": True} | options,
+        **_with(options, markersize=size, markeredgewidth=0, color=BLUE, rasterized=True),
     )
 
 
@@ -77,7 +81,7 @@ def level(
     ax: "Axes", value: float, label: str | None = None, vertical: bool = False, **options: Any
 ) -> None:
     (ax.axvline if vertical else ax.axhline)(
-        value, label=label, **{"color": RED, "linewidth": 1, "linestyle": "--"} | options
+        value, label=label, **_with(options, color=RED, linewidth=1, linestyle="--")
     )
 
 

@@ -130,5 +130,7 @@ def _bounds_summary(result: xr.Dataset) -> Iterator[Finding]:
         if theorem and chosen.sizes["passage"]:
             within = int((chosen["wait"] <= chosen["bound"]).sum())
             yield observed(
-                f"{theorem} covers {plural(chosen.sizes['passage'], 'passage')}, and {within:,} are within its bound; the first takes {int(chosen['wait'][0]):,} steps against {float(chosen['bound'][0]):,.0f}."
+                f"{theorem} covers {plural(chosen.sizes['passage'], 'passage')}, and {within:,} "
+                f"are within its bound; the first takes {int(chosen['wait'][0]):,} steps against "
+                f"{float(chosen['bound'][0]):,.0f}."
             )

@@ -1,4 +1,4 @@
-"""Each claim as a function that checks it through the analyses, and yields one verdict for each case."""
+"""Each claim as a function that checks it through the analyses and yields a verdict per case."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -114,7 +114,9 @@ def _threshold(random: Random) -> Cases:
 
 @claim("Lemma B.2")
 def _threshold_in_many_dimensions(random: Random) -> Cases:
-    """In d dimensions the frozen map is stable exactly when the preconditioned sharpness is below S*."""
+    """In d dimensions the frozen map is stable exactly when the preconditioned sharpness is
+    below S*.
+    """
     for adam in drawn(random):
         factor = random.normal(size=(3, 3))
         hessian, unit = (factor @ factor.T + np.eye(3)).round(3), np.eye(3)
@@ -251,7 +253,9 @@ def _cone_is_invariant(random: Random) -> Cases:
 
 @claim("Lemma 3.4 (i, ii)")
 def _rates(random: Random) -> Cases:
-    """There, an aligned step expands |x| by more than w′ − 1, and one that stays misaligned shrinks it by more."""
+    """There, an aligned step expands |x| by more than w′ − 1, and one that stays misaligned
+    shrinks it by more.
+    """
     for adam, before, after in _supercritical_steps(random):
         low, high = adam.survival(after["w"])
         stays = before["misaligned"] & after["misaligned"]
@@ -268,7 +272,9 @@ def _rates(random: Random) -> Cases:
 
 @claim("Corollary 3.5, as printed", proves=True, expected="refuted")
 def _printed_bound(random: Random) -> Cases:
-    """An aligned run leaves w ≥ 2 + δ within the bound (13). At β₁ = β₂ = 0.01, w_max = 3, x₀ = 0.15 and δ = 1e-40, that is 44 steps, and it takes 67."""
+    """An aligned run leaves w ≥ 2 + δ within the bound (13). At β₁ = β₂ = 0.01, w_max = 3, x₀ =
+    0.15 and δ = 1e-40, that is 44 steps, and it takes 67.
+    """
     c, x, margin = Fraction(99, 101), Fraction(15, 100), Fraction(1, 10**40)
     traced = trace(system("adam", eta=1, beta1=0.01, beta2=0.01, eps=c / 3))
     with precision(150):
@@ -318,7 +324,9 @@ def _persists(adam: Adam, found: xr.Dataset, init: dict[str, float]) -> bool:
 
 @claim("Proposition 3.6")
 def _persistent_misalignment(random: Random) -> Cases:
-    """From w₀ > 2 and |x₀| ≤ √v₀, some momentum stays misaligned, with w ≥ w₀ and |x| ≤ |x₀|/(w₀ − 1)ᵗ."""
+    """From w₀ > 2 and |x₀| ≤ √v₀, some momentum stays misaligned, with w ≥ w₀ and |x| ≤
+    |x₀|/(w₀ − 1)ᵗ.
+    """
     for adam in drawn(random):
         v = adam.v(random.uniform(2.2, 4.5))
         init = {"x": math.sqrt(v) * random.uniform(-1, 1), "v": v}
@@ -376,7 +384,9 @@ def _convergence(random: Random) -> Cases:
 
 @claim("Remark G.2", proves=True)
 def _cycle_below_the_edge(random: Random) -> Cases:
-    """With momentum, w_max < 2 alone is not enough: at (0.9, 0.5) and w_max = 1.504 a four-cycle attracts."""
+    """With momentum, w_max < 2 alone is not enough: at (0.9, 0.5) and w_max = 1.504 a four-
+    cycle attracts.
+    """
     yield _proved_cycle(Adam(1, 0.9, 0.5, 0.035), 4, stable=True)
 
 
@@ -390,7 +400,9 @@ def _second_cutoff(random: Random) -> Cases:
 
 @claim("Beyond: searched cutoffs", proves=True)
 def _searched_cutoffs(random: Random) -> Cases:
-    """Cutoffs of 1.9999, 1.58 and 1.825 hold at betas (0.9, 0.999), (0.9, 0.9) and (0.9, 0.95), where W̄ is 1.991, 1.026 and 1.532."""
+    """Cutoffs of 1.9999, 1.58 and 1.825 hold at betas (0.9, 0.999), (0.9, 0.9) and (0.9, 0.95),
+    where W̄ is 1.991, 1.026 and 1.532.
+    """
     for beta2, goal in ((0.999, 1.9999), (0.9, 1.58), (0.95, 1.825)):
         found = certificate(bound(Adam(1, 0.9, beta2, 0)), steps=10, search=True, target=goal)
         yield found["verdict"] == "proved" and all(check.holds for check in verify(found))
@@ -412,6 +424,8 @@ def _outside(random: Random) -> Cases:
 
 @claim("Beyond: period 3", proves=True)
 def _three_cycles(random: Random) -> Cases:
-    """Subcritical three-cycles attract at betas (0.6, 0.324), and at (0.8, 0.6432), where β₂ > β₁²."""
+    """Subcritical three-cycles attract at betas (0.6, 0.324), and at (0.8, 0.6432), where β₂ >
+    β₁².
+    """
     for betas in ((0.6, 0.324), (0.8, 0.6432)):
         yield _proved_cycle(Adam(1, *betas, 0), 3, stable=True)

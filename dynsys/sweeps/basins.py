@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dynsys.analyses.datasets import add_states, described, plural, state_names, texts
+from dynsys.analyses.datasets import add_states, cycle_name, described, plural, state_names, texts
 from dynsys.analyses.orbits import describe_point
 from dynsys.engine.run import WIDE, require_memory
 from dynsys.model.analysis import Finding, analysis, as_json, observed
@@ -20,7 +20,7 @@ from dynsys.sweeps.cells import Cells
 from dynsys.sweeps.grid import read_axes
 from dynsys.sweeps.plan import make_plan
 from dynsys.sweeps.runner import Arrays, Work
-from dynsys.sweeps.sweep import read_steps
+from dynsys.sweeps.sweep import MAX_PERIOD, read_steps
 
 DIVERGED, UNDECIDED = -1, -2
 KINDS = (
@@ -52,7 +52,8 @@ def basins(
     for axis in axes:
         if not axis.is_state:
             raise InputError(
-                f"{axis.name} is a parameter; basins vary only the start, and a sweep varies parameters"
+                f"{axis.name} is a parameter; basins vary only the start, and a sweep varies "
+                "parameters"
             )
     shape = tuple(len(axis.values) for axis in axes)
     require_memory(
@@ -67,7 +68,7 @@ def basins(
         needed,
         *read_steps(steps, None),
         0,
-        whole(max_period, "max_period", most=10**6),
+        whole(max_period, "max_period", most=MAX_PERIOD),
     )
     found = {
         name: values.reshape(-1, *values.shape[len(shape) :])
@@ -144,7 +145,7 @@ def _read(cells: Cells) -> Arrays:
 
 
 def _label(found: Arrays) -> tuple[np.ndarray, np.ndarray]:
-    """Group starts by the extent of where they end. Returns labels, and one start for each label."""
+    """Group starts by the extent of where they end. Returns labels, and one start for each."""
     kind, period, extent = found["kind"], found["period"], found["extent"]
     labels = np.where(kind == BEHAVIOURS.index("diverged"), DIVERGED, UNDECIDED)
     waiting, leaders = np.flatnonzero(kind < len(KINDS)), list[int]()
@@ -187,9 +188,11 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     for index in np.argsort(-result["fraction"].values, kind="stable")[:6]:
         attractor = result.isel(attractor=index)
         period = int(attractor["attractor_period"])
-        kind = f"{period}-cycle" if period > 1 else attractor["attractor_kind"].item()
+        kind = cycle_name(period) if period else attractor["attractor_kind"].item()
         yield observed(
-            f"{float(attractor['fraction']):.1%} go to the {kind} {'at' if period == 1 else 'through'} {name.partition('attractor_')[2]} = {describe_point(attractor[name])} (label {index})."
+            f"{float(attractor['fraction']):.1%} go to the {kind} through "
+            f"{name.partition('attractor_')[2]} = {describe_point(attractor[name])} (label "
+            f"{index})."
         )
     if result["diverged_fraction"]:
         yield observed(f"{float(result['diverged_fraction']):.1%} diverge.")

@@ -36,6 +36,7 @@ class Returns:
 def returns(cells: Cells) -> Returns:
     """Run on for `max_period` steps, looking for a return to the last state."""
     plan, size = cells.plan, cells.plan.size
+    assert plan.returns is not None
     final = cells.state(plan.end)
     earlier = np.max([abs(cells.state(t)) for t in cells.snapshots], axis=0)
     weight = 1 / np.maximum(abs(final), np.maximum(CLEAR * earlier, 1e-60))
@@ -57,7 +58,7 @@ def returns(cells: Cells) -> Returns:
 
 
 def _converged(cells: Cells, earlier: np.ndarray) -> np.ndarray:
-    """At rest, at a point that is not unstable now and will not be when the buffers have decayed."""
+    """At rest, at a point that is not unstable now, nor once the buffers have decayed."""
     plan, size, moving = cells.plan, cells.plan.size, cells.plan.moving
     final, following = cells.state(plan.end), narrow(cells.beyond[:, :size])
     move = abs(following - final)[:, moving]

@@ -16,6 +16,7 @@ from dynsys.engine.run import failure
 from dynsys.engine.wide import BITS
 from dynsys.sweeps.grid import Axis
 from dynsys.sweeps.plan import Plan
+from dynsys.sweeps.tallies import SUNK
 
 UNSTABLE = 1 + 1e-9  # a spectral radius above this
 HELD = 1e-15  # a move this small, relative to the entry, is rounding
@@ -158,11 +159,11 @@ class Cells:
             self.state(plan.end)[:, plan.moving],
             narrow(self.beyond[:, : plan.size])[:, plan.moving],
         )
-        stalled = self.alive & (abs(following - x) <= HELD * abs(x)).all(axis=1) & x.any(axis=1)
-        held = np.flatnonzero(stalled)
-        stalled[held] = self.radius(final[held], held) > UNSTABLE
-        if "stall" in plan.slots:
-            stalled |= self.tally("stall")[0] > 0
+        still = (abs(following - x) <= HELD * abs(x)).all(axis=1) & x.any(axis=1)
+        counts = self.tally("stall").max(axis=0) if "stall" in plan.slots else np.zeros(self.count)
+        # Rounding has seeded a burst already, or is holding the cell where it is unstable.
+        stalled, held = counts > SUNK, np.flatnonzero(self.alive & (still | (counts == SUNK)))
+        stalled[held] |= self.radius(final[held], held) > UNSTABLE
         return np.where(
             self.alive, np.where(stalled, "stalled", "ok"), failure(final[:, : plan.size])
         )

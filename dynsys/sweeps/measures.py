@@ -133,7 +133,8 @@ def choose(system: System, asked: Any) -> tuple[list[str], dict[str, Tally]]:
                     or not str(name).isidentifier()
                 ):
                     raise InputError(
-                        f"the observable {name!r} must be a function, with a plain name that no other measure has"
+                        f"the observable {name!r} must be a function, with a plain name that no "
+                        "other measure has"
                     )
                 names.append(name)
                 needed[OBSERVED + name] = tallies.observable(name, function, system)

@@ -47,14 +47,14 @@ class Plan:
     moving: slice
     main: Ensemble
     slots: Mapping[str, Slot]
-    returns: Ensemble  # further entries: steps taken, period, closest return, lows, highs
+    returns: Ensemble | None  # further entries: steps taken, period, closest return, lows, highs
     outlook: Program  # a step of the autonomous map; also gives the loss before it
     linearised: Program | None  # the same step; also gives its Jacobian
     transient: int  # where measuring begins,
     settled: int  # where exponents begin,
     end: int  # and where the run ends
     keep: int
-    max_period: int
+    max_period: int  # 0 if no period is sought
 
     @property
     def size(self) -> int:
@@ -124,7 +124,7 @@ def make_plan(
     ) -> Program:
         return record([*z, *extra, t], [*leading, *own, *edge, *common], outputs)
 
-    slots, old, new = {}, [], []
+    slots, old, new = dict[str, Slot](), list[Any](), list[Any]()
     for name, tally in sorted(wanted.items(), key=lambda item: item[0] != "tangent"):
         entries = symbols(len(tally.first))
         where = slice(size + len(old), size + len(old) + len(entries))
@@ -169,7 +169,7 @@ def make_plan(
         step.moving,
         ensemble,
         slots,
-        Ensemble(_returns(step, program), groups, (), False, len(shared)),
+        Ensemble(_returns(step, program), groups, (), False, len(shared)) if max_period else None,
         program(symbols(1), [*following, loss]),
         program(symbols(size * size), [*following, *jacobian(following, z).flat])
         if size <= LARGEST_JUDGED

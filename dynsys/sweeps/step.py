@@ -80,7 +80,8 @@ def top_eigenvalue(hessian: Any, p: Any) -> Any:
         return mean + np.sqrt(half**2 + hessian[0, 1] ** 2 / (p[0] * p[1]))
     if size > LARGEST_DENSE:
         raise NotApplicable(
-            f"a sweep measures w in at most {LARGEST_DENSE} dimensions, unless the Hessian is diagonal"
+            f"a sweep measures w in at most {LARGEST_DENSE} dimensions, unless the Hessian is "
+            "diagonal"
         )
     root = 1 / np.sqrt(p)
     matrix = hessian * root * root[:, None]

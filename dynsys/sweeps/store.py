@@ -48,7 +48,8 @@ class Store:
                 if stored.get(key) != template.attrs.get(key)
             ]
             raise InputError(
-                f"{path} holds a sweep with other settings ({', '.join(changed) or 'the rule or the grid'}); "
+                f"{path} holds a sweep with other settings "
+                f"({', '.join(changed) or 'the rule or the grid'}); "
                 "repeat those to resume it, choose another folder, or ask to overwrite it"
             )
         self.arrays = {str(name): self.group[name] for name in template.data_vars}

@@ -28,7 +28,7 @@ from dynsys.sweeps.runner import Work, connected
 from dynsys.sweeps.tallies import regime_names
 
 DEFAULT_STEPS = 10_000
-MAX_STEPS, MAX_KEEP = 10**11, 10_000
+MAX_STEPS, MAX_KEEP, MAX_PERIOD = 10**11, 10_000, 10**6
 
 
 def sweep(
@@ -51,15 +51,20 @@ def sweep(
 
     `over` maps parameters and states to arrays, lists or text such as "0.1:1:50:log". Measures
     cover `steps` steps after `transient`. With `out`, chunks go to a Zarr store as they finish
-    and the same call resumes an unfinished sweep, unless `overwrite` starts it anew. `client` is a Dask client or a scheduler's
-    address. No result depends on `client`, `threads` or `chunk`, the cells in a chunk.
+    and the same call resumes an unfinished sweep, unless `overwrite` starts it anew. `client` is
+    a Dask client or a scheduler's address. No result depends on `client`, `threads` or `chunk`,
+    the cells in a chunk.
     """
     system = require_system(system).starting_at(init)
     axes = read_axes(system, over)
     names, needed = measures.choose(system, measure)
     steps, transient = read_steps(steps, transient)
     keep = min(whole(keep, "keep", most=MAX_KEEP), steps) if "last" in names else 0
-    max_period = whole(max_period, "max_period", most=10**6)
+    max_period = (
+        whole(max_period, "max_period", most=MAX_PERIOD)
+        if {"period", "behaviour"} & set(names)
+        else 0
+    )
     plan = make_plan(system, axes, needed, steps, transient, keep, max_period)
     described_axes = {
         axis.name: over[axis.name] if isinstance(over.get(axis.name), str) else _brief(axis)
@@ -71,7 +76,7 @@ def sweep(
         "steps": steps,
         "transient": transient,
         "keep": keep or None,
-        "max_period": max_period,
+        "max_period": max_period or None,
     }
     template = _template(system, axes, names, plan).assign_attrs(
         provenance("sweep", system, options),
@@ -111,7 +116,8 @@ def _stored(
         needed = sum(v.size * (8 if v.dtype == float else 1) for v in template.data_vars.values())
         if needed > free and not path.exists():
             raise InputError(
-                f"{math.prod(work.shape):,} cells would need {needed / 2**30:,.0f} GB of disk, and {free / 2**30:,.0f} GB is free"
+                f"{math.prod(work.shape):,} cells would need {needed / 2**30:,.0f} GB of disk, "
+                f"and {free / 2**30:,.0f} GB is free"
             )
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -9,7 +9,7 @@ import numpy as np
 
 from dynsys.analyses import regimes
 from dynsys.analyses.cone import cone
-from dynsys.engine.frozen import EDGE_WIDTH, frozen, frozen_or_none
+from dynsys.engine.frozen import EDGE_WIDTH, frozen
 from dynsys.engine.modes import quadratic_part, require_fixed_minimum
 from dynsys.engine.symbols import jacobian
 from dynsys.engine.tangent import carried, first_frame, orthonormalised
@@ -21,6 +21,7 @@ from dynsys.sweeps.step import Step
 HUGE = 1e300
 UNSEEN = 2.0**-80  # moves below this count as none, so that a rescaled dip looks like the real one
 REGROWTH, FALL = 1e4, 1e2  # of the moves, in a burst
+LOST, SUNK = 1e-11, 8  # a move this small, relative to x, has too few digits; this often in a row
 LARGEST_SPECTRUM = 12
 
 
@@ -57,7 +58,8 @@ def _first_burst(step: Step, old: Any) -> list[Any]:
 def _envelope(step: Step, old: Any) -> list[Any]:
     """Whether the moves have grown out of a trough, and then fallen back from that crest."""
     previous, trough, crest, fell = old
-    move = np.maximum(np.max(abs(step.following - step.z)[step.moving]), UNSEEN)
+    noise = LOST * abs(step.z)
+    move = np.maximum(np.max(np.maximum(abs(step.following - step.z), noise)[step.moving]), UNSEEN)
     size = np.maximum(move, previous)  # one move alone can be small by chance
     crest = np.maximum(crest, np.where(size > REGROWTH * trough, size, 0))
     return [move, np.minimum(trough, size), crest, np.maximum(fell, FALL * size < crest)]
@@ -70,19 +72,21 @@ def extent(step: Step, old: Any) -> list[Any]:
 
 
 def _stall(step: Step, old: Any) -> list[Any]:
-    x = step.z[step.moving]
-    held = abs(step.following[step.moving] - x) < 1e-15 * abs(x)
-    unstable = step.hessian.diagonal() > step.edge[0] * (1 + EDGE_WIDTH) * step.p
-    return [np.maximum(old[0], np.max(held & unstable))]
+    """By coordinate: moves in a row lost to rounding, up to SUNK, and 1 more if it moves again."""
+    size, move = abs(step.z[step.moving]), abs(step.following - step.z)[step.moving]
+    counting = np.where(move < LOST * size, old + 1, 0)
+    return list(
+        np.where(old < SUNK, counting, np.maximum(old, SUNK + (move > REGROWTH * LOST * size)))
+    )
 
 
 def can_stall(system: System, swept: Sequence[str]) -> bool:
     """Whether the minimum may be away from 0, where a dip runs out of digits."""
-    if not frozen_or_none(system):
+    if not system.is_optimizer:
         return False
     quadratic = quadratic_part(system)
     moved = any(name.startswith(LOSS) and name != f"{LOSS}curvature" for name in swept)
-    return quadratic is None or quadratic[1].any() or moved
+    return quadratic is None or bool(quadratic[1].any()) or moved
 
 
 def _spectrum(size: int) -> Tally:
@@ -220,6 +224,6 @@ def built_in(name: str, system: System) -> Tally:
         "spectrum": lambda: _spectrum(size),
         "envelope": lambda: Tally([HUGE, HUGE, 0, 0], _envelope, "late", lasting=1),
         "extent": lambda: Tally([HUGE] * moving + [-HUGE] * moving, extent, "quarter"),
-        "stall": lambda: Tally([0], _stall, None),
+        "stall": lambda: Tally([0] * moving, _stall, None),
     }
     return makers[name]()

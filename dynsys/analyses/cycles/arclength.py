@@ -77,7 +77,7 @@ class Follower:
         return residual / rows, matrix / rows[:, None]
 
     def correct(self, origin: Point, length: float, held: int | None = None) -> Point | None:
-        """The point at this arclength from `origin`, or where the parameter `held` is as predicted."""
+        """The point this far from `origin`; the parameter `held` stays as predicted."""
         scale = self.scale(origin.u)
         direction = origin.tangent / scale / np.linalg.norm(origin.tangent / scale)
         u = origin.u + length * direction * scale
@@ -139,11 +139,7 @@ class Follower:
             if following is not None:
                 if lands:
                     following.u[nearest - free] = self.bounds[nearest, sides[nearest]]
-                switches = [
-                    self.equations.derivatives.switches(self.equations.rows(p.u))
-                    for p in (point, following)
-                ]
-                crosses = not np.array_equal(*switches)
+                crosses = self._switches(point.u, following.u)
                 at_kink |= crosses
                 inside = (
                     (following.u[-free:] >= self.bounds[:, 0])
@@ -154,12 +150,7 @@ class Follower:
                     return following, length, ending if lands else ""
             else:
                 ahead = point.u + length * point.tangent / np.linalg.norm(point.tangent / scale)
-                at_kink |= not np.array_equal(
-                    *(
-                        self.equations.derivatives.switches(self.equations.rows(u))
-                        for u in (point.u, ahead)
-                    )
-                )
+                at_kink |= self._switches(point.u, ahead)
             length /= 3
         raise Stop(
             "the cycle reaches a kink of the map"
@@ -167,20 +158,23 @@ class Follower:
             else "Newton's method no longer converges"
         )
 
+    def _switches(self, u: np.ndarray, v: np.ndarray) -> bool:
+        """Whether the map uses other pieces at the two."""
+        pieces, rows = self.equations.derivatives.switches, self.equations.rows
+        return not np.array_equal(pieces(rows(u)), pieces(rows(v)))
+
     def locate(self, origin: Point, length: float, test: Callable[[Point], float]) -> Point | None:
         """Where `test` changes sign within a step.
 
         Newton loses digits next to a branch point, so the root is interpolated from either side.
         """
-        low, high, sign = 0.0, length, np.sign(test(origin))
+        low, high, sign = 0.0, length, test(origin) > 0
         for _ in range(7):
             middle = self.correct(origin, (low + high) / 2)
             if middle is None:
                 break
             low, high = (
-                ((low + high) / 2, high)
-                if np.sign(test(middle)) == sign
-                else (low, (low + high) / 2)
+                ((low + high) / 2, high) if (test(middle) > 0) == sign else (low, (low + high) / 2)
             )
         offsets = np.array([-3.0, -2, -1, 1, 2, 3])
         near = [self.correct(origin, (low + high) / 2 + offset * length / 64) for offset in offsets]

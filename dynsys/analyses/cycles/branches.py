@@ -83,12 +83,8 @@ class Tracker:
         """Record the events within one step."""
 
         def crossing(test: Callable[[Point], float]) -> Point | None:
-            first, second = test(before), test(after)
-            return (
-                self.follower.locate(before, length, test)
-                if first * second < 0 or (first and not second)
-                else None
-            )
+            changes = (test(before) > 0) != (test(after) > 0)
+            return self.follower.locate(before, length, test) if changes else None
 
         start = branch.points[0]
         if before is not start and (again := crossing(lambda point: point.u[-1] - start.u[-1])):

@@ -102,7 +102,7 @@ class Census:
         return owners
 
     def add(self, nodes: np.ndarray, scale: np.ndarray) -> int:
-        """Refine a candidate and list it if it is new. Returns its index, or −1 if it is dropped."""
+        """Refine a candidate, and list it if it is new. Returns its index, or −1 if dropped."""
         cycle = refine(self.seeds.traced, nodes, scale, self.seeds.lower)
         if cycle is not None:
             first = np.array(cycle.nodes[0], float)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from dynsys.engine.batches import Batched, batched
+from dynsys.engine.graph import Trace
 from dynsys.engine.operations import JUMPS
 from dynsys.engine.symbols import jacobian, symbols
-from dynsys.engine.trace import Trace
 
 
 def _paired(matrix: np.ndarray) -> np.ndarray:

@@ -1,12 +1,12 @@
-"""Interval branch and prune: either no cycle in a box is missing from a list, or where one may be."""
+"""Interval branch and prune, which accounts for every periodic point in a box."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from dynsys.engine import intervals
+from dynsys.engine.graph import Trace
 from dynsys.engine.intervals import Intervals
-from dynsys.engine.trace import Trace
 
 BATCH = 20_000
 INFLATION = 0.6  # half-width of the tested box over the width, so that a root on a face is inside
@@ -39,10 +39,10 @@ def branch_and_prune(traced: Trace, region: np.ndarray, period: int, budget: int
         waiting = np.concatenate(
             [waiting, *_halves(boxes[:, ~tiny], widths[~tiny].argmax(axis=1))], axis=1
         )
-    parts = (
+    single, left = (
         np.moveaxis(np.concatenate(part, axis=1), 0, -1) for part in (unique, [*undecided, waiting])
     )
-    return Partition(*parts, examined)
+    return Partition(single, left, examined)
 
 
 def _halves(boxes: np.ndarray, axis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -84,7 +84,7 @@ def _disjoint(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def _iterate(
     traced: Trace, boxes: np.ndarray, period: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Enclosures of the image and of the Jacobian after `period` steps, and where all was smooth."""
+    """Enclosures of the image and the Jacobian after `period` steps, and which were smooth."""
     _, count, size = boxes.shape
     arithmetic = Intervals(count)
     step = traced.linearised.at(arithmetic, traced.values)

@@ -10,12 +10,12 @@ from dynsys.analyses.cycles.refine import Cycle, Nodes, digits_for, identity, mo
 from dynsys.engine.algebra import all_positive, pivots, schur_margins
 from dynsys.engine.balls import Kink, ball, balls, precision
 from dynsys.engine.frozen import Frozen
-from dynsys.engine.trace import Trace
+from dynsys.engine.graph import Trace
 
 
 @dataclass(frozen=True)
 class Box:
-    """Where a cycle's first point lies. The centre is decimal text, so that it is stored exactly."""
+    """Where a cycle's first point lies. The centre is decimal text, which stores exactly."""
 
     centre: Sequence[str]
     radius: Sequence[float]

@@ -1,4 +1,4 @@
-"""A candidate cycle in high precision: is it real, what is its prime period, what are its multipliers."""
+"""A candidate cycle in high precision: whether it is real, its prime period, its multipliers."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 from flint import acb_mat, arb, arb_mat
 
 from dynsys.engine.balls import ZERO, Kink, balls, points, precision
-from dynsys.engine.trace import Trace
+from dynsys.engine.graph import Trace
 
 Nodes = list[list[arb]]
 Linearised = Callable[[Sequence[arb]], list[arb]]

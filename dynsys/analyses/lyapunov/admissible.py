@@ -10,8 +10,8 @@ import numpy as np
 from dynsys.engine.algebra import each, kernel
 from dynsys.engine.forms import affine_part
 from dynsys.engine.frozen import EDGE, Frozen, S
+from dynsys.engine.graph import Trace
 from dynsys.engine.memory import Memory
-from dynsys.engine.trace import Trace
 from dynsys.model.errors import NotApplicable
 
 
@@ -49,7 +49,7 @@ class Admissible:
 def admissible(
     frozen: Frozen, traced: Trace, rule: Trace, count: int, buffers: Collection[int]
 ) -> Admissible:
-    """The hypotheses for a marked rule with `count` states, of which `buffers` start at or above 0."""
+    """For a marked rule with `count` states, of which `buffers` start at or above 0."""
     assert traced.loss is not None
     quadratic = affine_part(traced.loss, traced.values, slice(1, None))
     if quadratic is None:

@@ -43,7 +43,8 @@ def derive(problem: Admissible) -> Derived:
     growth = each(lambda entry: entry.derivative(S), weight)
     if (growth @ critical).any():
         raise NotApplicable(
-            f"the derived function changes with w along the critical eigenvector, where it cannot fall; {_SEARCH}"
+            "the derived function changes with w along the critical eigenvector, where it cannot "
+            f"fall; {_SEARCH}"
         )
 
     # Both matrices below vanish along e, so the rest of each must be positive definite.
@@ -76,7 +77,8 @@ def _critical_vector(problem: Admissible) -> np.ndarray:
     threshold = problem.frozen.threshold
     if threshold.crossing == "complex" or not threshold.exact:
         raise NotApplicable(
-            f"the frozen map has no rational critical eigenvector to derive a function from; {_SEARCH}"
+            "the frozen map has no rational critical eigenvector to derive a function from; "
+            f"{_SEARCH}"
         )
     on_edge = problem.matrix_at(Fraction(EDGE))
     multiplier = -1 if threshold.crossing == "flip" else 1

@@ -1,4 +1,4 @@
-"""A fixed linear map: the discrete Lyapunov equation P − AᵀPA = I, checked apart from its solver."""
+"""A fixed linear map: the Lyapunov equation P − AᵀPA = I, checked apart from its solver."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from dynsys.engine.algebra import (
 )
 from dynsys.engine.balls import balls, precision
 from dynsys.engine.forms import affine_part
-from dynsys.engine.trace import Trace
+from dynsys.engine.graph import Trace
 from dynsys.model.errors import NotApplicable
 
 LARGEST, LARGEST_EXACT = 150, 6

@@ -73,7 +73,7 @@ def _nodes(problem: Admissible, reach: float) -> np.ndarray:
 
 
 class _Program:
-    """Maximise the margin by which every inequality holds. Each is linear in the weights' entries."""
+    """Maximise the margin by which every inequality holds. Each is linear in the weights."""
 
     def __init__(self, problem: Admissible, nodes: np.ndarray) -> None:
         self.nodes, size = nodes, len(problem.frozen.matrix)
@@ -110,7 +110,11 @@ class _Program:
                 for u in (low, high)
             )
             found = piecewise.images(powers, low, high, *ends)
-            line = np.linspace(*map(float, stretch.line), len(found)) if stretch.line else None
+            line = (
+                np.linspace(float(stretch.line[0]), float(stretch.line[1]), len(found))
+                if stretch.line
+                else None
+            )
             for k, image in enumerate(found):
                 for rank, w in enumerate(
                     [*([] if line is None else [line[k]]), *self.nodes[stretch.nodes]]

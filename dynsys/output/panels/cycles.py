@@ -49,9 +49,14 @@ def _plane(result: xr.Dataset, ax: "Axes") -> None:
     for index, period in enumerate(periods if len(periods) <= NAMED else ()):
         loop = np.arange(period + 1) % period
         ax.plot(
-            drawable(x[index, loop]), drawable(y[index, loop]), "o-" if stable[index] else "o--", linewidth=1, color=colour(index),
-            markerfacecolor=None if stable[index] else "white", label=f"{index}: period {period}, {result['stability'].values[index]}",
-        )  # fmt: skip
+            drawable(x[index, loop]),
+            drawable(y[index, loop]),
+            "o-" if stable[index] else "o--",
+            linewidth=1,
+            color=colour(index),
+            markerfacecolor=None if stable[index] else "white",
+            label=f"{index}: period {period}, {result['stability'].values[index]}",
+        )
     finish(ax, x_name, y_name, columns=3 if len(periods) <= NAMED else 6)
 
 

@@ -36,10 +36,17 @@ def _graph(result: xr.Dataset, ax: "Axes") -> None:
         ax.plot(x, y, "o", markersize=24, color=_shade(label, index), zorder=3)
         sideways = abs(x) > 0.4
         ax.annotate(
-            plain(f"{textwrap.fill(label, 26)}\n{node['occupancy']:,} steps, {node['mean_dwell']:,.1f} a stay"),
-            (x, y), (20 * np.sign(x) * sideways, 0 if sideways else 20 * np.sign(y or 1)), textcoords="offset points", fontsize=9,
-            ha=("left" if x > 0 else "right") if sideways else "center", va="center" if sideways else "bottom" if y >= 0 else "top",
-        )  # fmt: skip
+            plain(
+                f"{textwrap.fill(label, 26)}\n{node['occupancy']:,} steps, "
+                f"{node['mean_dwell']:,.1f} a stay"
+            ),
+            (x, y),
+            (20 * np.sign(x) * sideways, 0 if sideways else 20 * np.sign(y or 1)),
+            textcoords="offset points",
+            fontsize=9,
+            ha=("left" if x > 0 else "right") if sideways else "center",
+            va="center" if sideways else "bottom" if y >= 0 else "top",
+        )
     taken: list[np.ndarray] = []
     for source, target, edge in graph.edges(data=True):
         if source == target:
@@ -66,7 +73,8 @@ def _graph(result: xr.Dataset, ax: "Axes") -> None:
             if all((abs(spot - other) > (0.3, 0.13)).any() for other in taken):
                 taken.append(spot)
                 ax.text(
-                    *spot,
+                    spot[0],
+                    spot[1],
                     f"{edge['count']:,}",
                     ha="center",
                     va="center",

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
+from dynsys.analyses.datasets import cycle_name
 from dynsys.output import style
 from dynsys.output.style import (
     BLUE,
@@ -27,9 +28,17 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 SHADES = {
-    "converged": SKY, "periodic": BLUE, "quasiperiodic": GREEN, "chaotic": RED, "bursting": YELLOW,
-    "diverged": INK, "undecided": GREY, "ok": SKY, "undefined": PINK, "stalled": ORANGE,
-}  # fmt: skip
+    "converged": SKY,
+    "periodic": BLUE,
+    "quasiperiodic": GREEN,
+    "chaotic": RED,
+    "bursting": YELLOW,
+    "diverged": INK,
+    "undecided": GREY,
+    "ok": SKY,
+    "undefined": PINK,
+    "stalled": ORANGE,
+}
 PIXELS, COLUMNS = 800, 4000  # cells read along each side of a map, and along a diagram
 MOST_PANELS = 6
 Transform = Callable[[np.ndarray], np.ndarray]
@@ -163,12 +172,14 @@ def _heat_map(ax: "Axes", part: xr.DataArray, long: list[str], name: str, title:
     centre = 0 if name in ("exponent", "spectrum") else 2 if name.startswith("w_") else np.nan
     diverging = low < centre < high
     mesh = ax.pcolormesh(
-        *(_scale(ax, axis, part[dim].values) for axis, dim in zip("xy", long)), values.T, rasterized=True,
+        *(_scale(ax, axis, part[dim].values) for axis, dim in zip("xy", long)),
+        values.T,
+        rasterized=True,
         norm=TwoSlopeNorm(centre, low, high) if diverging else Normalize(low, high),
         cmap=colormaps["RdBu_r" if diverging else "viridis"].with_extremes(bad=GREY),
-    )  # fmt: skip
+    )
     ax.figure.colorbar(mesh, ax=ax, label=plain(name), extend="both", pad=0.02)
-    finish(ax, *long, title)
+    finish(ax, long[0], long[1], title)
     ax.grid(False)
 
 
@@ -188,7 +199,8 @@ def _basins(result: xr.Dataset, ax: "Axes") -> None:
         if label < 0:
             return ("undecided", "diverged")[label]
         period = int(result["attractor_period"][label])
-        return f"{label}: {f'{period}-cycle' if period > 1 else result['attractor_kind'].values[label]}, {float(result['fraction'][label]):.1%}"
+        kind = cycle_name(period) if period else result["attractor_kind"].values[label]
+        return f"{label}: {kind}, {float(result['fraction'][label]):.1%}"
 
     shades = [style.colour(label) if label >= 0 else SHADES[name(label)] for label in labels]
     _categories(

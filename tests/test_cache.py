@@ -1,0 +1,50 @@
+import json
+import os
+
+import pytest
+
+import dynsys
+
+RUN = "analyze --map gd -a trajectory --steps 3 --json"
+
+
+def finished(running):
+    output, errors = running.communicate()
+    assert running.returncode == 0 and not errors, errors
+    return json.loads(output)["analyses"]["trajectory"]["findings"]
+
+
+def test_two_runs_share_the_cache_and_a_damaged_one_is_rebuilt(process, folder):
+    environment = os.environ | {"DYNSYS_CACHE": str(folder / "cache")}
+    first, second = map(finished, [process(RUN, env=environment) for _ in range(2)])
+    (compiled,) = folder.glob("cache/*/*/*.nbc")
+    written = compiled.stat().st_mtime_ns
+    assert (
+        finished(process(RUN, env=environment)) == first == second
+        and compiled.stat().st_mtime_ns == written
+    )
+    contents = compiled.read_bytes()
+    compiled.write_bytes(contents[:2000] + bytes(20_000) + contents[22_000:])
+    assert finished(process(RUN, env=environment)) == first
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(process):
+    assert finished(process(RUN, env=os.environ | {"DYNSYS_CACHE": f"{os.devnull}/cache"}))
+
+
+def test_editing_a_helper_never_reuses_the_old_kernel(process, write):
+    write(
+        "mine.py",
+        "from helper import factor\n@dynsys.discrete_map(x=1)\ndef rule(x):\n    return factor() "
+        "* x",
+    )
+    for factor in (0.3, 0.7):
+        write("helper.py", f"def factor():\n    return {factor}")
+        os.utime("helper.py", (1e9, 1e9))
+        assert (
+            process(
+                f"sweep --map mine.py:rule --over x=1:2:640 --measure exponent --out {factor}"
+            ).wait()
+            == 0
+        )
+        assert 2.718281828459045 ** dynsys.load(str(factor)).exponent[0] == pytest.approx(factor)

@@ -1,0 +1,123 @@
+"""What must hold for every optimizer in the catalogue."""
+
+import numpy as np
+import pytest
+from helpers import OPTIMIZERS, verified
+
+import dynsys
+from dynsys.engine.calling import plain_parameters
+from dynsys.engine.follow import jacobian_along
+
+pytestmark = pytest.mark.parametrize("name", OPTIMIZERS)
+
+
+def lively(name, **others):
+    known = dynsys.system(name).parameters
+    values = {
+        "eta": 0.05,
+        "beta1": 0.6,
+        "beta2": 0.9,
+        "eps": 1e-3,
+        "eps_root": 1e-4,
+        "weight_decay": 0.1,
+    }
+    return dynsys.system(
+        name, **{key: value for key, value in values.items() if key in known}, **others
+    )
+
+
+def plain_step(system, z, t, gradient):
+    clock = {"t": t} if system.definition.timed else {}
+    states = z.reshape(len(system.start), -1).copy()
+    return np.ravel(system.definition(gradient, *states, **plain_parameters(system), **clock))
+
+
+def factorization_gradient(x):
+    return (x[0] * x[1] - 1) * x[::-1]
+
+
+def test_compiled_against_plain_python_and_high_precision(name):
+    system = lively(name, loss="factorization")
+    z = np.array(system.state, float)
+    for t in range(1, 13):
+        z = plain_step(system, z, t, factorization_gradient)
+    for digits in (None, 40):
+        run = dynsys.trajectory(system, steps=12, digits=digits)
+        np.testing.assert_allclose(
+            np.concatenate([run[state][12] for state in system.start]), z, rtol=1e-10, atol=1e-14
+        )
+
+
+def test_derivatives_against_differences(name):
+    system = lively(name, loss="factorization")
+    z = np.random.default_rng(0).uniform(0.2, 0.9, len(system.state))
+    steps = 1e-6 * np.eye(len(z))
+    differences = [
+        plain_step(system, z + h, 3, factorization_gradient)
+        - plain_step(system, z - h, 3, factorization_gradient)
+        for h in steps
+    ]
+    np.testing.assert_allclose(
+        jacobian_along(system)(np.array([[*z, 3]])).reshape(len(z), -1),
+        np.transpose(differences) / 2e-6,
+        atol=1e-7,
+    )
+
+
+def test_the_threshold_separates_decay_from_growth(name):
+    """With v fixed by a huge ε, the real rule is its own frozen map."""
+    system = lively(name)
+    threshold = float(dynsys.stability(system, steps=1).threshold)
+    if np.isnan(threshold):
+        assert name in ("lion", "sam")
+        return
+    system = system.with_parameters({"eps": 1e6}) if "eps" in system.parameters else system
+    p = 1e3 if name == "optax-rmsprop" else 1e6 if "eps" in system.parameters else 1
+    shift = 0.1 if name in ("torch-sgd", "torch-adam", "torch-amsgrad", "torch-rmsprop") else 0
+    for factor, grows in ((0.99, False), (1.01, True)):
+        run = dynsys.trajectory(
+            system.with_parameters({"curvature": factor * threshold * p - shift}),
+            steps=600,
+            init={"x": 1e-200},
+        )
+        assert (
+            run.w[-1] == pytest.approx(2 * factor, rel=1e-6)
+            and (run.log10_abs_x[-1] > run.log10_abs_x[300]) == grows
+        )
+
+
+@pytest.mark.parametrize("loss", ["quadratic", "double-well"])
+def test_each_analysis_is_right_or_declines_with_a_reason(name, loss):
+    system, results = lively(name, loss=loss), {}
+    for analysis in (
+        dynsys.stability,
+        dynsys.certificate,
+        dynsys.cones,
+        dynsys.regimes,
+        dynsys.passages,
+        dynsys.exponents,
+        dynsys.orbits,
+    ):
+        try:
+            results[analysis.name] = analysis(
+                system, **{"period": 2} if analysis is dynsys.orbits else {"steps": 400}
+            )
+        except dynsys.NotApplicable as error:
+            assert len(str(error)) > 20 and "\n" not in str(error)
+    certificate, orbits = results["certificate"], results["orbits"]
+    if certificate.verdict == "proved":
+        below = np.maximum(certificate.w, certificate.w.shift(t=1)) < certificate.cutoff
+        assert verified(certificate) and loss == "quadratic"
+        assert (
+            certificate.contraction.where(below)[350 if system.definition.timed else 0 :].fillna(0)
+            <= 1 + 1e-9
+        ).all()
+    gradient = (lambda x: x) if loss == "quadratic" else (lambda x: x**3 - x)
+    for points, is_proved in zip(
+        np.stack([orbits[state] for state in system.start], axis=-1), orbits.proved
+    ):
+        if is_proved:
+            np.testing.assert_allclose(
+                plain_step(system, points[0], 10**9, gradient), points[1], rtol=1e-9, atol=1e-12
+            )
+    assert not orbits.proved.any() or verified(orbits)
