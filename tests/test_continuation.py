@@ -129,6 +129,11 @@ def test_where_a_cycle_stops_being_subcritical():
     assert list(found.edge_parameter) == pytest.approx([0.084346824686444208], abs=1e-9)
 
 
+def test_the_standard_maps_elliptic_point_flips_at_four():
+    found = dynsys.continuation(dynsys.system("standard"), span=(1, 5), guess={"x": 3.1, "p": 0})
+    assert events(found, "flip") == close([4])
+
+
 def test_reasons_to_stop():
     circle = dynsys.discrete_map(x=1)(lambda x, *, a=0.0: x + x**2 + a**2 - 1)
     loop = dynsys.continuation(dynsys.system(circle), span=(-2, 2))

@@ -41,6 +41,20 @@ def test_zero_over_zero_is_a_status_only_where_it_is_real():
     assert run.status == "ok" and (run.x[1:] == 0).all()
 
 
+def test_a_parameter_that_float64_cannot_tell_from_one():
+    run = dynsys.trajectory(adam(beta2="0.99999999999999999999", eps=0), steps=1)
+    assert run.x[1] == pytest.approx(1 - 1e6)
+
+
+def test_a_plain_map_keeps_a_state_named_w():
+    system = dynsys.system(
+        dynsys.discrete_map(w=1, status=1)(lambda w, status: (w / 2, status / 3))
+    )
+    for analysis in (dynsys.trajectory, dynsys.orbits):
+        found = analysis(system)
+        assert found.w.max() <= 1 and "state_status" in found and dynsys.plot(found).axes
+
+
 def test_divergence_is_a_status():
     run = dynsys.trajectory(dynsys.system("gd", eta=3), steps=2000)
     assert (run.status, run.last_step, run.sizes["t"]) == ("diverged", 1023, 2001)

@@ -29,7 +29,7 @@ from dynsys.engine.follow import follow
 from dynsys.engine.frozen import EDGE, evaluate, frozen, frozen_or_none
 from dynsys.engine.memory import buffers_from_zero_up
 from dynsys.engine.modes import mode_states
-from dynsys.engine.numbers import LOG10_BLOCK, Wide
+from dynsys.engine.numbers import LOG10_BLOCK, Wide, floats
 from dynsys.engine.run import Run
 from dynsys.engine.sharpness import sharpness
 from dynsys.engine.trace import probe, trace
@@ -207,7 +207,8 @@ def _describe_function(outcome: Outcome) -> dict[str, xr.Variable]:
             "the least factor on p, less its offset, in one step", float(outcome.problem.ratio)
         )
         variables["w_max"] = described(
-            "the greatest w that the rule allows", float(outcome.problem.w_max or math.inf)
+            "the greatest w that the rule allows",
+            floats([outcome.problem.w_max])[0] if outcome.problem.w_max else math.inf,
         )
     method = "none"
     if isinstance(function, np.ndarray):

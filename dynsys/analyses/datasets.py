@@ -14,6 +14,8 @@ from dynsys.model.network import Network
 from dynsys.model.system import System
 
 Dims = str | tuple[str, ...]
+# Summaries and pictures ask whether a result has these, so no state may stand in for one.
+RESERVED = ("coordinate", "status", "sharpness", "complete", "w_peak", "bound", "theorem", "curve")
 W = "normalised sharpness 2S/S*; the edge of stability is at 2"
 
 
@@ -30,7 +32,7 @@ def from_run(
 ) -> xr.Dataset:
     """A Dataset on `t`, with the run's status."""
     status = {
-        "status": described("; ".join(f"{k}: {v}" for k, v in STATUS.items()), run.status),
+        "status": described(", ".join(STATUS), run.status),
         "last_step": described(
             "the last step that is finite and not stalled",
             run.last if run.held_from is None else run.held_from,
@@ -55,7 +57,7 @@ def add_states(
     dimension, names = system.dimension, []
     for position, state in enumerate(system.start):
         name = prefix + state
-        while name in result.variables or name in (*result.dims, *dims, "coordinate"):
+        while name in result.variables or name in (*result.dims, *dims, *RESERVED):
             name = f"state_{name}"
         part = values[..., position * dimension : (position + 1) * dimension]
         extra = ("coordinate",) if dimension > 1 else ()
@@ -68,6 +70,11 @@ def add_states(
 
 def state_names(result: xr.Dataset) -> list[str]:
     return json.loads(result.attrs.get("states", "[]"))
+
+
+def has_w(result: xr.Dataset) -> bool:
+    """Whether a result holds values of w; a plain map may have a state of that name."""
+    return "loss" in result.attrs and "w" in result and bool(np.isfinite(result["w"]).any())
 
 
 def note_limit(result: xr.Dataset, system: System) -> xr.Dataset:

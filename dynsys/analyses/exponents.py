@@ -13,11 +13,11 @@ from dynsys.engine.balls import precision
 from dynsys.engine.follow import follow
 from dynsys.engine.iteration import iterate, iterate_precisely, points_of
 from dynsys.engine.numbers import Wide, pairs
+from dynsys.engine.progress import progress
 from dynsys.engine.run import failure
 from dynsys.engine.tangent import carried, first_frame, orthonormalised, window
 from dynsys.engine.trace import trace
 from dynsys.model.analysis import Finding, analysis, observed
-from dynsys.model.errors import InputError
 from dynsys.model.system import System
 from dynsys.model.values import exact, whole
 
@@ -39,16 +39,13 @@ def exponents(
 ) -> xr.Dataset:
     """The Lyapunov spectrum, or its first `modes` exponents, over `steps` steps after `transient`.
 
-    Without a transient the run is `steps` long and its first tenth is left out.
+    Without a transient the run is `steps` long and its first tenth is left out. A state of
+    more than 21 entries gets as many exponents as are affordable.
     """
     system = system.starting_at(init)
     size = trace(system).size
-    modes = size if modes is None else whole(modes, "modes", most=size)
-    if size * modes**2 > MAX_WORK:
-        raise InputError(
-            f"the state has {size} entries; ask for at most "
-            f"modes={max(1, math.isqrt(MAX_WORK // size))}"
-        )
+    most = min(size, max(1, math.isqrt(MAX_WORK // size)))
+    modes = most if modes is None else whole(modes, "modes", most=most)
     begin, end = window(
         whole(steps, "steps", most=MAX_STEPS),
         None if transient is None else whole(transient, "transient", 0, MAX_STEPS),
@@ -104,7 +101,7 @@ def _growth(
     fresh = [exact(value) for value in [*first_frame(size, modes).flat, *np.ones(modes)]]
     growth = np.full((len(times), modes), np.nan)
     state, values = pairs([*system.state, *fresh]), pairs(traced.values)
-    with precision(digits or 16):
+    with precision(digits or 16), progress("steps", int(times[-1])) as advance:
         precise = points_of([*system.state, *fresh])
         for k, (before, after) in enumerate(itertools.pairwise([0, *times.tolist()])):
             if digits:
@@ -124,6 +121,7 @@ def _growth(
                 )
             if done < after - before:
                 return growth[1:] * np.nan, str(failure(state[:size])), before + int(done)
+            advance(after - before)
             growth[k] = Wide(*state[-modes:].T).log10() * math.log(10)
             # A frame that the transient has crushed, at a critical point, starts again.
             keep = -modes if k or np.isfinite(growth[0]).all() else -len(fresh)
@@ -144,7 +142,8 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         return
     shown = [number(v) + (f" ± {e:.1g}" if np.isfinite(e) else "") for v, e in zip(values, errors)]
     yield observed(
-        f"Exponents from step {int(result['transient']):,} to {int(result['last_step']):,}: "
+        f"Leading exponents from step {int(result['transient']):,} to "
+        f"{int(result['last_step']):,}: "
         f"{', '.join(shown[:8])}{', …' * (len(shown) > 8)}. Their sum is {number(values.sum())}."
     )
     if values[0] > 3 * errors[0] + 10 / int(result["last_step"]):

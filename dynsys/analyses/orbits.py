@@ -18,6 +18,7 @@ from dynsys.analyses.datasets import (
     cycle_name,
     described,
     graph_attribute,
+    has_w,
     note_limit,
     number,
     plural,
@@ -304,7 +305,7 @@ def _one_orbit(orbit: xr.Dataset, name: str) -> Finding:
         orbit["stability"].item(), "An unstable"
     )
     sentence = f"{kind} {cycle_name(period)} through {name} = {describe_point(orbit[name][0])}"
-    if "w" in orbit and np.isfinite(orbit["w"]).all():
+    if has_w(orbit):
         low, high = number(orbit["w"].min()), number(orbit["w"].max())
         sentence += f", with w = {low}" if low == high else f", with w from {low} to {high}"
         sentence += ", below the edge" if orbit["subcritical_proved"] else ""

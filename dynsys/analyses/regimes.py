@@ -159,14 +159,14 @@ def _statistics(codes: np.ndarray, times: np.ndarray, labels: np.ndarray) -> dic
         ),
         "longest_dwell": described("the longest stay, in steps", longest, "label"),
         "dominant_cycle": texts(
-            "the loop of regimes that the run completes most often", labels[list(cycle)], "position"
+            "the loop that accounts for the most moves between regimes", labels[list(cycle)], "position"
         ),
-        "turns": described("how often it does", turns),
+        "turns": described("how often the run completes it", turns),
     }
 
 
 def _dominant_cycle(visited: np.ndarray) -> tuple[tuple[int, ...], int]:
-    """Erase each loop from the path as it closes, and count the loops. Ties go to the longest."""
+    """Erase each loop from the path as it closes; the one that erases the most moves wins."""
     loops: Counter[tuple[int, ...]] = Counter()
     path: list[int] = []
     for code in visited.tolist():
@@ -176,7 +176,7 @@ def _dominant_cycle(visited: np.ndarray) -> tuple[tuple[int, ...], int]:
             first = loop.index(min(loop))
             loops[tuple(loop[first:] + loop[:first])] += 1
         path.append(code)
-    return max(loops.items(), key=lambda item: (item[1], len(item[0])), default=((), 0))
+    return max(loops.items(), key=lambda item: item[1] * len(item[0]), default=((), 0))
 
 
 def regime_graph(result: xr.Dataset) -> "nx.DiGraph":

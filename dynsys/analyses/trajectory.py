@@ -62,7 +62,7 @@ def describe_run(run: Run, every: int | None = None) -> xr.Dataset:
         )
     if run.final:
         result.attrs["final_state"] = as_json(run.final)
-    if "w" in result and np.isfinite(result["w"]).any():
+    if system.is_optimizer and np.isfinite(result["w"]).any():
         note_limit(result, system)
         if "limit" in result.attrs:
             result.attrs["limit"] = (
@@ -110,7 +110,7 @@ def _peaks(w: np.ndarray, up: np.ndarray) -> np.ndarray:
 def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     yield from caveats(result)
     last, names = int(result["last_step"]), state_names(result)
-    if "w" not in result:
+    if "sharpness" not in result:
         shown = ", ".join(f"{name} = {number(result[name][last])}" for name in names[:6])
         yield observed(f"After {plural(last, 'step')}, {shown}.")
         return

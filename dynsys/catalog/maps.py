@@ -19,8 +19,11 @@ def henon(x: float, y: float, *, a: float = 1.4, b: float = 0.3) -> tuple[float,
 
 @discrete_map(x=0.1, p=0.1)
 def standard(x: float, p: float, *, K: float = 1) -> tuple[float, float]:
-    """Chirikov's standard map: p ← p + K sin x, then x ← x + p, both modulo 2π."""
-    p = (p + K * np.sin(x)) % (2 * np.pi)
+    """Chirikov's standard map: p ← p + K sin x, then x ← x + p, both modulo 2π.
+
+    x lies in [0, 2π) and p in [−π, π), so that the fixed point (π, 0) is not on a seam.
+    """
+    p = (p + K * np.sin(x) + np.pi) % (2 * np.pi) - np.pi
     return (x + p) % (2 * np.pi), p
 
 

@@ -7,13 +7,14 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from dynsys.engine.balls import MAX_DIGITS
+from dynsys.engine.balls import MAX_DIGITS, points, precision
 from dynsys.engine.batches import Batched, batched, slices
 from dynsys.engine.network_run import simulate_network
 from dynsys.engine.run import Run, recorder, simulate
 from dynsys.engine.sharpness import is_held_above_edge
 from dynsys.engine.symbols import column, symbols
 from dynsys.engine.trace import trace
+from dynsys.model.errors import InputError
 from dynsys.model.network import Network
 from dynsys.model.system import System
 from dynsys.model.values import whole
@@ -68,6 +69,13 @@ def jacobian_along(system: System) -> Batched:
 
 def _reliable(system: System, steps: int, digits: int | None) -> Run:
     """Near a point other than 0, a deep dip needs digits as well as exponent: raise them."""
+    if digits is None and _parameters_cancel(system):
+        digits = next(iter(_affordable_digits(system, steps)), None)
+        if digits is None:
+            raise InputError(
+                "these parameters cancel in float64, as 1 − β does for β too near 1; use fewer "
+                "steps, or give `digits`"
+            )
     run = simulate(system, steps)
     onset, current = _held_at_unstable_point(run, 16), 16
     if onset is None and digits is None:
@@ -81,9 +89,27 @@ def _reliable(system: System, steps: int, digits: int | None) -> Run:
     return replace(run, status="stalled", held_from=onset)
 
 
+def _parameters_cancel(system: System) -> bool:
+    """Whether float64 loses most of the digits of something that depends on the parameters
+    alone.
+    """
+    traced = trace(system)
+    first, count = traced.program.first_result, traced.program.setup
+    setup = replace(
+        traced.program, code=traced.program.code[:count], outputs=tuple(range(first, first + count))
+    )
+    with precision(15):
+        rough = setup.at(points, traced.values)([None] * setup.inputs)
+    with precision(200):
+        true = setup.at(points, traced.values)([None] * setup.inputs)
+        return any(abs(a - b) > 1e-6 * abs(b) > 1e-150 * abs(a) for a, b in zip(rough, true))
+
+
 def _affordable_digits(system: System, steps: int) -> list[int]:
     program = recorder(system, moves=True)[0]
-    longest = max(value.denominator.bit_length() for value in system.state) // 3
+    longest = (
+        max(value.denominator.bit_length() for value in (*system.state, *trace(system).values)) // 3
+    )
     ladder = [(FIRST_DIGITS + longest) * 4**k for k in range(5)]
 
     def seconds(digits: int) -> float:

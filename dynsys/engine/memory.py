@@ -56,7 +56,7 @@ class Memory:
         for state in self.nonnegative:
             atom, form = self._next(state, True)
             ratio = min(form.weight(atom), Fraction(1))
-            floor = max(self._next(state, False)[1].constant, form.constant)
+            floor = max(f.constant for f in (form, self._next(state, False)[1]) if f.nonnegative)
             known[program.outputs[state]] = Fall(Fraction(0), ratio, floor)
             known[state] = Fall(Fraction(0), ratio, Fraction(0))
         registers: list[Any] = [known.get(index) for index in range(program.inputs)]

@@ -72,7 +72,7 @@ def simulate(system: System, steps: int, digits: int | None = None) -> Run:
     """Run in the wide arithmetic, or with this many decimal digits."""
     program, widths = recorder(system, moves=digits is not None)
     require_memory(
-        (steps + 2) * (32 * len(program.outputs) + 100), f"{steps:,} steps", "use fewer steps"
+        (steps + 2) * (32 * len(program.outputs) + 250), f"{steps:,} steps", "use fewer steps"
     )
     # A leading row of NaN lets p be read one row late without a copy.
     record = blank(steps + 2, program)

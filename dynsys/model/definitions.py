@@ -48,6 +48,8 @@ class Variable:
                 whole(value, self.name, None) if self.form == "count" else exact(value, self.name)
             )
         for entry in np.ravel(value):
+            if abs(entry) > 1e300:
+                raise InputError(f"{self.name} must be below 1e300 in size")
             if entry not in self.range:
                 raise InputError(f"{self.name} must lie in {self.range}, not {typed(entry)}")
         return value

@@ -99,6 +99,10 @@ class System:
                 return states[key]
         raise unknown("state", name, states)
 
+    def __reduce__(self) -> tuple:
+        """Send it to a worker without what was derived from it."""
+        return System, (self.definition, self.loss, dict(self.parameters), dict(self.start))
+
     def __repr__(self) -> str:
         values = ", ".join(f"{name}={typed(value)}" for name, value in self.parameters.items())
         return f"{self.name}{f' on {self.loss.name}' if self.loss else ''} ({values})"

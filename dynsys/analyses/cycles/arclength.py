@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dynsys.analyses.cycles.equations import Equations
+from dynsys.analyses.cycles.equations import NEGLIGIBLE, Equations
 
 FIRST_STEP, LONGEST_STEP, SHORTEST_STEP = 1e-3, 0.04, 1e-10
 STRAIGHT = 0.99  # the least cosine between consecutive tangents
@@ -99,7 +99,7 @@ class Follower:
                 return (
                     point
                     if np.isfinite(point.monodromy).all()
-                    and (point.nodes >= self.lower - 1e-200).all()
+                    and (point.nodes >= self.lower - NEGLIGIBLE).all()
                     else None
                 )
         return None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
-from dynsys.analyses.datasets import state_names
+from dynsys.analyses.datasets import has_w, state_names
 from dynsys.output import style
 from dynsys.output.style import INK, Panel, colour, drawable, edge, finish, level, plain
 
@@ -87,10 +87,7 @@ def _w_on_orbits(result: xr.Dataset, ax: "Axes") -> None:
 def orbits(result: xr.Dataset) -> list[Panel]:
     if not result.sizes["orbit"]:
         return [lambda _, ax: style.message(ax, "No orbit was found.")]
-    has_w = (
-        "w" in result and result["w"].dims == ("orbit", "step") and "w" not in state_names(result)
-    )
-    return [_plane, _moduli, *[_w_on_orbits] * bool(has_w and np.isfinite(result["w"]).any())]
+    return [_plane, _moduli, *[_w_on_orbits] * has_w(result)]
 
 
 def _along_branches(result: xr.Dataset, ax: "Axes", values: np.ndarray) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
-from dynsys.analyses.datasets import state_names
+from dynsys.analyses.datasets import has_w, state_names
 from dynsys.output import style
 from dynsys.output.style import (
     GREEN,
@@ -29,10 +29,6 @@ if TYPE_CHECKING:
 STEP = "step t"
 
 
-def _has_w(result: xr.Dataset) -> bool:
-    return "w" in result and bool(np.isfinite(result["w"]).any())
-
-
 def w_panel(result: xr.Dataset, ax: "Axes") -> None:
     line(ax, result["t"], result["w"], joined=True)
     edge(ax)
@@ -44,8 +40,7 @@ def w_panel(result: xr.Dataset, ax: "Axes") -> None:
             level(
                 ax,
                 float(result[name]),
-                f"{label}, {float(result[name]):.6g}",
-                color=shade,
+                f"{label}, {float(result[name]):.9g}", color=shade,
                 linestyle=":",
             )
     style.log_if_wide(ax, result["w"])
@@ -104,7 +99,7 @@ def _opening(result: xr.Dataset, ax: "Axes") -> None:
 def trajectory(result: xr.Dataset) -> list[Panel]:
     if "sharpness" not in result:
         return [_portrait, _opening, _sizes]
-    return [w_panel if _has_w(result) else _sharpness, *[_sizes] * bool(state_names(result)), _loss]
+    return [w_panel if has_w(result) else _sharpness, *[_sizes] * bool(state_names(result)), _loss]
 
 
 def _radius(result: xr.Dataset, ax: "Axes") -> None:
@@ -128,7 +123,7 @@ def _radius_by_w(result: xr.Dataset, ax: "Axes") -> None:
 def stability(result: xr.Dataset) -> list[Panel]:
     if "sharpness" not in result:
         return [_radius]
-    return [_radius, _radius_by_w] if _has_w(result) else [_sharpness]
+    return [_radius, _radius_by_w] if has_w(result) else [_sharpness]
 
 
 def _lyapunov(result: xr.Dataset, ax: "Axes") -> None:
@@ -161,7 +156,7 @@ def certificate(result: xr.Dataset) -> list[Panel]:
         style.message(ax, f"No certificate: {result['reason'].item()}.")
 
     panels: list[Panel] = [_lyapunov, _contraction] if "lyapunov" in result else [reason]
-    return panels + [w_panel] * _has_w(result)
+    return panels + [w_panel] * has_w(result)
 
 
 def _near_first_crossing(result: xr.Dataset) -> xr.Dataset:
