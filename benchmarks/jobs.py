@@ -9,7 +9,6 @@ import time
 from timing import best_of, header, row
 
 import dynsys
-from dynsys.engine.run import simulate
 
 
 def command(name, line, folder, repeats=2):
@@ -47,6 +46,8 @@ def commands():
 
 
 def calls():
+    from dynsys.engine.run import simulate  # only now: a child's peak memory starts at its parent's
+
     def adam(beta1=0.9, beta2=0.999, **others):
         return dynsys.system("adam", beta1=beta1, beta2=beta2, **others)
 

@@ -159,7 +159,9 @@ def _statistics(codes: np.ndarray, times: np.ndarray, labels: np.ndarray) -> dic
         ),
         "longest_dwell": described("the longest stay, in steps", longest, "label"),
         "dominant_cycle": texts(
-            "the loop that accounts for the most moves between regimes", labels[list(cycle)], "position"
+            "the loop that accounts for the most moves between regimes",
+            labels[list(cycle)],
+            "position",
         ),
         "turns": described("how often the run completes it", turns),
     }

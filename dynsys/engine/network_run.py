@@ -35,7 +35,9 @@ def simulate_network(system: System, steps: int, digits: int | None, every: int 
     parameters = {
         k: v.item() if isinstance(v, np.generic) else v for k, v in plain_parameters(system).items()
     }
-    states = [np.array(values, dtype) for values in system.start.values()]
+    # A buffer's start is usually one rational, broadcast: convert it once.
+    starts = (values if values.strides[0] else values[:1] for values in system.start.values())
+    states = [np.full(system.dimension, values.astype(dtype)) for values in starts]
     loss, eigenvalues = np.full((steps + 1, 1), np.nan), np.full((steps + 1, 2), np.nan)
     held = np.zeros(steps + 1, bool)
     lanczos = Lanczos(system.dimension, dtype)

@@ -40,7 +40,8 @@ def w_panel(result: xr.Dataset, ax: "Axes") -> None:
             level(
                 ax,
                 float(result[name]),
-                f"{label}, {float(result[name]):.9g}", color=shade,
+                f"{label}, {float(result[name]):.9g}",
+                color=shade,
                 linestyle=":",
             )
     style.log_if_wide(ax, result["w"])
