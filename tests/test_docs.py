@@ -30,7 +30,7 @@ def test_a_pages_examples_run(page, cli, folder, capsys):
 
     A block that begins `# NAME.py` is also saved under that name, for the commands that follow.
     """
-    text, namespace = page.read_text(encoding="utf-8"), {}
+    text, namespace = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
     for link in re.findall(r"\]\(([^)#:]+)[#)]", text):
         assert (page.parent / link).exists()
     for language, block in re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL):

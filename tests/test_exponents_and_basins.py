@@ -57,6 +57,13 @@ def test_closed_forms(system, expected):
     assert spectrum(system, steps=5000) == pytest.approx(list(expected), abs=1e-9)
 
 
+def test_moving_the_minimum_does_not_change_the_exponents():
+    moved, plain = (
+        dynsys.exponents(adam(center=center), steps=21_000).exponent for center in (1, 0)
+    )
+    np.testing.assert_allclose(moved, plain, atol=1e-7)
+
+
 def test_a_diverging_run_has_no_exponents():
     found = dynsys.exponents(dynsys.system("logistic", r=4.5))
     assert found.status == "diverged" and np.isnan(found.exponent).all()

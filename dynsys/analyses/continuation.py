@@ -12,7 +12,7 @@ import xarray as xr
 from dynsys.analyses.cycles.arclength import Follower, Point
 from dynsys.analyses.cycles.branches import Branch, Tracker
 from dynsys.analyses.cycles.census import Census
-from dynsys.analyses.cycles.equations import NEGLIGIBLE, Derivatives, Equations
+from dynsys.analyses.cycles.equations import Derivatives, Equations
 from dynsys.analyses.cycles.refine import by_modulus, stability_of
 from dynsys.analyses.cycles.spans import Free, bounds_of, read_free
 from dynsys.analyses.datasets import (
@@ -230,9 +230,7 @@ def _describe(
         result["edge_branch"] = described("the branch on which it does", owners(edges), "edge")
     padded = functools.partial(
         column,
-        pick=lambda point: np.resize(
-            point.nodes * (abs(point.nodes) > NEGLIGIBLE), (longest, size)
-        ),
+        pick=lambda point: np.resize(point.nodes, (longest, size)),
     )
     add_states(result, system, padded(points), ("point", "step"))
     add_states(

@@ -114,6 +114,10 @@ def cycle_name(period: Any) -> str:
     return f"{int(period)}-cycle" if period > 1 else "fixed point"
 
 
+def at_or_through(period: Any) -> str:
+    return "at" if period == 1 else "through"
+
+
 def number(value: Any, digits: int = 6) -> str:
     """A real or complex number for a sentence."""
     value = complex(np.asarray(value)[()])

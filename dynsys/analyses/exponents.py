@@ -1,5 +1,6 @@
-"""Lyapunov exponents of one run, by QR at every step."""
+"""Lyapunov exponents of one run, by repeated QR."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping
@@ -91,13 +92,30 @@ def _growth(
     traced = trace(system)
     size = traced.size
 
-    def build(inputs: Any, parameters: Any) -> list[Any]:
+    def build(with_qr: bool, inputs: Any, parameters: Any) -> list[Any]:
         z, frame, stretches = np.split(inputs[:-1], [size, size * (modes + 1)])
         following = traced.step(z, inputs[-1], parameters)[0]
-        units, lengths = orthonormalised(carried(following, z, frame.reshape(modes, size)))
+        rows = carried(following, z, frame.reshape(modes, size))
+        units, lengths = orthonormalised(rows) if with_qr else (list(rows), [1] * modes)
         return [*following, *np.concatenate(units), *stretches * lengths]
 
-    program = traced.program.derive(build, size + modes * (size + 1) + 1)
+    program, plain = (
+        traced.program.derive(functools.partial(build, with_qr), size + modes * (size + 1) + 1)
+        for with_qr in (True, False)
+    )
+
+    def advance_precisely(before: int, after: int) -> int:
+        """Spare digits let the costly QR wait: a step is taken to need at most eight of them."""
+        stride = max(1, (digits or 0) // 8 - 2)
+        for first in range(before, after, stride):
+            count = min(stride, after - first)
+            done = iterate_precisely(plain, traced.values, precise, first, count - 1, size)
+            if done == count - 1:
+                done += iterate_precisely(program, traced.values, precise, first + done, 1, size)
+            if done < count:
+                return first + done - before
+        return after - before
+
     fresh = [exact(value) for value in [*first_frame(size, modes).flat, *np.ones(modes)]]
     growth = np.full((len(times), modes), np.nan)
     state, values = pairs([*system.state, *fresh]), pairs(traced.values)
@@ -105,9 +123,7 @@ def _growth(
         precise = points_of([*system.state, *fresh])
         for k, (before, after) in enumerate(itertools.pairwise([0, *times.tolist()])):
             if digits:
-                done = iterate_precisely(
-                    program, traced.values, precise, before, after - before, size
-                )
+                done = advance_precisely(before, after)
                 state = pairs(precise)
             else:
                 (done,) = iterate(

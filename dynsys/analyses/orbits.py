@@ -14,6 +14,7 @@ from dynsys.analyses.cycles.seeds import Seeds, read_box
 from dynsys.analyses.datasets import (
     W,
     add_states,
+    at_or_through,
     caveats,
     cycle_name,
     described,
@@ -304,7 +305,10 @@ def _one_orbit(orbit: xr.Dataset, name: str) -> Finding:
     kind = {"attracting": "An attracting", "marginal": "A marginal", "unknown": "A"}.get(
         orbit["stability"].item(), "An unstable"
     )
-    sentence = f"{kind} {cycle_name(period)} through {name} = {describe_point(orbit[name][0])}"
+    sentence = (
+        f"{kind} {cycle_name(period)} {at_or_through(period)} {name} = "
+        f"{describe_point(orbit[name][0])}"
+    )
     if has_w(orbit):
         low, high = number(orbit["w"].min()), number(orbit["w"].max())
         sentence += f", with w = {low}" if low == high else f", with w from {low} to {high}"

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dynsys.analyses.datasets import add_states, cycle_name, described, plural, state_names, texts
+from dynsys.analyses.datasets import (
+    add_states,
+    at_or_through,
+    cycle_name,
+    described,
+    plural,
+    state_names,
+    texts,
+)
 from dynsys.analyses.orbits import describe_point
 from dynsys.engine.run import WIDE, require_memory
 from dynsys.model.analysis import Finding, analysis, as_json, observed
@@ -190,7 +198,7 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         period = int(attractor["attractor_period"])
         kind = cycle_name(period) if period else attractor["attractor_kind"].item()
         yield observed(
-            f"{float(attractor['fraction']):.1%} go to the {kind} through "
+            f"{float(attractor['fraction']):.1%} go to the {kind} {at_or_through(period)} "
             f"{name.partition('attractor_')[2]} = {describe_point(attractor[name])} (label "
             f"{index})."
         )

@@ -93,6 +93,17 @@ class Work:
         cells = min(by_work, by_memory, math.prod(self.shape) / self.workers, LARGEST_CHUNK)
         return chunk_shape(self.shape, math.ceil(cells / LANES) * LANES)
 
+    def _result(self, future: futures.Future) -> Arrays:
+        try:
+            return future.result()
+        except Exception as error:
+            if not self.client:
+                raise
+            raise InputError(
+                f"the cluster lost a chunk ({type(error).__name__}: {error}); a stored sweep can "
+                "be resumed"
+            ) from error
+
     def gather(self, sides: tuple[int, ...] | None = None) -> Arrays:
         """What `read` gives for every cell, in memory."""
         grid: Arrays = {}
@@ -144,7 +155,7 @@ class Work:
                         return
                     for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
                         region = running.pop(future)
-                        keep(region, future.result())
+                        keep(region, self._result(future))
                         advance(cells_in(region))
         finally:
             stopped.set()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dynsys.analyses.cycles.equations import NEGLIGIBLE, Equations
+from dynsys.analyses.cycles.equations import Equations
 
 FIRST_STEP, LONGEST_STEP, SHORTEST_STEP = 1e-3, 0.04, 1e-10
 STRAIGHT = 0.99  # the least cosine between consecutive tangents
@@ -76,11 +76,16 @@ class Follower:
         rows = np.maximum(abs(matrix).max(axis=1), 1e-300)
         return residual / rows, matrix / rows[:, None]
 
+    def _snapped(self, u: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        """Entries of the state that are 0 but for rounding stay 0, since √v cannot take less."""
+        is_state = np.arange(len(u)) < len(u) - len(self.bounds)
+        return np.where(is_state & (abs(u) < 1e-14 * scale), 0, u)
+
     def correct(self, origin: Point, length: float, held: int | None = None) -> Point | None:
         """The point this far from `origin`; the parameter `held` stays as predicted."""
         scale = self.scale(origin.u)
         direction = origin.tangent / scale / np.linalg.norm(origin.tangent / scale)
-        u = origin.u + length * direction * scale
+        u = self._snapped(origin.u + length * direction * scale, scale)
         normal = direction if held is None else np.eye(len(u))[held]
         for _ in range(8):
             residual, matrix = self._scaled(u, scale)
@@ -91,15 +96,14 @@ class Follower:
                 ).T
             except np.linalg.LinAlgError:
                 return None
-            u = u + change * scale
+            u = self._snapped(u + change * scale, scale)
             if not np.linalg.norm(change) < abs(length) + 1e-8:
                 return None
             if np.linalg.norm(change) < 1e-10 or abs(residual).max() < 1e-15:
                 point = Point(self.equations, u, tangent * scale * np.sign(tangent @ direction))
                 return (
                     point
-                    if np.isfinite(point.monodromy).all()
-                    and (point.nodes >= self.lower - NEGLIGIBLE).all()
+                    if np.isfinite(point.monodromy).all() and (point.nodes >= self.lower).all()
                     else None
                 )
         return None

@@ -12,8 +12,6 @@ from dynsys.engine.graph import Trace
 from dynsys.engine.operations import JUMPS
 from dynsys.engine.symbols import jacobian, symbols
 
-NEGLIGIBLE = 1e-120
-
 
 def _paired(matrix: np.ndarray) -> np.ndarray:
     """The second compound, whose eigenvalues are the products of pairs of the matrix's."""
@@ -78,7 +76,7 @@ class Equations:
 
     def rows(self, u: np.ndarray) -> np.ndarray:
         # A hair away from 0, √v has a derivative, which tends to the map's own if there is one.
-        nodes = np.where(abs(self.nodes(u)) < NEGLIGIBLE, NEGLIGIBLE * 1e-20, self.nodes(u))
+        nodes = np.where(self.nodes(u) == 0, 1e-140, self.nodes(u))
         return np.column_stack([nodes, np.tile(u[-self.derivatives.free :], (self.period, 1))])
 
     def slopes(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
