@@ -8,6 +8,13 @@ from hypothesis import settings
 
 from dynsys.cli import main
 
+# A process that was started in the background inherits an ignored Ctrl-C.
+LAUNCH = """
+import signal, dynsys.cli
+signal.signal(signal.SIGINT, signal.default_int_handler)
+dynsys.cli.main()
+"""
+
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -35,7 +42,7 @@ def process(folder):
     started = []
 
     def start(line, **options):
-        command = [sys.executable, "-m", "dynsys", *line.split()]
+        command = [sys.executable, "-c", LAUNCH, *line.split()]
         started.append(
             subprocess.Popen(
                 command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options

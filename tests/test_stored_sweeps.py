@@ -25,9 +25,7 @@ def wait_for_a_chunk(folder, running):
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_stopped_sweep_resumes_to_the_same_result(process, folder, cli, how):
-    running = process(
-        LONG, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler)
-    )
+    running = process(LONG)
     wait_for_a_chunk(folder, running)
     running.send_signal(how)
     assert (

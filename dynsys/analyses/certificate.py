@@ -76,9 +76,7 @@ def certificate(
     if search and isinstance(outcome.problem, Admissible):
         outcome = _searched(outcome, outcome.problem, goal)
     if goal is not None and outcome.verdict == "proved" and outcome.cutoff < goal:
-        refuted = (
-            outcome.extra and outcome.extra["upper_limit"] <= goal and "witness" in outcome.extra
-        )
+        refuted = "witness" in outcome.extra and outcome.extra["upper_limit"] <= goal
         outcome = replace(
             outcome,
             verdict="refuted" if refuted else "unknown",
@@ -104,14 +102,10 @@ def certificate(
     if outcome.problem is None:
         return result
     result.attrs["graph"] = graph_attribute(system, frozen_or_none(system) is not None)
-    linear = isinstance(outcome.problem, Linear)
-    hypotheses = (
-        {"entries": outcome.problem.entries}
-        if isinstance(outcome.problem, Linear)
-        else {"buffers": buffers_from_zero_up(system)}
-    )
-    result.attrs["hypotheses"] = as_json(hypotheses)
-    if not linear:
+    if isinstance(outcome.problem, Linear):
+        result.attrs["hypotheses"] = as_json({"entries": outcome.problem.entries})
+    else:
+        result.attrs["hypotheses"] = as_json({"buffers": buffers_from_zero_up(system)})
         names = [list(system.start)[i] for i in frozen(system).family.states]
         result = result.assign_coords(row=names, column=names)
     return note_limit(result, system)
@@ -231,10 +225,7 @@ def _describe_function(outcome: Outcome) -> dict[str, xr.Variable]:
 def weights_at(function: Derived | searching.Searched, w: np.ndarray) -> np.ndarray:
     """P at each w; NaN where it is not defined."""
     if isinstance(function, Derived):
-        return (
-            evaluate(function.weight, np.where(w < EDGE, w, np.nan))
-            + np.where(w < EDGE, 0, np.nan)[:, None, None]
-        )
+        return np.where((w < EDGE)[:, None, None], evaluate(function.weight, w), np.nan)
     entries = [
         np.interp(w, function.nodes, entry, right=np.nan)
         for entry in function.weights.reshape(len(function.nodes), -1).T

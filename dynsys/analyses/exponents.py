@@ -16,7 +16,7 @@ from dynsys.engine.iteration import iterate, iterate_precisely, points_of
 from dynsys.engine.numbers import Wide, pairs
 from dynsys.engine.progress import progress
 from dynsys.engine.run import failure
-from dynsys.engine.tangent import carried, first_frame, orthonormalised, window
+from dynsys.engine.tangent import carried, first_frame, orthonormalised, read_steps, window
 from dynsys.engine.trace import trace
 from dynsys.model.analysis import Finding, analysis, observed
 from dynsys.model.system import System
@@ -24,7 +24,6 @@ from dynsys.model.values import exact, whole
 
 CHECKPOINTS, BATCHES = 200, 20
 MAX_WORK = 10_000  # entries × modes², the size of one QR
-MAX_STEPS = 10**11
 REHEARSAL = 1_000_000  # entries of a first run, which finds the precision that the orbit needs
 
 
@@ -47,10 +46,7 @@ def exponents(
     size = trace(system).size
     most = min(size, max(1, math.isqrt(MAX_WORK // size)))
     modes = most if modes is None else whole(modes, "modes", most=most)
-    begin, end = window(
-        whole(steps, "steps", most=MAX_STEPS),
-        None if transient is None else whole(transient, "transient", 0, MAX_STEPS),
-    )
+    begin, end = window(*read_steps(steps, transient))
     rehearsal = follow(system, min(end, max(1000, REHEARSAL // size)), None, digits)
     times = np.unique(np.linspace(begin, end, CHECKPOINTS + 1).round().astype(int))
     assert not isinstance(rehearsal.digits, str)

@@ -87,9 +87,8 @@ class Ratio:
 
     def at(self, values: Mapping[str, Any] | None = None, number: Any = Fraction) -> Any:
         """The value, for variables that are rationals, other Ratios or (number=float) arrays."""
-        return substitute(self.top, values or {}, number) / substitute(
-            self.bottom, values or {}, number
-        )
+        top, bottom = (substitute(part, values or {}, number) for part in (self.top, self.bottom))
+        return top / bottom
 
 
 def substitute(polynomial: fmpq_mpoly, values: Mapping[str, Any], number: Any = Fraction) -> Any:

@@ -77,7 +77,7 @@ def _reliable(system: System, steps: int, digits: int | None) -> Run:
                 "steps, or give `digits`"
             )
     run = simulate(system, steps)
-    onset, current = _held_at_unstable_point(run, 16), 16
+    onset = _held_at_unstable_point(run, 16)
     if onset is None and digits is None:
         return run
     for current in [digits] if digits else _affordable_digits(system, steps):
@@ -90,9 +90,7 @@ def _reliable(system: System, steps: int, digits: int | None) -> Run:
 
 
 def _parameters_cancel(system: System) -> bool:
-    """Whether float64 loses most of the digits of something that depends on the parameters
-    alone.
-    """
+    """Whether float64 loses most digits of something computed from the parameters alone."""
     traced = trace(system)
     first, count = traced.program.first_result, traced.program.setup
     setup = replace(
@@ -124,9 +122,8 @@ def _watched(run: Run) -> slice:
 
 
 def _stops(run: Run, onset: int) -> bool:
-    return bool(
-        (run.columns["move"].mantissa[onset : run.last, _watched(run)] == 0).all(axis=0).any()
-    )
+    moves = run.columns["move"].mantissa[onset : run.last, _watched(run)]
+    return bool((moves == 0).all(axis=0).any())
 
 
 def _held(run: Run, digits: int) -> np.ndarray:
@@ -134,16 +131,14 @@ def _held(run: Run, digits: int) -> np.ndarray:
     rows, watched = slice(run.last + 1), _watched(run)
     x = run.columns["states"][rows, watched]
     if "move" in run.columns:
-        still = (run.columns["move"][rows, watched].log10() < x.log10() - digits + SPARE_DIGITS)[
-            :-1
-        ]
+        moves = run.columns["move"][: run.last, watched]
+        still = moves.log10() < x[:-1].log10() - digits + SPARE_DIGITS
     else:
         still = np.empty((run.last, x.mantissa.shape[1]), bool)
         for part in slices(run.last, 8 * still.shape[1]):
             here, there = x[part], x[part.start + 1 : part.stop + 1]
-            small = abs(there.mantissa - here.mantissa) < abs(here.mantissa) * 10.0 ** (
-                SPARE_DIGITS - digits
-            )
+            noise = abs(here.mantissa) * 10.0 ** (SPARE_DIGITS - digits)
+            small = abs(there.mantissa - here.mantissa) < noise
             still[part] = small & (there.blocks == here.blocks)
     return still[:-2] & still[1:-1] & still[2:]
 
@@ -166,10 +161,9 @@ def _held_at_unstable_point(run: Run, digits: int) -> int | None:
         point = np.append(run.columns["states"][t].floats(), t + 1)
         point[point == 0] = 1e-250  # √v has no derivative at 0
         matrix = np.nan_to_num(jacobian_along(run.system)(point[None]), posinf=1e100, neginf=-1e100)
-        for coordinate in np.flatnonzero(
-            held[t] & _in_unstable_mode(matrix.reshape(size, size))[_watched(run)]
-        ):
-            return int(held[:, coordinate].argmax())
+        stuck = held[t] & _in_unstable_mode(matrix.reshape(size, size))[_watched(run)]
+        if stuck.any():
+            return int(held[:, stuck.argmax()].argmax())
     return None
 
 

@@ -28,9 +28,8 @@ class Trace:
 
     @functools.cached_property
     def timed(self) -> bool:
-        return any(self.size in (a, b) for _, a, b in self.program.code) or (
-            self.size in self.program.outputs
-        )
+        t, program = self.size, self.program
+        return t in program.outputs or any(t in (a, b) for _, a, b in program.code)
 
     @functools.cached_property
     def autonomous(self) -> "Trace":

@@ -75,9 +75,8 @@ class Wide:
         return Wide(*np.broadcast_arrays(self.mantissa * factor, self.blocks))
 
     def plus(self, other: "Wide") -> "Wide":
-        return Wide(
-            np.stack([self.mantissa, other.mantissa], -1), np.stack([self.blocks, other.blocks], -1)
-        ).sum()
+        mantissa = np.stack([self.mantissa, other.mantissa], axis=-1)
+        return Wide(mantissa, np.stack([self.blocks, other.blocks], axis=-1)).sum()
 
     def aligned(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row as floats that share one exponent, and that exponent, in blocks."""

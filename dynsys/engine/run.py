@@ -94,9 +94,8 @@ def simulate(system: System, steps: int, digits: int | None = None) -> Run:
     record.mantissa[0] = record.mantissa[last + 2 :] = np.nan
     columns, first = {}, 0
     for name, width in widths.items():
-        columns[name] = record[
-            slice(0, -1) if name == "p" else slice(1, None), first : first + width
-        ]
+        rows = record[:-1] if name == "p" else record[1:]
+        columns[name] = rows[:, first : first + width]
         first += width
     if "p" in columns:
         columns["p"].mantissa[last + 1 :] = np.nan

@@ -87,9 +87,8 @@ def spectrum(system: System, x: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, 
     with np.errstate(all="ignore"):
         if diagonal:
             values = (function(x) + shift) / p
-            return np.sort(values, axis=1), (
-                np.arange(size) == values.argmax(axis=1)[:, None]
-            ) * 1.0
+            is_top = np.arange(size) == values.argmax(axis=1)[:, None]
+            return np.sort(values, axis=1), is_top.astype(float)
         root, identity = p**-0.5, np.eye(size)
         matrices = (
             (function(x).reshape(-1, size, size) + shift * identity)

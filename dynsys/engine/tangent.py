@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 
 from dynsys.engine.symbols import tangents
+from dynsys.model.values import whole
+
+MAX_STEPS = 10**11
 
 
 @functools.cache
@@ -31,6 +34,12 @@ def orthonormalised(rows: Any) -> tuple[list[Any], list[Any]]:
         lengths.append(np.linalg.norm(row))
         units.append(row * np.where(lengths[-1] == 0, 0, 1 / lengths[-1]))
     return units, lengths
+
+
+def read_steps(steps: Any, transient: Any) -> tuple[int, int | None]:
+    if transient is not None:
+        transient = whole(transient, "transient", 0, MAX_STEPS)
+    return whole(steps, "steps", most=MAX_STEPS), transient
 
 
 def window(steps: int, transient: int | None) -> tuple[int, int]:

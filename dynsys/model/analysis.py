@@ -160,8 +160,8 @@ def as_json(value: Any) -> str:
             return np.asarray(value).tolist()
         if (shown := show(value)) is not value:
             return shown
-        return getattr(value, "__name__", None) or (
-            str(value) if hasattr(value, "__fspath__") else type(value).__name__
-        )
+        if hasattr(value, "__fspath__"):
+            return str(value)
+        return getattr(value, "__name__", type(value).__name__)
 
     return json.dumps(value, default=plain, ensure_ascii=False)

@@ -52,11 +52,8 @@ def plot(result: xr.Dataset, ax: Any = None) -> "Figure":
 
 def draw(result: xr.Dataset, own: Sequence[Panel], ax: Any = None, *, built_in: bool) -> "Figure":
     """`plot`, for an analysis whose own panels are known."""
-    choose, first, other = (built_in and PICTURES.get(result.attrs.get("analysis", ""))) or (
-        runs.anything,
-        3.2,
-        2.6,
-    )
+    known = PICTURES.get(result.attrs.get("analysis", "")) if built_in else None
+    choose, first, other = known or (runs.anything, 3.2, 2.6)
     panels = [*own] if own and choose is runs.anything else [*choose(result), *own]
     if ax is None:
         heights = [first] + [other] * (len(panels) - 1)

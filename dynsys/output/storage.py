@@ -101,9 +101,8 @@ def results_in(folder: Path) -> list[Path]:
 
 def _is_native(value: Any) -> bool:
     if isinstance(value, np.ndarray | np.generic):
-        return value.dtype.kind in "iufU" and (
-            value.ndim == 0 or (value.ndim == 1 and value.size > 1)
-        )
+        keeps_shape = value.ndim == 0 or (value.ndim == 1 and value.size > 1)
+        return keeps_shape and value.dtype.kind in "iufU"
     return type(value) in (str, float) or (type(value) is int and abs(value) < 2**63)
 
 

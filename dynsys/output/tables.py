@@ -68,9 +68,9 @@ def tables(result: xr.Dataset) -> Iterator[Table]:
                 [cell(part[name].values[k]) for name in (dim, *names)]
                 for k in range(part.sizes[dim])
             ]
-            caption = f"By {dim.replace('_', ' ')}" + f" (the first {MOST_ROWS} of {count:,})" * (
-                count > MOST_ROWS
-            )
+            caption = f"By {dim.replace('_', ' ')}"
+            if count > MOST_ROWS:
+                caption += f" (the first {MOST_ROWS} of {count:,})"
             yield Table(caption, [dim, *(name.removeprefix(f"{dim}_") for name in names)], body)
 
 

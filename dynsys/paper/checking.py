@@ -48,9 +48,9 @@ def _check(claim: Claim) -> tuple[str, str]:
     except FAILURES as error:
         return f"stopped: {error}", "error"
     method = f"{'proved for' if claim.proves else 'observed on'} {plural(len(verdicts), 'case')}"
-    return method, "holds" if verdicts and all(
-        verdicts
-    ) else "refuted" if claim.expected == "refuted" else "fails"
+    if verdicts and all(verdicts):
+        return method, "holds"
+    return method, "refuted" if verdicts and claim.expected == "refuted" else "fails"
 
 
 def _summary(result: xr.Dataset) -> Iterator[Finding]:

@@ -145,9 +145,8 @@ def _normal_form(random: Random) -> Cases:
     for adam, init in runs(random):
         x, m, _, w = _path(adam, init)
         h, u, b = adam.h(x, m), w[1:], adam.beta1
-        errors = abs(x[1:] - (1 - u) * x[:-1] + b * u * h[:-1]) + abs(
-            h[1:] - (2 - u) * x[:-1] - b * (1 - u) * h[:-1]
-        )
+        errors = abs(x[1:] - (1 - u) * x[:-1] + b * u * h[:-1])
+        errors += abs(h[1:] - (2 - u) * x[:-1] - b * (1 - u) * h[:-1])
         slack = (1 / w - 1 / adam.w_max) ** 2
         pushed = adam.beta2 * slack[1:-1] + (1 - adam.beta2) * (x[1:-1] / (adam.c * adam.eta)) ** 2
         yield (
@@ -174,9 +173,8 @@ def _expansion(random: Random) -> Cases:
     for adam in drawn(random):
         near = replace(adam, beta2=0.99999)
         expansion = 2 - near.beta1 * (1 - 2 / near.w_max) * 1e-5 / (1 - near.beta1)
-        yield abs(certificate(bound(near), steps=10)["paper_cutoff"] - expansion) < 3e-10 / (
-            1 - near.beta1
-        )
+        cutoff = certificate(bound(near), steps=10)["paper_cutoff"]
+        yield abs(cutoff - expansion) < 3e-10 / (1 - near.beta1)
 
 
 def _within(found: xr.Dataset, theorem: str) -> bool:

@@ -79,19 +79,16 @@ class Adam:
         """Corollary E.2: the wait for w to pass `level` < W̄, for w_max > 4 (61, 62)."""
         scale, psi = self.c * self.eta, self.psi(x, m, self.w(v))
         gap = min(1 - self.beta2, self.rate(scale / (math.sqrt(max(v, psi)) + scale / 4), level))
-        return 1 + math.ceil(
-            2 / gap * math.log(16 / scale**2 * (v + 2 * (1 - self.beta2) * psi / gap))
-        )
+        excess = 16 / scale**2 * (v + 2 * (1 - self.beta2) * psi / gap)
+        return 1 + math.ceil(2 / gap * math.log(excess))
 
     def plain_climb_bounds(self, x: float, v: float, level: float) -> tuple[float, float]:
         """Theorem D.1, for β₁ = 0: the explicit bound (29) and the implicit one (28)."""
         b, goal = self.beta2, self.v(level)
         r = max(abs(1 - self.w(max(v, x * x))), abs(1 - level)) ** 2
         if math.isclose(r, b, rel_tol=1e-12):
-            explicit = 1 + math.ceil(
-                math.log((v + (1 - r) * x * x / (1 - math.sqrt(r)) ** 2) / goal)
-                / -math.log(math.sqrt(r))
-            )
+            excess = (v + (1 - r) * x * x / (1 - math.sqrt(r)) ** 2) / goal
+            explicit = 1 + math.ceil(math.log(excess) / -math.log(math.sqrt(r)))
         else:
             explicit = math.ceil(
                 math.log((v + (1 - b) * x * x / abs(b - r)) / goal) / -math.log(max(b, r))

@@ -18,6 +18,7 @@ from dynsys.analyses.datasets import (
 )
 from dynsys.analyses.orbits import describe_point
 from dynsys.engine.run import WIDE, require_memory
+from dynsys.engine.tangent import read_steps
 from dynsys.model.analysis import Finding, analysis, as_json, observed
 from dynsys.model.errors import InputError
 from dynsys.model.system import System
@@ -28,7 +29,7 @@ from dynsys.sweeps.cells import Cells
 from dynsys.sweeps.grid import read_axes
 from dynsys.sweeps.plan import make_plan
 from dynsys.sweeps.runner import Arrays, Work
-from dynsys.sweeps.sweep import MAX_PERIOD, read_steps
+from dynsys.sweeps.sweep import MAX_PERIOD
 
 DIVERGED, UNDECIDED = -1, -2
 KINDS = (
@@ -167,9 +168,8 @@ def _label(found: Arrays) -> tuple[np.ndarray, np.ndarray]:
             if period[leader] == 1
             else (SAME_POINTS if period[leader] else SAME_EXTENT) * width
         )
-        same = (period[waiting] == period[leader]) & (
-            abs(extent[waiting] - extent[leader]).max(axis=1) <= reach
-        )
+        gaps = abs(extent[waiting] - extent[leader]).max(axis=1)
+        same = (period[waiting] == period[leader]) & (gaps <= reach)
         labels[waiting[same]] = len(leaders)
         leaders.append(
             waiting[same][kind[waiting[same]] == np.bincount(kind[waiting[same]]).argmax()][0]

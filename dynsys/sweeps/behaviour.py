@@ -60,28 +60,22 @@ def returns(cells: Cells) -> Returns:
 def _converged(cells: Cells, earlier: np.ndarray) -> np.ndarray:
     """At rest, at a point that is not unstable now, nor once the buffers have decayed."""
     plan, size, moving = cells.plan, cells.plan.size, cells.plan.moving
+
+    def ahead(states: np.ndarray, chosen: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return narrow(cells.step(plan.outlook, states, chosen)[:, :size])
+
     final, following = cells.state(plan.end), narrow(cells.beyond[:, :size])
     move = abs(following - final)[:, moving]
-    before = np.max(
-        [
-            abs(narrow(cells.step(plan.outlook, cells.snapshots[t])[:, :size]) - cells.state(t))[
-                :, moving
-            ].max(axis=1)
-            for t in cells.snapshots
-            if t <= plan.middle
-        ],
-        axis=0,
-    )
+    early = [t for t in cells.snapshots if t <= plan.middle]
+    before = np.array([abs(ahead(cells.snapshots[t]) - cells.state(t)) for t in early])
+    before = before[..., moving].max(axis=(0, 2))
     scale = np.maximum(earlier[:, moving].max(axis=1), before)[:, None]
-    resting = (move <= RETURN * scale) & (
-        move <= np.maximum(SLOWED * before[:, None], HELD * abs(final[:, moving]))
-    )
+    slowed = move <= np.maximum(SLOWED * before[:, None], HELD * abs(final[:, moving]))
+    resting = slowed & (move <= RETURN * scale)
     chosen = np.flatnonzero(resting.all(axis=1) & (cells.status == "ok"))
     final, following = final[chosen], following[chosen]
     # An entry that still decays geometrically, as v does in a dip, is taken to its limit.
-    ratio = (
-        narrow(cells.step(plan.outlook, cells.beyond[chosen], chosen)[:, :size]) - following
-    ) / (following - final)
+    ratio = (ahead(cells.beyond[chosen], chosen) - following) / (following - final)
     limit = np.where((ratio > 0) & (ratio < 1), final + (following - final) / (1 - ratio), final)
     limit[abs(limit) < 1e-3 * abs(final)] = 0
     limit[limit * final < 0] = 0
@@ -104,21 +98,17 @@ def classify(cells: Cells, found: Returns) -> np.ndarray:
     )
     drift = abs(second - first).max(axis=(0, 1)) / (second[1] - second[0]).max(axis=0)
     reach = np.maximum(abs(np.hstack([cells.state(0), cells.state(plan.middle)])).max(axis=1), 1)
+    escaped = abs(cells.state(plan.end)[:, plan.moving]).max(axis=1) > ESCAPED * reach
+    separates = (third + fourth > CHAOTIC) & (np.minimum(third, fourth) > 0)
+    neutral = abs(third + fourth) < NEUTRAL
     tests = {
-        "diverged": (cells.status == "diverged")
-        | (
-            cells.alive & (abs(cells.state(plan.end)[:, plan.moving]).max(axis=1) > ESCAPED * reach)
-        ),
+        "diverged": (cells.status == "diverged") | (cells.alive & escaped),
         "undecided": cells.status != "ok",
         "converged": found.period == 1,
         "periodic": found.period > 1,
         "bursting": cells.tally("envelope")[3] > 0,
-        "chaotic": (third + fourth > CHAOTIC)
-        & (np.minimum(third, fourth) > 0)
-        & (drift < RECURRENT),
-        "quasiperiodic": (abs(third + fourth) < NEUTRAL)
-        & (drift < STEADY)
-        & (found.closest > CLEAR),
+        "chaotic": separates & (drift < RECURRENT),
+        "quasiperiodic": neutral & (drift < STEADY) & (found.closest > CLEAR),
     }
     return np.select(
         list(tests.values()),

@@ -111,9 +111,8 @@ class Cells:
 
     def tally(self, name: str, t: int | None = None) -> np.ndarray:
         """A tally's entries at the end, or at an earlier stop, as (entry, cell)."""
-        return narrow(
-            self.snapshots[self.plan.end if t is None else t][:, self.plan.slots[name].entries]
-        ).T
+        states = self.snapshots[self.plan.end if t is None else t]
+        return narrow(states[:, self.plan.slots[name].entries]).T
 
     def growth(self, name: str, begin: int, end: int) -> np.ndarray:
         """The logarithm of how much the tangent, or each mode of the spectrum, grew."""

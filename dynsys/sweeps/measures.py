@@ -33,9 +33,8 @@ class Reading:
         return self.tally(name)[0] / (self.plan.end - self.plan.transient)
 
     def rate(self, name: str) -> np.ndarray:
-        return self.cells.growth(name, self.plan.settled, self.plan.end) / (
-            self.plan.end - self.plan.settled
-        )
+        begin, end = self.plan.settled, self.plan.end
+        return self.cells.growth(name, begin, end) / (end - begin)
 
     def burst(self, entry: int) -> np.ndarray:
         values = self.tally("burst")[entry]
@@ -155,9 +154,9 @@ def choose(system: System, asked: Any) -> tuple[list[str], dict[str, Tally]]:
 
 
 def measure(name: str) -> Measure:
-    return MEASURES.get(name) or Measure(
-        f"the mean of {name}", (), lambda r: r.mean(OBSERVED + name)
-    )
+    if name in MEASURES:
+        return MEASURES[name]
+    return Measure(f"the mean of {name}", (), lambda r: r.mean(OBSERVED + name))
 
 
 def read(cells: Cells, names: Sequence[str]) -> dict[str, np.ndarray]:
@@ -166,7 +165,6 @@ def read(cells: Cells, names: Sequence[str]) -> dict[str, np.ndarray]:
     for name in names:
         values = found[name] = measure(name).read(reading)
         if values.dtype == float:
-            values[
-                (cells.status != "ok") | (measure(name).needs_edge & np.isnan(cells.threshold))
-            ] = np.nan
+            has_no_edge = measure(name).needs_edge & np.isnan(cells.threshold)
+            values[(cells.status != "ok") | has_no_edge] = np.nan
     return found | {"status": cells.status}

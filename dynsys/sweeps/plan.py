@@ -23,6 +23,7 @@ from dynsys.sweeps.grid import Axis
 from dynsys.sweeps.step import Step
 from dynsys.sweeps.tallies import UNSEEN, Tally
 
+Recorder = Callable[..., Program]  # from further states and all outputs, on a plan's parameters
 RETURN, CLEAR = 1e-8, 1e-4  # a return is this close, and this much closer than any before it
 LARGEST_JUDGED = 200  # entries of a state whose Jacobian is taken at the end of each run
 
@@ -70,19 +71,8 @@ class Plan:
 
     def fingerprint(self, axes: Sequence[Axis]) -> str:
         """Equal for two sweeps exactly when they compute the same thing."""
-        digest = hashlib.sha256(
-            repr(
-                (
-                    self.main,
-                    self.outlook,
-                    self.transient,
-                    self.settled,
-                    self.end,
-                    self.keep,
-                    self.max_period,
-                )
-            ).encode()
-        )
+        stages = (self.transient, self.settled, self.end, self.keep, self.max_period)
+        digest = hashlib.sha256(repr((self.main, self.outlook, stages)).encode())
         for array in (self.start, self.values, *(axis.values for axis in axes)):
             digest.update(array.tobytes())
         digest.update(repr([(axis.name, axis.targets, len(axis.values)) for axis in axes]).encode())
@@ -109,13 +99,9 @@ def make_plan(
     parameters: list[Any] = list(traced.values)
     for k, symbol in zip([*varied, *shared], [*own, *common]):
         parameters[k] = symbol
-    columns = list(edge)
-    if (
-        (found := frozen_or_none(system))
-        and not found.family.shift
-        and not set(names) & set(probe(system).slots)
-    ):
-        columns[1] = 0
+    columns, found = list(edge), frozen_or_none(system)
+    if found and not found.family.shift and set(names).isdisjoint(probe(system).slots):
+        columns[1] = 0  # no cell has coupled decay
     z, t = symbols(size), symbols(1)[0]
     step = Step(system, z, t, parameters, columns)
 
@@ -124,62 +110,74 @@ def make_plan(
     ) -> Program:
         return record([*z, *extra, t], [*leading, *own, *edge, *common], outputs)
 
+    main, slots = _with_tallies(step, wanted, program)
+    edge_registers = set(range(main.inputs + len(own), main.inputs + len(own) + COLUMNS))
+    needs_edge = any(edge_registers & sources for sources in main.sources())
+    groups = _groups(program([], step.following), size)
+    outlook, linearised = _outlook(step, program)
+    settled, end = window(steps, transient)
+    return Plan(
+        start=pairs(system.state),
+        values=pairs(traced.values[k] for k in shared),
+        varied=varied,
+        names=names,
+        edge=EdgeOverGrid(probe(system), len(system.start)) if needs_edge else None,
+        moving=step.moving,
+        main=_ensemble(main, slots, groups, len(shared)),
+        slots=slots,
+        returns=Ensemble(_returns(step, program), groups, (), False, len(shared))
+        if max_period
+        else None,
+        outlook=outlook,
+        linearised=linearised,
+        transient=transient or 0,
+        settled=settled,
+        end=end,
+        keep=keep,
+        max_period=max_period,
+    )
+
+
+def _with_tallies(
+    step: Step, wanted: Mapping[str, Tally], program: Recorder
+) -> tuple[Program, dict[str, Slot]]:
+    """The step with each tally as further states, and where those are."""
     slots, old, new = dict[str, Slot](), list[Any](), list[Any]()
-    for name, tally in sorted(wanted.items(), key=lambda item: item[0] != "tangent"):
-        entries = symbols(len(tally.first))
-        where = slice(size + len(old), size + len(old) + len(entries))
+    for name, tally in wanted.items():
+        entries, first = symbols(len(tally.first)), len(step.z) + len(old)
+        where = slice(first, first + len(entries))
         slots[name] = Slot(where, np.array(tally.first, float), tally.reset, tally.lasting)
         old += list(entries)
         new += list(tally.update(step, entries))
-    rays = (
-        [(slots["tangent"].entries.start, slots["tangent"].entries.stop)]
-        if "tangent" in slots
-        else []
-    )
-    groups = _groups(program([], step.following), size)
-    if "spectrum" in slots:
-        rays += [
-            (k, k + 1)
-            for k in range(slots["spectrum"].entries.stop - size, slots["spectrum"].entries.stop)
-        ]
-    main = program(old, [*step.following, *new])
-    # QR depends on the scale of each entry, so with it a dip is left to the wide arithmetic.
-    ensemble = Ensemble(
-        main,
-        (-1,) * size if "spectrum" in slots else groups,
-        tuple(rays),
-        "tangent" in slots,
-        len(shared),
-    )
+    return program(old, [*step.following, *new]), slots
 
+
+def _ensemble(
+    main: Program, slots: Mapping[str, Slot], groups: tuple[int, ...], shared: int
+) -> Ensemble:
+    rays = []
+    if "tangent" in slots:
+        rays.append((slots["tangent"].entries.start, slots["tangent"].entries.stop))
+    if "spectrum" in slots:
+        end = slots["spectrum"].entries.stop
+        rays += [(k, k + 1) for k in range(end - len(groups), end)]
+        # QR depends on the scale of each entry, so a dip is left to the wide arithmetic.
+        groups = (-1,) * len(groups)
+    return Ensemble(main, groups, tuple(rays), "tangent" in slots, shared)
+
+
+def _outlook(step: Step, program: Recorder) -> tuple[Program, Program | None]:
+    """A step of the limit for large t, if there is one: with the loss, and with the Jacobian."""
+    traced, z = trace(step.system), step.z
     try:
-        following = traced.autonomous.step(z, t, parameters)[0]
+        following = traced.autonomous.step(z, step.t, step.parameters)[0]
     except NotApplicable:
         following = step.following
-    loss = traced.gradient(z[step.moving], parameters)[0] if system.is_optimizer else 0
-    edge_registers = set(range(main.inputs + len(own), main.inputs + len(own) + COLUMNS))
-    needs_edge = any(edge_registers & sources for sources in main.sources())
-    settled, end = window(steps, transient)
-    return Plan(
-        pairs(system.state),
-        pairs(traced.values[k] for k in shared),
-        varied,
-        names,
-        EdgeOverGrid(probe(system), len(system.start)) if needs_edge else None,
-        step.moving,
-        ensemble,
-        slots,
-        Ensemble(_returns(step, program), groups, (), False, len(shared)) if max_period else None,
-        program(symbols(1), [*following, loss]),
-        program(symbols(size * size), [*following, *jacobian(following, z).flat])
-        if size <= LARGEST_JUDGED
-        else None,
-        transient or 0,
-        settled,
-        end,
-        keep,
-        max_period,
-    )
+    loss = traced.gradient(z[step.moving], step.parameters)[0] if traced.loss else 0
+    with_loss = program(symbols(1), [*following, loss])
+    if len(z) > LARGEST_JUDGED:
+        return with_loss, None
+    return with_loss, program(symbols(len(z) ** 2), [*following, *jacobian(following, z).flat])
 
 
 def _groups(program: Program, size: int) -> tuple[int, ...]:
@@ -192,7 +190,7 @@ def _groups(program: Program, size: int) -> tuple[int, ...]:
     return tuple(group[j] for j in range(size))
 
 
-def _returns(step: Step, program: Callable[..., Program]) -> Program:
+def _returns(step: Step, program: Recorder) -> Program:
     """Looks for the first clear return to a reference state, and spans the points on the way."""
     size, count = len(step.z), len(step.z[step.moving])
     reference, weight = symbols(size), symbols(size)

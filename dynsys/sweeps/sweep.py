@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from dynsys.analyses.datasets import described, number, plural
 from dynsys.engine.run import STATUS, WIDE, require_memory
+from dynsys.engine.tangent import read_steps
 from dynsys.model.analysis import Finding, observed, provenance, require_system, summarised
 from dynsys.model.errors import InputError
 from dynsys.model.system import System
@@ -28,7 +29,7 @@ from dynsys.sweeps.runner import Work, connected
 from dynsys.sweeps.tallies import regime_names
 
 DEFAULT_STEPS = 10_000
-MAX_STEPS, MAX_KEEP, MAX_PERIOD = 10**11, 10_000, 10**6
+MAX_KEEP, MAX_PERIOD = 10_000, 10**6
 
 
 def sweep(
@@ -96,12 +97,6 @@ def sweep(
         return summarised(template.copy(data=work.gather(sides)), [_summary])
 
 
-def read_steps(steps: Any, transient: Any) -> tuple[int, int | None]:
-    return whole(steps, "steps", most=MAX_STEPS), None if transient is None else whole(
-        transient, "transient", 0, MAX_STEPS
-    )
-
-
 def _stored(
     work: Work, template: xr.Dataset, sides: tuple[int, ...], out: str | Path, overwrite: bool
 ) -> xr.Dataset:
@@ -109,9 +104,8 @@ def _stored(
 
     path = store_path(out)
     with writing_to(path):
-        free = shutil.disk_usage(
-            next(folder for folder in path.absolute().parents if folder.exists())
-        ).free
+        nearest = next(folder for folder in path.absolute().parents if folder.exists())
+        free = shutil.disk_usage(nearest).free
         # Labels compress to almost nothing, and floats hardly at all.
         needed = sum(v.size * (8 if v.dtype == float else 1) for v in template.data_vars.values())
         if needed > free and not path.exists():

@@ -170,9 +170,8 @@ def observable(name: str, function: Callable[..., Any], system: System) -> Tally
     def value_of(step: Step, argument: str) -> Any:
         traced = trace(system)
         if argument in system.start:
-            state = step.following.reshape(len(system.start), -1)[
-                list(system.start).index(argument)
-            ]
+            position = list(system.start).index(argument)
+            state = step.following.reshape(len(system.start), -1)[position]
             return state if system.is_optimizer else state[0]
         if argument == "t" or (system.is_optimizer and argument == "w"):
             return getattr(step, argument)

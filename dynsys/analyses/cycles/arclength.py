@@ -49,12 +49,9 @@ class Follower:
         """Steps are relative to a cycle's present size, which can change by orders of magnitude."""
         nodes = self.equations.nodes(u)
         vanishing = np.ptp(nodes, axis=0).max() > abs(nodes).max() / 2
-        floor = self.typical * (
-            (abs(nodes).max(axis=0) / self.typical).max() ** 2 * 1e-3 if vanishing else 0.3
-        )
-        sizes = np.maximum(abs(nodes).max(axis=0), np.minimum(floor, self.typical)) * np.sqrt(
-            nodes.size
-        )
+        present = abs(nodes).max(axis=0)
+        share = min(1, 1e-3 * (present / self.typical).max() ** 2) if vanishing else 0.3
+        sizes = np.maximum(present, share * self.typical) * np.sqrt(nodes.size)
         return np.append(np.tile(sizes, len(nodes)), np.ptp(self.bounds, axis=1))
 
     def begin(self, u: np.ndarray) -> Point:
@@ -90,10 +87,8 @@ class Follower:
         for _ in range(8):
             residual, matrix = self._scaled(u, scale)
             try:
-                change, tangent = np.linalg.solve(
-                    np.vstack([matrix, normal]),
-                    np.column_stack([np.append(-residual, 0), np.eye(len(u))[-1]]),
-                ).T
+                sides = np.column_stack([np.append(-residual, 0), np.eye(len(u))[-1]])
+                change, tangent = np.linalg.solve(np.vstack([matrix, normal]), sides).T
             except np.linalg.LinAlgError:
                 return None
             u = self._snapped(u + change * scale, scale)
@@ -145,10 +140,7 @@ class Follower:
                     following.u[nearest - free] = self.bounds[nearest, sides[nearest]]
                 crosses = self._switches(point.u, following.u)
                 at_kink |= crosses
-                inside = (
-                    (following.u[-free:] >= self.bounds[:, 0])
-                    & (following.u[-free:] <= self.bounds[:, 1])
-                ).all()
+                inside = (np.clip(following.u[-free:], *self.bounds.T) == following.u[-free:]).all()
                 # A switch between two pieces that meet smoothly may be crossed by a short step.
                 if inside and _is_near(point, following, scale, 1e-4 if crosses else 0.2):
                     return following, length, ending if lands else ""

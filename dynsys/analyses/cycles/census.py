@@ -131,6 +131,5 @@ class Census:
 
 
 def _tolerance(found: Solutions) -> np.ndarray:
-    return np.maximum(SAME, 30 * found.error)[:, None] * found.scales + 1e-15 * abs(
-        found.nodes[:, 0]
-    )
+    relative = np.maximum(SAME, 30 * found.error)[:, None]
+    return relative * found.scales + 1e-15 * abs(found.nodes[:, 0])

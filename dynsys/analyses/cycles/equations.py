@@ -134,6 +134,5 @@ class Equations:
                 for k in range(self.period)
             ]
         )
-        return determinant(self.event, monodromy), np.append(
-            parts[:, :size], parts[:, size:].sum(axis=0)
-        )
+        gradient = np.append(parts[:, :size], parts[:, size:].sum(axis=0))
+        return determinant(self.event, monodromy), gradient

@@ -80,9 +80,8 @@ class Prover:
         except ZeroDivisionError:
             return None
         defect = arb_mat(size, 1, [a - b for a, b in zip(image, centre)])
-        moved = (
-            (identity(size) - inverse * slope) * arb_mat(size, 1, offsets) - inverse * defect
-        ).entries()
+        contraction = identity(size) - inverse * slope
+        moved = (contraction * arb_mat(size, 1, offsets) - inverse * defect).entries()
         if not all(abs(move) < radius for move, radius in zip(moved, map(float, box.radius))):
             return None
         return [z + move for z, move in zip(centre, moved)]

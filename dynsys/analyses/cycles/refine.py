@@ -200,9 +200,8 @@ def eigenvalues(matrix: Any) -> np.ndarray:
 
 def by_modulus(values: np.ndarray) -> np.ndarray:
     modulus = abs(values).astype(np.float32) if np.all(abs(values) < 1e38) else abs(values)
-    return values[
-        np.lexsort((-values.real, -values.imag, -abs(values) * (values.imag == 0), -modulus))
-    ]
+    keys = (-values.real, -values.imag, -abs(values) * (values.imag == 0), -modulus)
+    return values[np.lexsort(keys)]
 
 
 def stability_of(multipliers: np.ndarray) -> str:

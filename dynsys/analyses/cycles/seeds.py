@@ -90,9 +90,8 @@ class Seeds:
         points[:2] = x0, 0 * x0
         starts = Starts(points[:, None], scales, np.full(count, -1))
         program = self.traced.program.derive(descent, self.drawn)
-        found = newton.solve(
-            program, self.traced.values, np.full(self.drawn, -np.inf), starts
-        ).nodes[:, 0]
+        unbounded = np.full(self.drawn, -np.inf)
+        found = newton.solve(program, self.traced.values, unbounded, starts).nodes[:, 0]
         first = np.unique(np.round(found / scales.min(), 2) + 0.0, axis=0, return_index=True)[1]
         return np.where(abs(found) > 1e-12 * scales.min(), found, 0)[np.sort(first)[:MOST_CENTRES]]
 

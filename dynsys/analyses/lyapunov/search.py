@@ -82,9 +82,8 @@ class _Program:
         # Near w = 0 the weight is almost singular; these frames make every unknown of order 1.
         self.frames = np.array([self._frame(problem, max(w, nodes[1] / 4)) for w in nodes])
         units = np.zeros((len(self.upper[0]), size, size))
-        units[(np.arange(len(units)), *self.upper)] = units[
-            (np.arange(len(units)), *self.upper[::-1])
-        ] = 1
+        for unit, i, j in zip(units, *self.upper):
+            unit[i, j] = unit[j, i] = 1
         self.basis = self.frames[:, None] @ units @ self.frames[:, None].transpose(0, 1, 3, 2)
         self._collect(problem)
 
@@ -127,9 +126,8 @@ class _Program:
                     margins.append(min(max(w, nodes[1] / 4), EDGE - high))
                     near.append(line is not None or rank == 0 or (w == nodes[-1] and not k))
         left_cells = np.minimum(np.searchsorted(self.nodes, lefts, "right"), len(nodes) - 1) - 1
-        shares = ((lefts - self.nodes[left_cells]) / np.diff(self.nodes)[left_cells])[
-            :, None, None, None
-        ]
+        shares = (lefts - self.nodes[left_cells]) / np.diff(self.nodes)[left_cells]
+        shares = shares.reshape(-1, 1, 1, 1)
         terms = np.concatenate(
             [
                 (1 - shares) * self.basis[left_cells],

@@ -13,9 +13,8 @@ from dynsys.output.style import BLUE, GREEN, INK, ORANGE, PINK, RED, SKY, Panel,
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-SHADES = dict(zip(analysis.OF_OPTIMIZERS, (BLUE, SKY, GREEN, PINK, ORANGE, RED))) | dict(
-    zip(analysis.OF_MAPS, (BLUE, GREEN, ORANGE))
-)
+SHADES = dict(zip(analysis.OF_OPTIMIZERS, (BLUE, SKY, GREEN, PINK, ORANGE, RED)))
+SHADES |= dict(zip(analysis.OF_MAPS, (BLUE, GREEN, ORANGE)))
 BEND = 0.16
 
 

@@ -277,6 +277,6 @@ def anything(result: xr.Dataset) -> list[Panel]:
     scalars = "; ".join(
         f"{name} = {v.item()}" for name, v in result.data_vars.items() if not v.ndim
     )
-    return [_any_variable(name) for name in names[:4]] or [
-        lambda _, ax: style.message(ax, scalars[:600] or "Nothing to draw.")
-    ]
+    if not names:
+        return [lambda _, ax: style.message(ax, scalars[:600] or "Nothing to draw.")]
+    return [_any_variable(name) for name in names[:4]]
