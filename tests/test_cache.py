@@ -32,6 +32,20 @@ def test_a_cache_that_cannot_be_written_is_done_without(process):
     assert finished(process(RUN, env=os.environ | {"DYNSYS_CACHE": f"{os.devnull}/cache"}))
 
 
+def test_a_full_disk_gets_one_line_and_harms_nothing(cli, folder):
+    resource = pytest.importorskip("resource")
+    cli("analyze --map gd -a trajectory --steps 3 --out out")
+    before = (folder / "out/trajectory.nc").read_bytes()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, limits[1]))
+    try:
+        result = cli("analyze --map gd -a trajectory --out out --overwrite")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert result.exit_code == 2 and "cannot write" in result.stderr
+    assert (folder / "out/trajectory.nc").read_bytes() == before and not list(folder.glob("out/.*"))
+
+
 def test_editing_a_helper_never_reuses_the_old_kernel(process, write):
     write(
         "mine.py",

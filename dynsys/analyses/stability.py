@@ -181,6 +181,6 @@ def _frozen_summary(result: xr.Dataset) -> Iterator[Finding | str]:
     if result["negative_curvature"].any():
         share = int(result["negative_curvature"].sum()) / int(result["sharpness"].count())
         yield observed(
-            f"The Hessian has negative curvature at {share:.1%} of the steps, where the frozen "
+            f"The Hessian shows negative curvature at {share:.1%} of the steps, where the frozen "
             "map grows at any step size."
         )

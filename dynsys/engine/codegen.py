@@ -6,10 +6,8 @@ compiled once and serves every program.
 
 import textwrap
 from collections.abc import Iterable
-from typing import Any
 
 from dynsys.engine import wide
-from dynsys.engine.cache import HEADER
 from dynsys.engine.operations import OPERATIONS
 from dynsys.engine.program import Program
 
@@ -47,13 +45,6 @@ def execute(code, begin, r):
 {indent(branches, 2)}
 
 """
-
-
-def defined(source: str) -> dict[str, Any]:
-    """What generated source defines, for kernels that are written in ordinary modules."""
-    namespace: dict[str, Any] = {"__name__": __name__}
-    exec(HEADER + source, namespace)
-    return namespace
 
 
 def indent(lines: Iterable[str], depth: int) -> str:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dynsys.engine.batches import cores
-from dynsys.engine.cache import compile_kernel
-from dynsys.engine.codegen import defined, interpreter
+from dynsys.engine.cache import compile_kernel, defined
+from dynsys.engine.codegen import interpreter
 from dynsys.engine.numbers import floats
 from dynsys.engine.program import Program
 from dynsys.engine.wide import rare_function
@@ -19,7 +19,7 @@ HALVINGS = 6
 TIGHT, LOOSE = 1e-11, 1e-5  # last step over scale: converged; stagnated, but worth polishing
 SINGULAR = 1e-9
 
-execute = defined(interpreter(is_wide=False))["execute"]
+execute = defined(interpreter(is_wide=False), "interpreter").execute
 _SOURCE = """
 from dynsys.engine import newton
 

@@ -32,10 +32,14 @@ class Scalar:
     """One traced number."""
 
     __slots__ = ("sx",)
-    shape, ndim, size = (), 0, 1
+    shape, ndim, size, imag = (), 0, 1, 0
 
     def __init__(self, sx: ca.SX) -> None:
         self.sx = sx
+
+    @property
+    def real(self) -> "Scalar":
+        return self
 
     def _value(self, complaint: str, rounds: bool = False) -> float:
         value = on_concrete.get()(self, rounds)
@@ -223,6 +227,8 @@ UFUNCS |= {
 UFUNCS |= {
     "positive": lambda a: a,
     "conjugate": lambda a: a,
+    "real": lambda a: a,
+    "imag": lambda a: 0,
     "power": _power,
     "float_power": _power,
     "square": lambda a: a * a,

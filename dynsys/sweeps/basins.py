@@ -158,7 +158,7 @@ def _label(found: Arrays) -> tuple[np.ndarray, np.ndarray]:
     kind, period, extent = found["kind"], found["period"], found["extent"]
     labels = np.where(kind == BEHAVIOURS.index("diverged"), DIVERGED, UNDECIDED)
     waiting, leaders = np.flatnonzero(kind < len(KINDS)), list[int]()
-    scale = np.median(found["scale"][waiting]) if len(waiting) else 1
+    scale = (np.median(found["scale"][waiting]) if len(waiting) else 0) or 1
     while len(waiting) and len(leaders) < MOST_ATTRACTORS:
         leader = waiting[0]
         low, high = extent[leader].reshape(2, -1)

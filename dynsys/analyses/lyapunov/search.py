@@ -10,10 +10,10 @@ from dynsys.analyses.lyapunov import piecewise
 from dynsys.analyses.lyapunov.admissible import Admissible
 from dynsys.engine.frozen import EDGE, evaluate
 
-BISECTIONS = 6
+BISECTIONS = 8
 CLOSEST = 1e-3  # the search stops this close to its ceiling, as a share of the whole gap
-RAMP, CUTS = 5, 5  # the last steps of the fastest rise get nodes of their own, this many each
-SPACING = 0.3  # the widest gap between nodes, in log(w/(2 − w))
+RAMP, CUTS = 7, 5  # the last steps of the fastest rise get nodes of their own, this many each
+GAPS = 50  # further nodes leave no gap wider than 1/GAPS of the whole, in log(w/(2 − w))
 FIRST_NODE = 0.02  # as a share of the reach
 ROUNDS = 12
 
@@ -67,7 +67,9 @@ def _nodes(problem: Admissible, reach: float) -> np.ndarray:
     odds = [math.log(w / (EDGE - w)) for w in ramp]
     nodes = [0.0]
     for w, low, high in zip(ramp, odds, odds[1:]):
-        between = np.linspace(low, high, math.ceil((high - low) / SPACING) + 1)[1:-1]
+        between = np.linspace(low, high, math.ceil(GAPS * (high - low) / (odds[-1] - odds[0])) + 1)[
+            1:-1
+        ]
         nodes += [w, *EDGE / (1 + np.exp(-between))]
     return np.array([*nodes, reach])
 
