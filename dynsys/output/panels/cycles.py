@@ -129,7 +129,10 @@ def _branches(result: xr.Dataset, ax: "Axes") -> None:
                 label=kind,
             )
     if any("without bound" in ending for ending in result["ending"].values.flat):
-        reach = 2 * np.quantile(abs(values[values != 0]), 0.15)
+        # Points crowd where a branch runs off, so weigh them by the parameter that they cover.
+        covered = abs(np.diff(result["parameter"])) * (np.diff(result["point_branch"]) == 0)
+        sizes = abs(values[1:]).max(axis=1)
+        reach = 2 * np.quantile(sizes, 0.8, weights=covered + 1e-300, method="inverted_cdf") or 1
         ax.set_ylim(-reach, reach)
     finish(ax, result.attrs["parameter"], name, columns=6)
 
