@@ -80,7 +80,7 @@ def continuation(
         )
     at, census = _first_cycles(system, free, period, guess)
     derivatives = Derivatives(trace(system).autonomous, [free.slots])
-    top_w = _top_w(system, free)
+    top_w = _top_w(system, free, derivatives)
     found: list[tuple[Tracker, Branch]] = []
     for cycle in census.cycles[:MOST_STARTS]:
         typical = np.where(
@@ -142,11 +142,10 @@ def _first_cycles(
     )
 
 
-def _top_w(system: System, free: Free) -> Callable[[Point], float] | None:
+def _top_w(system: System, free: Free, derivatives: Derivatives) -> Callable[[Point], float] | None:
     if not frozen_or_none(system):
         return None
-    traced = trace(system).autonomous
-    derivatives, size = Derivatives(traced, [free.slots]), system.dimension
+    traced, size = derivatives.traced, system.dimension
     curvature = derivatives.batched(
         traced.curvature(derivatives.inputs[:-1], derivatives.parameters)
     )

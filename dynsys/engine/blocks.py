@@ -14,7 +14,7 @@ from numba import types
 from dynsys.engine.cache import compile_kernel
 from dynsys.engine.codegen import indent, written_out
 from dynsys.engine.iteration import iterate
-from dynsys.engine.numbers import Wide, floats
+from dynsys.engine.numbers import floats, narrow
 from dynsys.engine.program import Program
 from dynsys.engine.rescaling import FLOOR, LANES, RAY_LIMIT, ROUND
 
@@ -74,7 +74,7 @@ class Ensemble:
         is_fast = (
             length <= LONGEST_VECTORISED and length * count * steps * repeats >= WORTH_VECTORISING
         )
-        plain = Wide(values[..., 0], values[..., 1]).floats()
+        plain = narrow(values)
         unusual = (abs(values[..., 1]) > 1).any(axis=1)
         for first in range(before, before + steps, stride):
             taken = min(stride, before + steps - first)

@@ -118,7 +118,7 @@ def _affordable_digits(system: System, steps: int) -> list[int]:
 
 
 def _watched(run: Run) -> slice:
-    return slice(run.system.dimension if run.system.is_optimizer else None)
+    return slice(run.system.positions)
 
 
 def _stops(run: Run, onset: int) -> bool:

@@ -39,9 +39,21 @@ def pairs(values: Iterable[Fraction | arb]) -> np.ndarray:
     return np.array([pair(value) for value in values], float).reshape(-1, 2)
 
 
+def widen(values: np.ndarray) -> np.ndarray:
+    """Floats as wide numbers, on a new last axis."""
+    with np.errstate(invalid="ignore"):
+        blocks = (np.frexp(values)[1] - 1 + BITS // 2) // BITS
+    return np.stack([np.ldexp(values, -BITS * blocks), blocks], axis=-1)
+
+
+def narrow(states: np.ndarray) -> np.ndarray:
+    """Wide numbers, held on the last axis, as floats."""
+    return Wide(states[..., 0], states[..., 1]).floats()
+
+
 def floats(values: Iterable[Fraction]) -> np.ndarray:
     """Rationals as float64; those beyond its range become 0 or infinite."""
-    return Wide(*pairs(values).T).floats()
+    return narrow(pairs(values))
 
 
 @dataclass(frozen=True)

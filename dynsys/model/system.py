@@ -60,6 +60,11 @@ class System:
         return [entry for values in self.start.values() for entry in values]
 
     @property
+    def positions(self) -> int:
+        """How many entries of `state` say where it is: those of x, or all of a plain map's."""
+        return self.dimension if self.is_optimizer else len(self.start)
+
+    @property
     def variables(self) -> dict[str, Variable]:
         """The declaration of each parameter."""
         return _declarations(self.definition, self.loss)

@@ -6,6 +6,7 @@ import re
 import tempfile
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import xarray as xr
@@ -48,14 +49,14 @@ def make_folder(out: Path | None, name: str) -> Path:
     """`out`, or a new folder under results/ that no other run can be given."""
     with writing_to(out or RESULTS):
         (out or RESULTS).mkdir(parents=True, exist_ok=True)
+        if out is not None:
+            return out
         stem = f"{file_name(name)}-{time.strftime('%Y%m%d-%H%M%S')}"
         for attempt in itertools.count(1):
-            folder = out or RESULTS / (stem if attempt == 1 else f"{stem}-{attempt}")
-            try:
-                folder.mkdir(exist_ok=out is not None)
-            except FileExistsError:
-                continue
-            break
+            folder = RESULTS / (stem if attempt == 1 else f"{stem}-{attempt}")
+            with suppress(FileExistsError):
+                folder.mkdir()
+                break
     return folder
 
 

@@ -93,12 +93,7 @@ def log_if_wide(ax: "Axes", values: Any, axis: str = "y") -> None:
     """A logarithmic axis for positive values that reach far above the edge."""
     values = drawable(values)
     values = values[~np.isnan(values)]
-    if (
-        len(values)
-        and values.min() > 0
-        and values.max() > 30 * min(values.min(), 1)
-        and values.max() > 30
-    ):
+    if len(values) and values.min() > 0 and values.max() > 30:
         ax.set(**{f"{axis}scale": "log"})
 
 

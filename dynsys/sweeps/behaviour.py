@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dynsys.sweeps.cells import HELD, UNSTABLE, Cells, narrow, widen
+from dynsys.engine.numbers import narrow, widen
+from dynsys.sweeps.cells import HELD, UNSTABLE, Cells
 from dynsys.sweeps.plan import CLEAR, RETURN
 from dynsys.sweeps.tallies import HUGE
 

@@ -10,27 +10,15 @@ import numpy as np
 from dynsys.engine.edges import COLUMNS
 from dynsys.engine.frozen import spectral_radius
 from dynsys.engine.iteration import iterate
-from dynsys.engine.numbers import Wide
+from dynsys.engine.numbers import Wide, narrow, widen
 from dynsys.engine.program import Program
 from dynsys.engine.run import failure
-from dynsys.engine.wide import BITS
 from dynsys.sweeps.grid import Axis
 from dynsys.sweeps.plan import Plan
 from dynsys.sweeps.tallies import SUNK
 
 UNSTABLE = 1 + 1e-9  # a spectral radius above this
 HELD = 1e-15  # a move this small, relative to the entry, is rounding
-
-
-def widen(values: np.ndarray) -> np.ndarray:
-    """Floats as wide numbers, on a new last axis."""
-    with np.errstate(invalid="ignore"):
-        blocks = (np.frexp(values)[1] - 1 + BITS // 2) // BITS
-    return np.stack([np.ldexp(values, -BITS * blocks), blocks], axis=-1)
-
-
-def narrow(states: np.ndarray) -> np.ndarray:
-    return Wide(states[..., 0], states[..., 1]).floats()
 
 
 class Cells:

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from dynsys.engine.frozen import frozen
+from dynsys.engine.numbers import narrow
 from dynsys.model import registry
 from dynsys.model.errors import InputError, NotApplicable, unknown
 from dynsys.model.system import System
 from dynsys.model.values import tidy
 from dynsys.sweeps import behaviour, tallies
-from dynsys.sweeps.cells import Cells, narrow
+from dynsys.sweeps.cells import Cells
 from dynsys.sweeps.tallies import Tally
 
 OBSERVED = "observed "  # before the name of a user's own tally

@@ -40,8 +40,8 @@ class Step:
 
     @property
     def moving(self) -> slice:
-        """The entries by which behaviour is judged: x, or all of a plain map's."""
-        return slice(self.system.dimension if self.system.is_optimizer else None)
+        """The entries by which behaviour is judged."""
+        return slice(self.system.positions)
 
     @functools.cached_property
     def hessian(self) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from dynsys.analyses import regimes
 from dynsys.analyses.cone import cone
-from dynsys.engine.frozen import EDGE_WIDTH, frozen
+from dynsys.engine.frozen import EDGE_WIDTH, frozen, planar_radius
 from dynsys.engine.modes import quadratic_part, require_fixed_minimum
 from dynsys.engine.symbols import jacobian
 from dynsys.engine.tangent import carried, first_frame, orthonormalised
@@ -122,8 +122,7 @@ def _regime(step: Step) -> Any:
             lambda z, values: jacobian(traced.step(z[:-1], z[-1], values)[0], z[:-1]).flat
         )
         a, b, c, d = [*program([*step.following, step.t + 1], step.parameters), 0, 0, 0][:4]
-        gap = ((a - d) / 2) ** 2 + b * c
-        radius = np.where(gap < 0, np.sqrt(a * d - b * c), abs(a + d) / 2 + np.sqrt(gap))
+        radius = planar_radius(a, b, c, d)
         return (radius >= 1 - EDGE_WIDTH) + (radius > 1 + EDGE_WIDTH)
     if system.dimension > 1:
         raise NotApplicable("a sweep counts an optimizer's transitions in one dimension only")
@@ -205,8 +204,7 @@ def observable(name: str, function: Callable[..., Any], system: System) -> Tally
 
 
 def built_in(name: str, system: System) -> Tally:
-    size = len(system.state)
-    moving = system.dimension if system.is_optimizer else size
+    size, moving = len(system.state), system.positions
     makers: dict[str, Callable[[], Tally]] = {
         "w_sum": lambda: Tally([0], lambda step, old: [old[0] + step.w]),
         "w_low": lambda: Tally([HUGE], lambda step, old: [np.minimum(old[0], step.w)]),

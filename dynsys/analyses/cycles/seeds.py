@@ -42,7 +42,7 @@ class Seeds:
         self.start = floats(system.state)
         self.size = len(self.start)
         # An optimizer's buffers follow from x; a plain map's states are all drawn.
-        self.drawn = system.dimension if system.is_optimizer else self.size
+        self.drawn = system.positions
         bounds = [-np.inf if low is None else float(low) for low in lower_bounds(system)]
         self.lower = np.repeat(bounds, system.dimension)
         z, parameters = symbols(self.size), symbols(len(self.traced.values))
