@@ -200,6 +200,19 @@ def test_a_transient_and_an_observable():
     np.testing.assert_allclose([found.w_trough, found.excess], [[2, 2], [2 / 3, 2 / 3]])
 
 
+def test_an_observable_gets_the_rules_parameter_where_the_loss_has_one_of_that_name():
+    @dynsys.loss(x0=1.0)
+    def bowl(x, *, eta=3, beta1=4, beta2=5, eps=6, depth=7):
+        return (eta + beta1 + beta2 + eps + depth) * np.sum(x**2)
+
+    def total(eta, beta1, beta2, eps, depth):
+        return eta + beta1 + beta2 + eps + depth
+
+    system = dynsys.system("adam", loss=bowl, beta1=0.5, beta2=0.75, eps=0.25)
+    found = dynsys.sweep(system, {"eta": [0.1, 0.2]}, [total], steps=10)
+    np.testing.assert_allclose(found.total, [8.6, 8.7])
+
+
 def test_results_do_not_depend_on_threads_or_chunks(vectorised):
     def run(**options):
         return dynsys.sweep(

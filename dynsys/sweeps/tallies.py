@@ -176,7 +176,8 @@ def observable(name: str, function: Callable[..., Any], system: System) -> Tally
             return getattr(step, argument)
         if system.is_optimizer and argument == "loss":
             return traced.gradient(step.following[step.moving], step.parameters)[0]
-        for key in {argument, LOSS + argument} & set(traced.slots):
+        key = argument if argument in system.parameters else LOSS + argument
+        if key in traced.slots:
             entries = [value for slot, value in zip(traced.slots, step.parameters) if slot == key]
             return np.array(entries, object).reshape(np.shape(system.parameters[key]))[()]
         known = [
