@@ -9,7 +9,7 @@ import pytest
 import dynsys
 from dynsys.engine import blocks, elementary, iteration
 from dynsys.engine.balls import ball, balls, precision
-from dynsys.engine.intervals import Intervals
+from dynsys.engine.intervals import intervals
 from dynsys.engine.trace import trace
 
 # Each takes two operands and a library, and is defined everywhere.
@@ -74,7 +74,7 @@ def test_every_back_end_agrees_with_mpmath(seed):
 
     box = np.array([[[0.2], [0.4]], [[-0.8], [-0.5]]])
     with np.errstate(all="ignore"):
-        enclosure = traced.program.at(Intervals(1), traced.values)([*box, None])
+        enclosure = traced.program.at(intervals, traced.values)([*box, None])
     samples = step(*np.random.default_rng(0).uniform(box[:, 0], box[:, 1], (2, 200)), 0.6, np)
     for (low, high), values in zip(enclosure, samples):
         assert low - 1e-15 <= values.min() and values.max() <= high + 1e-15

@@ -141,9 +141,7 @@ def test_verify_rejects_a_tampered_certificate():
     assert not verified(found.assign_attrs(parameters=changed))
     # Even with the stored graph changed to match, the inequalities themselves fail.
     graph = json.loads(found.attrs["graph"])
-    graph["parameters"]["beta2"] = graph["trace"]["values"][2] = graph["probe"]["values"][2] = (
-        "0.85"
-    )
+    graph["parameters"]["beta2"] = graph["trace"]["values"][2] = "0.85"
     assert not verified(found.assign_attrs(parameters=changed, graph=json.dumps(graph)))
     assert not verified(certify(adam()).assign(cutoff=1.9958))
 

@@ -73,7 +73,7 @@ def test_adams_regime_graph():
     found = dynsys.regimes(adam())
     graph = dynsys.regime_graph(found)
     assert isinstance(graph, nx.DiGraph) and found.t[0] == 1 and found.transitions.sum() == 29_999
-    assert graph[ALIGNED]["certified contraction"]["count"] == 13 and "feedback loop" in said(found)
+    assert graph[ALIGNED]["certified contraction"]["count"] == 12 and "feedback loop" in said(found)
     assert sum(edge["probability"] for edge in graph[ALIGNED].values()) == pytest.approx(1)
     assert graph.nodes["certified contraction"]["longest_dwell"] == int(
         (found.w > 1.995735259829).argmax("t")

@@ -5,8 +5,9 @@ import pytest
 from helpers import OPTIMIZERS, verified
 
 import dynsys
+from dynsys.engine.batches import batched_jacobian
 from dynsys.engine.calling import plain_parameters
-from dynsys.engine.follow import jacobian_along
+from dynsys.engine.trace import trace
 
 pytestmark = pytest.mark.parametrize("name", OPTIMIZERS)
 
@@ -58,7 +59,9 @@ def test_derivatives_against_differences(name):
         for h in steps
     ]
     np.testing.assert_allclose(
-        jacobian_along(system)(np.array([[*z, 3]])).reshape(len(z), -1),
+        batched_jacobian(trace(system).program, trace(system).values, len(z))(
+            np.array([[*z, 3]])
+        ).reshape(len(z), -1),
         np.transpose(differences) / 2e-6,
         atol=1e-7,
     )

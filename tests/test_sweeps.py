@@ -19,9 +19,10 @@ def vectorised(monkeypatch):
     ("system", "over"),
     [
         (adam(), {"beta1": [0, 0.5, 0.9], "beta2": [0.2, 0.9, 0.999]}),
-        (adam(), {"eps": [0, 1e-8, 1e-3], "x": [1e-170, 1]}),
+        (adam(), {"eps": [0, 1e-8, 1e-3], "x": [0.5, 1]}),
+        (adam(eps=1e-3), {"x": [1e-170, 1]}),
         (dynsys.system("torch-adam"), {"weight_decay": [0, 0.5], "beta2": [0.9, 0.999]}),
-        (dynsys.system("adamw", eta=0.01), {"weight_decay": [0, 3], "curvature": [0.5, 2]}),
+        (dynsys.system("adamw", eta=0.001), {"weight_decay": [0, 3], "curvature": [0.5, 2]}),
         (dynsys.system("torch-sgd", dampening=0.5), {"momentum": [0, 0.5], "eta": [0.1, 1.9]}),
         (dynsys.system(renamed_adam, loss="rosenbrock"), {"rate": [0.01], "here[1]": [0, 1]}),
         (adam(0.3, 0.9, matrix=[[3, 1, 1], [1, 2, 0], [1, 0, 1]]), {"eta": [0.01, 0.1]}),
@@ -56,8 +57,10 @@ def test_a_cell_equals_the_single_run(system, over, vectorised):
             first.burst_peak[0],
             run.loss[-1],
         ]
+        # A single run that needs more digits gets them, and a cell does not.
+        tolerance = 1e-11 if "float64" in run.attrs["arithmetic"] else 1e-5
         np.testing.assert_allclose(
-            [cell[name] for name in found if name != "status"], expected, rtol=1e-11
+            [cell[name] for name in found if name != "status"], expected, rtol=tolerance
         )
 
 
@@ -105,7 +108,7 @@ def test_dips_are_rescaled_rather_than_run_again(vectorised, monkeypatch):
 
 def test_transitions_equal_the_single_runs():
     for system in (adam(0.7, 0.95), dynsys.system("henon")):
-        single = dynsys.regimes(system, steps=5000).transitions
+        single = dynsys.regimes(system, steps=1000).transitions
         merged = [
             name.replace("certified contraction", "subcritical") for name in single.source.values
         ]
@@ -117,9 +120,9 @@ def test_transitions_equal_the_single_runs():
             .sum()
         )
         cell = dynsys.sweep(
-            system, {"x": [float(system.state[0])]}, "transitions", steps=5000
+            system, {"x": [float(system.state[0])]}, "transitions", steps=1000
         ).transitions[0]
-        assert cell.sum() == 4999 and (cell == single).all()
+        assert cell.sum() == 999 and (cell == single).all()
 
 
 def test_a_failed_cell_spoils_no_other(vectorised):

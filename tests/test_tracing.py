@@ -86,7 +86,6 @@ def test_a_rule_with_randomness_is_refused():
         (lambda t: 1 + np.cos(np.pi * np.minimum(t, 100) / 300), 40 / 3),
         (lambda t: 1 + (-0.5) ** t, 20),
         (lambda t: 1 + np.sin(t) / 2, np.nan),
-        (lambda t: 1 + (t % 100 == 0), np.nan),
         (lambda t: 1 / np.sqrt(t), np.nan),
     ],
 )

@@ -11,34 +11,41 @@ import xarray as xr
 
 from dynsys.analyses.datasets import (
     W,
+    bound,
     caveats,
     described,
     from_run,
     graph_attribute,
+    known_part,
     note_limit,
     number,
+    plural,
+    power_of_ten,
 )
 from dynsys.analyses.lyapunov import search as searching
-from dynsys.analyses.lyapunov.admissible import Admissible, admissible
 from dynsys.analyses.lyapunov.derived import Derived, derive
-from dynsys.analyses.lyapunov.linear import Linear, linear_map
-from dynsys.analyses.lyapunov.piecewise import exact_weights
+from dynsys.analyses.lyapunov.equation import solve
 from dynsys.analyses.lyapunov.witness import find_witness
+from dynsys.checks.admissible import Admissible, admissible
+from dynsys.checks.linear import Linear, NotLinear, follows_its_limit, linear_map
+from dynsys.checks.piecewise import exact_weights
 from dynsys.engine.batches import slices
 from dynsys.engine.follow import follow
 from dynsys.engine.frozen import EDGE, evaluate, frozen, frozen_or_none
+from dynsys.engine.graph import Trace
 from dynsys.engine.memory import buffers_from_zero_up
 from dynsys.engine.modes import mode_states
 from dynsys.engine.numbers import LOG10_BLOCK, Wide, floats
 from dynsys.engine.run import Run
 from dynsys.engine.sharpness import sharpness
-from dynsys.engine.trace import probe, trace
+from dynsys.engine.trace import trace
 from dynsys.model.analysis import Finding, analysis, as_json, observed, proved
 from dynsys.model.errors import InputError, NotApplicable
 from dynsys.model.system import DEFAULT_STEPS, System
 from dynsys.model.values import exact
 
 SHOWN = np.linspace(0, 1, 21)[1:-1]  # where a derived weight is tabulated, as shares of the cutoff
+UNSTABLE_SEQUENCE = "an admissible sequence below the edge is unstable"
 
 
 @dataclass(frozen=True)
@@ -80,7 +87,7 @@ def certificate(
         outcome = replace(
             outcome,
             verdict="refuted" if refuted else "unknown",
-            reason=f"the target {goal:g} was not reached",
+            reason=missed_target(goal),
         )
     result = from_run(
         run,
@@ -91,7 +98,12 @@ def certificate(
                 "the function falls on steps whose two values of w are below this", outcome.cutoff
             ),
             "converges_globally": described(
-                "whether every run is proved to converge", outcome.converges
+                "whether x is proved to converge in every run",
+                outcome.converges and is_rule_covered(trace(system), outcome.problem),
+            ),
+            "limit_converges": described(
+                "the same for a rule's limit in t, which is the rule itself if it has no t",
+                outcome.converges,
             ),
             **({"w": described(W, sharpness(run).w, "t")} if system.is_optimizer else {}),
             **_describe_function(outcome),
@@ -101,14 +113,26 @@ def certificate(
     )
     if outcome.problem is None:
         return result
-    result.attrs["graph"] = graph_attribute(system, frozen_or_none(system) is not None)
+    result.attrs["graph"] = graph_attribute(system)
     if isinstance(outcome.problem, Linear):
         result.attrs["hypotheses"] = as_json({"entries": outcome.problem.entries})
+        result["whole_state"] = described(
+            "false if states that never feed back into x are left out",
+            len(outcome.problem.entries) == len(system.state),
+        )
     else:
         result.attrs["hypotheses"] = as_json({"buffers": buffers_from_zero_up(system)})
         names = [list(system.start)[i] for i in frozen(system).family.states]
         result = result.assign_coords(row=names, column=names)
+        result.update(describe_bounds(outcome.problem, list(system.start)))
     return note_limit(result, system)
+
+
+def is_rule_covered(traced: Trace, problem: Admissible | Linear | None) -> bool:
+    """Whether the rule's own runs converge if those of its limit in t do."""
+    if isinstance(problem, Linear):
+        return follows_its_limit(traced, problem.entries)
+    return not traced.timed
 
 
 def without_search(system: System) -> Outcome:
@@ -119,16 +143,16 @@ def without_search(system: System) -> Outcome:
 def _derived(system: System) -> Outcome:
     traced = trace(system)
     if not system.is_optimizer:
-        return _fixed(linear_map(traced.autonomous, list(range(traced.size))), math.nan)
-    problem = None
+        return _fixed(linear_map(traced))
+    problem, edge = None, frozen_or_none(system)
     try:
-        edge, size = frozen(system), system.dimension
-        if not edge.family.marked:
-            entries = [state * size + k for state in edge.family.states for k in range(size)]
-            return _fixed(linear_map(traced.autonomous, entries), EDGE)
-        problem = admissible(
-            edge, traced, probe(system), len(system.start), buffers_from_zero_up(system)
-        )
+        if edge is None or not edge.family.marked:
+            try:
+                return _fixed(linear_map(traced))
+            except NotLinear:
+                frozen(system)  # its own reason says more
+                raise
+        problem = admissible(edge, traced, buffers_from_zero_up(system))
         function = derive(problem)
     except NotApplicable as error:
         return Outcome(reason=str(error), problem=problem)
@@ -142,17 +166,33 @@ def _derived(system: System) -> Outcome:
     )
 
 
-def _fixed(linear: Linear, cutoff: float) -> Outcome:
-    verdict, weight = linear.decide()
+def linear_cutoff(traced: Trace) -> float:
+    """A linear map's function falls at any w, unless it has no w or falls only over a period."""
+    return EDGE if traced.loss is not None and traced.autonomous.period == 1 else math.nan
+
+
+def _fixed(linear: Linear) -> Outcome:
+    verdict, weight = solve(linear)
     if weight is not None:
-        return Outcome(verdict, "", linear, weight, cutoff, True)
-    radius = number(abs(np.linalg.eigvals(linear.matrix.astype(float))).max(), 7)
-    reason = (
-        "the map is not Schur stable"
-        if verdict == "refuted"
-        else "the map is too near the edge for float64 weights"
-    )
-    return Outcome(verdict, f"{reason}: its spectral radius is {radius}", linear)
+        return Outcome(verdict, "", linear, weight, linear_cutoff(linear.traced), True)
+    return Outcome(verdict, linear_reason(linear, verdict), linear)
+
+
+def linear_reason(linear: Linear, verdict: str) -> str:
+    cause = "is not Schur stable" if verdict == "refuted" else "has no weight that float64 can hold"
+    return f"the map {cause}: its spectral radius is {_radius_text(linear)}"
+
+
+def missed_target(goal: float) -> str:
+    return f"the target {goal:g} was not reached"
+
+
+def _radius_text(linear: Linear) -> str:
+    largest = abs(linear.matrix).max() or 1  # a long period's product can be far beyond float64
+    radius = abs(np.linalg.eigvals((linear.matrix / largest).astype(float))).max()
+    with np.errstate(divide="ignore"):
+        size = np.log10(radius) + math.log10(largest.numerator) - math.log10(largest.denominator)
+    return number(10**size, 7) if size < 300 else power_of_ten(size)
 
 
 def cutoff_of(problem: Admissible, reach: Fraction) -> float:
@@ -188,22 +228,25 @@ def _searched(outcome: Outcome, problem: Admissible, goal: float | None) -> Outc
     if floor:
         return outcome
     if witness is not None and limit <= (goal or EDGE):
-        return replace(
-            outcome, verdict="refuted", reason="an admissible sequence below the edge is unstable"
-        )
+        return replace(outcome, verdict="refuted", reason=UNSTABLE_SEQUENCE)
     return replace(outcome, reason="the search found neither a function nor an unstable sequence")
+
+
+def describe_bounds(problem: Admissible, names: list[str]) -> dict[str, xr.Variable]:
+    w_max = floats([problem.w_max])[0] if problem.w_max else math.inf
+    return {
+        "fall_ratio": described(
+            "the least factor on p, less its offset, in one step", float(problem.ratio)
+        ),
+        "w_max": described("the greatest w that the rule allows", w_max),
+        "nonnegative": described(
+            "buffers that must start at or above 0", ", ".join(names[k] for k in problem.buffers)
+        ),
+    }
 
 
 def _describe_function(outcome: Outcome) -> dict[str, xr.Variable]:
     function, variables = outcome.function, {}
-    if isinstance(outcome.problem, Admissible):
-        variables["fall_ratio"] = described(
-            "the least factor on p, less its offset, in one step", float(outcome.problem.ratio)
-        )
-        variables["w_max"] = described(
-            "the greatest w that the rule allows",
-            floats([outcome.problem.w_max])[0] if outcome.problem.w_max else math.inf,
-        )
     method = "none"
     if isinstance(function, np.ndarray):
         method = "linear"
@@ -234,7 +277,7 @@ def weights_at(function: Derived | searching.Searched, w: np.ndarray) -> np.ndar
 
 
 def _along(run: Run, outcome: Outcome) -> dict[str, xr.Variable]:
-    function = outcome.function
+    function, stride = outcome.function, 1
     if function is None:
         return {}
     if isinstance(function, np.ndarray):
@@ -248,6 +291,8 @@ def _along(run: Run, outcome: Outcome) -> dict[str, xr.Variable]:
             z, blocks = states.floats() - centre, 0 * blocks
             z[abs(z).max(axis=1) < 1e-10 * abs(centre).max()] = np.nan  # rounding has the rest
         values = np.einsum("ti,ij,tj->t", z, function, z)
+        stride = outcome.problem.traced.period
+        values[run.times % stride != 0] = np.nan
     else:
         (z, blocks), w = mode_states(run), sharpness(run).w
         parts = slices(len(w), 2 * z.shape[1] ** 2)
@@ -255,9 +300,8 @@ def _along(run: Run, outcome: Outcome) -> dict[str, xr.Variable]:
             [np.einsum("ti,tij,tj->t", z[p], weights_at(function, w[p]), z[p]) for p in parts]
         )
     with np.errstate(all="ignore"):
-        contraction = np.append(
-            np.nan, Wide(values[1:] / values[:-1], 2 * np.diff(blocks)).floats()
-        )
+        factors = Wide(values[stride:] / values[:-stride], 2 * (blocks[stride:] - blocks[:-stride]))
+        contraction = np.append(np.full(min(stride, len(values)), np.nan), factors.floats())
         logarithm = np.log10(values) + 2 * LOG10_BLOCK * blocks.astype(float)
     return {
         "lyapunov": described(
@@ -266,41 +310,20 @@ def _along(run: Run, outcome: Outcome) -> dict[str, xr.Variable]:
             "t",
         ),
         "log10_lyapunov": described("its logarithm, which never underflows", logarithm, "t"),
-        "contraction": described("its value over its value one step before", contraction, "t"),
+        "contraction": described(
+            "its value over its value one step, or one period, before", contraction, "t"
+        ),
     }
 
 
 @certificate.summary
 def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     yield from caveats(result)
-    method, verdict, cutoff = (
-        result["method"].item(),
-        result["verdict"].item(),
-        float(result["cutoff"]),
-    )
+    method, verdict = result["method"].item(), result["verdict"].item()
     if method == "linear":
-        yield proved(
-            "The map is linear and Schur stable: zᵀPz falls on every step, so every run converges."
-        )
+        yield from _linear_summary(result)
     elif method != "none":
-        falls = (
-            "falls on every step"
-            if method == "searched"
-            else "never rises, and falls over any two steps,"
-        )
-        yield proved(
-            f"A Lyapunov function {falls} while w stays below {math.floor(cutoff * 1e8) / 1e8:.9g}."
-        )
-        if result["converges_globally"]:
-            yield proved(
-                f"w cannot exceed {number(result['w_max'])}, so every run converges to the minimum."
-            )
-        below = (result["w"] < cutoff).values
-        if len(factors := result["contraction"][1:][below[1:] & below[:-1]].dropna("t")):
-            yield observed(
-                f"On this run's {len(factors):,} such steps, the median factor on it is "
-                f"{number(factors.median(), 4)} and the worst {number(factors.max(), 9)}."
-            )
+        yield from _adaptive_summary(result)
     if verdict == "refuted":
         yield proved(f"Refuted: {result['reason'].item()}.")
     elif verdict == "unknown":
@@ -314,3 +337,43 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         )
     elif "upper_limit" in result:
         yield observed("No unstable admissible sequence was found below the edge.")
+
+
+def _runs(result: xr.Dataset) -> str:
+    return "every run" if result["converges_globally"] else "every run of that limit"
+
+
+def _linear_summary(result: xr.Dataset) -> Iterator[Finding]:
+    step = (
+        "step"
+        if np.isfinite(result["cutoff"]) or "limit" not in result.attrs
+        else "step of that map"
+    )
+    converges = (
+        f"{_runs(result)} converges" if result["whole_state"] else f"x converges in {_runs(result)}"
+    )
+    yield proved(f"The map is linear and Schur stable: zᵀPz falls on every {step}, so {converges}.")
+
+
+def _adaptive_summary(result: xr.Dataset) -> Iterator[Finding | str]:
+    falls = (
+        "falls on every step"
+        if result["method"] == "searched"
+        else "never rises, and falls over any two steps,"
+    )
+    yield proved(
+        f"A Lyapunov function {falls} while w stays below "
+        f"{bound(result['cutoff'], 9, upward=False)}."
+    )
+    if result["limit_converges"]:
+        w_max = bound(result["w_max"], 6, upward=True)
+        yield proved(f"w cannot exceed {w_max}, so {_runs(result)} converges to the minimum.")
+        if buffers := result["nonnegative"].item():
+            yield f"That is for any start with {buffers} at or above 0."
+    run = known_part(result)
+    below = (run["w"] < result["cutoff"]).values
+    if len(factors := run["contraction"][1:][below[1:] & below[:-1]].dropna("t")):
+        yield observed(
+            f"On this run's {plural(len(factors), 'such step')}, the median factor on it is "
+            f"{number(factors.median(), 4)} and the worst {number(factors.max(), 9)}."
+        )

@@ -5,12 +5,13 @@ from fractions import Fraction
 
 import numpy as np
 
+from dynsys.checks.thresholds import cone_holds
 from dynsys.engine.algebra import positive_roots
-from dynsys.engine.frozen import EDGE, S, evaluate, frozen
+from dynsys.engine.family import S
+from dynsys.engine.frozen import EDGE, Frozen, evaluate
 from dynsys.engine.modes import mode_states
 from dynsys.engine.run import Run
 from dynsys.model.errors import NotApplicable
-from dynsys.model.system import System
 
 
 @dataclass(frozen=True)
@@ -33,19 +34,19 @@ class Cone:
             return np.sort(matrices[..., 0] / matrices[..., 1], axis=-1)
 
 
-def cone(system: System) -> Cone:
+def cone(edge: Frozen) -> Cone:
     """Raises NotApplicable, with the reason, where the frozen map has no such cone."""
-    edge = frozen(system)
-    if len(edge.family.matrix) == 1:
+    if edge.period > 1:
         raise NotApplicable(
-            "the frozen map has x as its only variable, so there is no cone: every step above "
-            "the edge expands"
+            f"the rule repeats only every {edge.period:,} steps, so no one step's cone is its own"
         )
+    if len(edge.family.matrix) == 1:
+        raise NotApplicable("the frozen map has x as its only variable, so there is no cone")
     if len(edge.family.matrix) > 2:
         raise NotApplicable(
             "the frozen map has more than two variables, so x = 0 and one eigenvector bound no cone"
         )
-    if edge.threshold.crossing != "flip":
+    if edge.threshold.crossing != "flip" or not edge.threshold.passes:
         raise NotApplicable(
             "the frozen map does not lose stability by a flip, so it has no such cone"
         )
@@ -59,7 +60,7 @@ def cone(system: System) -> Cone:
     matrix = basis @ edge.matrix @ inverse
     roots = [high for entry in matrix.flat for _, high in positive_roots(entry.top * entry.bottom)]
     start = max([Fraction(EDGE), *roots])
-    if any(entry.at({S: start + 1}) > 0 for entry in matrix.flat):
+    if not cone_holds(edge.matrix, covector, start):
         raise NotApplicable(
             "the cone between x = 0 and the critical eigenvector is not invariant for large w"
         )

@@ -11,17 +11,21 @@ from dynsys.analyses.cone import Cone, alignment, cone
 from dynsys.analyses.datasets import (
     W,
     add_states,
+    bound,
     caveats,
     described,
     from_run,
+    graph_attribute,
+    known_part,
     note_limit,
     number,
     plural,
     texts,
 )
+from dynsys.analyses.stability import scope_of
 from dynsys.engine.balls import MAX_DIGITS
 from dynsys.engine.follow import follow
-from dynsys.engine.frozen import EDGE, EDGE_WIDTH, frozen, side_of_edge
+from dynsys.engine.frozen import EDGE, EDGE_WIDTH, Frozen, frozen, side_of_edge
 from dynsys.engine.numbers import Wide
 from dynsys.engine.run import Run, simulate
 from dynsys.engine.sharpness import sharpness
@@ -47,7 +51,7 @@ def cones(
     `shoot` replaces the start's momentum by the one that stays misaligned for ever, and gives its
     slope to `digits` digits (40).
     """
-    found = cone(system)
+    found = cone(frozen(system))
     if not shoot:
         return _describe(
             follow(system, DEFAULT_STEPS if steps is None else steps, init, digits, every),
@@ -74,7 +78,7 @@ def cones(
 
 
 def _describe(run: Run, found: Cone, every: int | None) -> xr.Dataset:
-    system = run.system
+    system, edge = run.system, frozen(run.system)
     (x, h, blocks), w = found.coordinates(run), sharpness(run, every).w
     side, interval = alignment(x, h), found.survival(np.append(w[1:], np.nan))
     with np.errstate(all="ignore"):
@@ -96,22 +100,12 @@ def _describe(run: Run, found: Cone, every: int | None) -> xr.Dataset:
             "expansion": described("|x| over its value one step before", expansion, "t"),
             "w": described(W, w, "t"),
             "entry_step": described(
-                "steps at which the run enters the aligned cone", known[1:][change > 0], "entry"
+                "steps at which the run enters the aligned cone",
+                system.t + known[1:][change > 0],
+                "entry",
             ),
-            "exit_step": described("steps at which it leaves", known[1:][change < 0], "exit"),
-            "covector": described(
-                "h in terms of x and the buffer over the curvature",
-                found.covector.astype(float),
-                "variable",
-            ),
-            "invariant_from": described(
-                "the frozen map keeps the cone for every w above this", float(found.invariant_from)
-            ),
-            "invariant": described(
-                "whether that is so from the edge on", float(found.invariant_from) == EDGE
-            ),
-            "invariance_proved": described(
-                "whether it was derived in exact arithmetic", frozen(system).threshold.exact
+            "exit_step": described(
+                "steps at which it leaves", system.t + known[1:][change < 0], "exit"
             ),
             "tested_steps": described(
                 "aligned steps of the run above `invariant_from`", int(tested.sum())
@@ -121,15 +115,37 @@ def _describe(run: Run, found: Cone, every: int | None) -> xr.Dataset:
             ),
         },
     )
-    names = list(system.start)
-    return note_limit(
-        result.assign_coords(variable=[names[i] for i in frozen(system).family.states]), system
-    )
+    result = result.assign(describe_cone(edge, found, list(system.start)))
+    if result["invariance_proved"]:
+        result.attrs["graph"] = graph_attribute(system)
+    return note_limit(result, system, 1)
+
+
+def describe_cone(edge: Frozen, found: Cone, names: list[str]) -> dict[str, xr.Variable]:
+    start = float(found.invariant_from)
+    return {
+        "variable": texts(
+            "the frozen map's states", [names[k] for k in edge.family.states], "variable"
+        ),
+        "covector": described(
+            "h in terms of x and the buffer over the curvature",
+            found.covector.astype(float),
+            "variable",
+        ),
+        "invariant_from": described("the frozen map keeps the cone for every w above this", start),
+        "invariant": described("whether that is so from the edge on", start == EDGE),
+        "invariance_proved": described(
+            "whether it was checked in exact arithmetic", edge.threshold.exact and edge.family.exact
+        ),
+        "scope": described("where the frozen map is the rule's", scope_of(edge)),
+    }
 
 
 @cones.summary
 def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     yield from caveats(result)
+    if scope := result["scope"].item():
+        yield scope
     (x, buffer), (of_x, of_buffer) = result["variable"].values, result["covector"].values
     h = (
         f"{'−' * int(of_x < 0)}{x} {'−' if of_buffer < 0 else '+'} " * int(of_x != 0)
@@ -137,21 +153,22 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     )
     yield (proved if result["invariance_proved"] else observed)(
         f"With h = {h} at unit curvature, the frozen map keeps the aligned cone {x}h > 0 at every "
-        f"w above {number(result['invariant_from'])}."
+        f"w above {bound(result['invariant_from'], 6, upward=True)}."
     )
     if "persistent_slope" in result:
         yield observed(
             f"The slope {result['persistent_slope'].item()} stays misaligned for all "
-            f"{plural(result['last_step'], 'step')}, though w is never below "
+            f"{plural(result['last_step'] - result['t'][0], 'step')}, though w is never below "
             f"{number(result['w'].min())}."
         )
         return
-    above = side_of_edge(result["w"].values) > 0
+    run = known_part(result)
+    above = side_of_edge(run["w"].values) > 0
     if not above.any():
-        yield observed("The run is never above the edge, where the cone matters.")
+        yield observed("No step at which w is known is above the edge, where the cone matters.")
         return
-    aligned = above & result["aligned"].values
-    rates = result["expansion"].values[aligned]
+    aligned = above & run["aligned"].values
+    rates = run["expansion"].values[aligned]
     rates = rates[np.isfinite(rates)]
     growth = (
         f", where |{x}| grows by a median factor of {number(np.median(rates), 4)}"
@@ -163,8 +180,8 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     )
     if violations := int(result["violations"]):
         yield observed(
-            f"The run left the cone above that level {plural(violations, 'time')}: its curvature, "
-            "its direction or its rule changed."
+            f"The run left the cone above that level {plural(violations, 'time')}, as it can when "
+            "its curvature, its sharpest direction or its rule changes."
         )
     elif result["tested_steps"]:
-        yield observed("The run never leaves the cone while above that level.")
+        yield observed("The run is not seen to leave the cone while above that level.")

@@ -10,8 +10,9 @@ import numpy as np
 import xarray as xr
 
 from dynsys.analyses.cycles.arclength import Follower, Point
-from dynsys.analyses.cycles.branches import Branch, Tracker
+from dynsys.analyses.cycles.branches import Branch, Tracker, multiplicity
 from dynsys.analyses.cycles.census import Census
+from dynsys.analyses.cycles.doubling import doubled
 from dynsys.analyses.cycles.equations import Derivatives, Equations
 from dynsys.analyses.cycles.refine import by_modulus, stability_of
 from dynsys.analyses.cycles.spans import Free, bounds_of, read_free
@@ -25,22 +26,21 @@ from dynsys.analyses.datasets import (
     plural,
     texts,
 )
-from dynsys.analyses.orbits import MAX_PERIOD, find_cycles
-from dynsys.engine.edges import EdgeOverGrid
-from dynsys.engine.frozen import EDGE, frozen_or_none
-from dynsys.engine.trace import probe, trace
+from dynsys.analyses.orbits import LATE, MAX_PERIOD, find_cycles
+from dynsys.engine.circles import SEAM
+from dynsys.engine.edges import Edges
+from dynsys.engine.expressions import ONE
+from dynsys.engine.frozen import core, frozen_or_none
+from dynsys.engine.graph import filled
+from dynsys.engine.sharpness import normalised
+from dynsys.engine.trace import trace
 from dynsys.model import values
 from dynsys.model.analysis import Finding, analysis, observed
 from dynsys.model.errors import InputError, NotApplicable
 from dynsys.model.system import System
 
 MOST_STARTS, MOST_UNKNOWNS = 12, 600
-EVENTS = {
-    "fold": "A fold",
-    "flip": "A flip",
-    "complex": "A complex crossing",
-    "branch": "A branch point",
-}
+EVENTS = {"fold": "fold", "flip": "flip", "complex": "complex crossing", "branch": "branch point"}
 
 
 @analysis
@@ -105,11 +105,10 @@ def continuation(
     generation = found
     for _ in range(doublings):
         parents, generation = generation, []
-        for tracker, flip in [
-            (t, point) for t, branch in parents for kind, point in branch.events if kind == "flip"
-        ]:
-            if not any(tracker.is_same(flip, branch.points[-1]) for _, branch in generation):
-                generation.append(tracker.doubled(flip))
+        for tracker, branch in parents:
+            for flip in (point for kind, point in branch.events if kind == "flip"):
+                if not any(tracker.is_same(flip, seen.points[-1]) for _, seen in generation):
+                    generation += doubled(system, free, tracker, flip)
         found += generation
     result = _describe(system, free, [branch for _, branch in found], top_w)
     if other:
@@ -149,16 +148,22 @@ def _top_w(system: System, free: Free, derivatives: Derivatives) -> Callable[[Po
     curvature = derivatives.batched(
         traced.curvature(derivatives.inputs[:-1], derivatives.parameters)
     )
-    edge = EdgeOverGrid(probe(system), len(system.start))
+    found = core(system)
+    edges = Edges(replace(found, rule=found.rule.whole_period[0]), tuple(free.slots))
     known: dict[bytes, float] = {}
+    inputs, is_unclipped = [*derivatives.inputs[:-1], LATE], [ONE]
+    if found.guard is not None and traced.loss is not None:
+        is_unclipped = filled(found.guard, traced.loss, inputs, derivatives.parameters)[-1:]
+    unclipped = derivatives.batched(is_unclipped)
 
     def top_w(point: Point) -> float:
         key = point.u.tobytes()
         if key not in known:
-            threshold, shift = edge({free.name: point.u[-1:]}, 1)[0, :2]
-            p, hessian = np.split(curvature(point.equations.rows(point.u)), [size], axis=1)
-            matrices = (hessian.reshape(-1, size, size) + shift * np.eye(size)) / p[..., None]
-            known[key] = np.linalg.eigvals(np.nan_to_num(matrices)).real.max() * EDGE / threshold
+            maps, rows = edges.maps(np.zeros(1), [point.u[-1:]]), point.equations.rows(point.u)
+            p, hessian = np.split(curvature(rows), [size], axis=1)
+            matrices = hessian.reshape(-1, size, size) + np.diag(maps.shifts[0])
+            top = np.linalg.eigvals(np.nan_to_num(matrices / maps.divisor(p)[..., None])).real.max()
+            known[key] = normalised(top, maps).item() if unclipped(rows).all() else np.nan
         return known[key]
 
     return top_w
@@ -209,6 +214,11 @@ def _describe(
             "event_parameter": described(
                 f"{free.name} at the event", column(events, value), "event"
             ),
+            "event_multiplicity": described(
+                "how many multipliers, or complex pairs, cross there",
+                np.array([multiplicity(kind, point) for _, kind, point in events], int),
+                "event",
+            ),
             "event_branch": described("the branch that it is on", owners(events), "event"),
             "event_period": described(
                 "the period of that branch", column(events, period, int), "event"
@@ -229,7 +239,9 @@ def _describe(
         result["edge_branch"] = described("the branch on which it does", owners(edges), "edge")
     padded = functools.partial(
         column,
-        pick=lambda point: np.resize(point.nodes, (longest, size)),
+        pick=lambda point: np.resize(
+            trace(system).space.wrapped(point.nodes, SEAM), (longest, size)
+        ),
     )
     add_states(result, system, padded(points), ("point", "step"))
     add_states(
@@ -251,7 +263,7 @@ def _curves(
     for tracker, kind, event in [
         (t, kind, point) for t, branch in found for kind, point in branch.events
     ]:
-        if kind in ("fold", "flip", "complex"):
+        if kind in ("fold", "flip", "complex") and multiplicity(kind, event) == 1:
             equations = Equations(derivatives, len(event.nodes), kind)
             plane = Tracker(
                 replace(
@@ -311,20 +323,17 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
             f"Branch {index}, the {cycle_name(period)}, covers {name} from "
             f"{number(along.min(), 10)} to {number(along.max(), 10)} ({endings})."
         )
-        for kind, value, branch in zip(
-            *(result[f"event_{key}"].values for key in ("kind", "parameter", "branch"))
-        ):
-            if branch == index:
-                yield observed(f"{EVENTS[kind]} at {name} = {number(value, 13)}.")
+        for k in np.flatnonzero(result["event_branch"].values == index):
+            kind, count = result["event_kind"].values[k], result["event_multiplicity"].values[k]
+            fold = {1: "", 2: "double "}.get(count, f"{count}-fold ")
+            value = number(result["event_parameter"][k], 13 if count == 1 else 9)
+            yield observed(f"A {fold}{EVENTS[kind]} at {name} = {value}.")
         for value in (
             result["edge_parameter"][result["edge_branch"] == index].values
             if "w_peak" in result
             else ()
         ):
-            yield observed(
-                f"Its greatest w crosses 2 at {name} = {number(value, 10)}, so it is subcritical "
-                "on one side only."
-            )
+            yield observed(f"Its greatest w crosses 2 at {name} = {number(value, 10)}.")
     if result["cycles_left_out"]:
         yield (
             f"{plural(result['cycles_left_out'], 'more cycle')} could be followed too; give a "
@@ -338,6 +347,6 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         ]
         endings = "; ".join(dict.fromkeys(result["curve_ending"].values[index]))
         yield observed(
-            f"{EVENTS[result['curve_kind'].values[index]]} runs from ({name}, "
+            f"A {EVENTS[result['curve_kind'].values[index]]} runs from ({name}, "
             f"{result.attrs['second']}) = {ends[0]} to {ends[1]} ({endings})."
         )

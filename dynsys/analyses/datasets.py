@@ -1,5 +1,6 @@
 """What the analyses' Datasets have in common."""
 
+import decimal
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,14 +9,25 @@ import numpy as np
 import xarray as xr
 
 from dynsys.engine.run import STATUS, Run
-from dynsys.engine.trace import probe, trace
+from dynsys.engine.trace import trace, traced_rule
 from dynsys.model.analysis import Finding, as_json, observed
 from dynsys.model.network import Network
 from dynsys.model.system import System
 
 Dims = str | tuple[str, ...]
 # Summaries and pictures ask whether a result has these, so no state may stand in for one.
-RESERVED = ("coordinate", "status", "sharpness", "complete", "w_peak", "bound", "theorem", "curve")
+RESERVED = (
+    "coordinate",
+    "status",
+    "sharpness",
+    "complete",
+    "w_peak",
+    "bound",
+    "theorem",
+    "curve",
+    "chaotic",
+    "trusted_step",
+)
 W = "normalised sharpness 2S/S*; the edge of stability is at 2"
 
 
@@ -31,14 +43,20 @@ def from_run(
     run: Run, variables: Mapping[str, xr.Variable], times: np.ndarray | None = None
 ) -> xr.Dataset:
     """A Dataset on `t`, with the run's status."""
+    first, trust = run.system.t, run.trust
     status = {
         "status": described(", ".join(STATUS), run.status),
-        "last_step": described(
-            "the last step that is finite and not stalled",
-            run.last if run.held_from is None else run.held_from,
-        ),
+        "last_step": described("the last step that is finite and not stalled", first + run.usable),
     }
-    t = described("step", np.arange(run.steps + 1) if times is None else times, "t")
+    if trust is not None:
+        status["trusted_step"] = described(
+            "up to this step a run with other rounding agrees with this one", first + trust.steps
+        )
+        status["chaotic"] = described(
+            "whether the two then part for good, so that only statistics carry over",
+            trust.is_chaotic,
+        )
+    t = described("step", run.times if times is None else times, "t")
     return xr.Dataset({**variables, **status}, {"t": t}, {"arithmetic": run.arithmetic})
 
 
@@ -77,33 +95,68 @@ def has_w(result: xr.Dataset) -> bool:
     return "loss" in result.attrs and "w" in result and bool(np.isfinite(result["w"]).any())
 
 
-def note_limit(result: xr.Dataset, system: System) -> xr.Dataset:
-    """Record that a rule which depends on t was analysed in its limit."""
-    traced = probe if isinstance(system.loss, Network) else trace
-    if system.definition.timed and traced(system).timed:
-        result.attrs["limit"] = "The rule depends on t; this is about its limit for large t."
+def note_limit(result: xr.Dataset, system: System, period: int | None = None) -> xr.Dataset:
+    """Record that a rule which depends on t was analysed in its limit, of the frozen map's
+    `period` or else of the whole map's.
+    """
+    is_network = isinstance(system.loss, Network)
+    if (traced_rule(system) if is_network else trace(system)).program.timed:
+        result.attrs["limit"] = limit_note(period or trace(system).autonomous.period)
     return result
 
 
-def graph_attribute(system: System, with_probe: bool) -> str:
+def limit_note(period: int) -> str:
+    if period == 1:
+        return "The rule depends on t; this is about its limit for large t."
+    return (
+        f"For large t the rule repeats every {period:,} steps; this is about the map of one whole "
+        f"period, from a multiple of {period:,} to the next."
+    )
+
+
+def graph_attribute(system: System) -> str:
     """All that `verify` needs to recheck a proof without running any stored code."""
-    graph = {
-        "parameters": system.parameters,
-        "states": len(system.start),
-        "trace": trace(system).autonomous.to_data(),
-        "probe": probe(system).autonomous.to_data() if with_probe else None,
-    }
-    return as_json(graph)
+    graph = {"parameters": system.parameters, "states": len(system.start)}
+    return as_json(graph | {"trace": trace(system).to_data()})
 
 
 def caveats(result: xr.Dataset) -> Iterator[Finding | str]:
     """What a reader must know before trusting the rest."""
     if "limit" in result.attrs:
         yield result.attrs["limit"]
-    if "status" in result and (status := result["status"].item()) != "ok":
-        step = int(result["last_step"])
-        remedy = " Raise the digits, or move the minimum to 0." if status == "stalled" else ""
+    if "status" not in result:
+        return
+    status, step = result["status"].item(), int(result["last_step"])
+    remedy = " More `digits` would take it further." if result.get("chaotic") else ""
+    if status == "sensitive":
+        yield observed(f"The run is sensitive to rounding: {STATUS[status]}.{remedy}")
+    elif status != "ok":
         yield observed(f"The run is {status} after step {step}: {STATUS[status]}.{remedy}")
+    if result.get("chaotic") and status != "stalled":
+        yield observed(
+            f"After step {int(result['trusted_step'])} a run with other rounding parts from this "
+            "one, so the later steps are only a sample."
+        )
+
+
+def known_part(result: xr.Dataset) -> xr.Dataset:
+    """The steps that a summary may speak of."""
+    return result.sel(t=slice(None, int(result["last_step"])))
+
+
+def share(count: Any, total: Any) -> str:
+    """A percentage that is 0% or 100% only if it is exactly so."""
+    part = float(count) / float(total)
+    return (
+        "under 0.1%" if 0 < part < 5e-4 else "over 99.9%" if 0.9995 <= part < 1 else f"{part:.1%}"
+    )
+
+
+def bound(value: Any, digits: int, upward: bool) -> str:
+    """A proved bound for a sentence, rounded to the side on which it stays true."""
+    rounding = decimal.ROUND_CEILING if upward else decimal.ROUND_FLOOR
+    shortest = decimal.Decimal(repr(float(value)))
+    return number(float(decimal.Context(digits, rounding).plus(shortest)), digits)
 
 
 def plural(count: Any, noun: str) -> str:

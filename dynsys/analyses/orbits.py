@@ -1,14 +1,13 @@
 """Periodic orbits: found by Newton from many starts, then proved."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from dynsys.analyses.cycles.census import Census
-from dynsys.analyses.cycles.exhaustive import branch_and_prune
-from dynsys.analyses.cycles.proof import Box, Proof, Prover
+from dynsys.analyses.cycles.census import MOST_CYCLES, Census
 from dynsys.analyses.cycles.refine import MARGINAL, Cycle, stability_of
 from dynsys.analyses.cycles.seeds import Seeds, read_box
 from dynsys.analyses.datasets import (
@@ -26,12 +25,16 @@ from dynsys.analyses.datasets import (
     state_names,
     texts,
 )
-from dynsys.engine.batches import batched
-from dynsys.engine.frozen import EDGE, frozen_or_none
+from dynsys.checks.completeness import remainder
+from dynsys.checks.cycles import Proof, prove_cycle
+from dynsys.engine import agreement
+from dynsys.engine.batches import batched, batched_hessian
+from dynsys.engine.frozen import Frozen, frozen_or_none
+from dynsys.engine.graph import Trace
 from dynsys.engine.newton import Starts
 from dynsys.engine.numbers import floats
-from dynsys.engine.sharpness import shift_and_threshold, spectrum
-from dynsys.engine.symbols import symbols
+from dynsys.engine.sharpness import normalised, spectrum
+from dynsys.engine.step_maps import maps_of, unclipped
 from dynsys.engine.trace import trace
 from dynsys.model.analysis import Finding, analysis, observed, proved
 from dynsys.model.errors import InputError, NotApplicable
@@ -41,6 +44,8 @@ from dynsys.model.values import whole
 MAX_PERIOD = 200
 MAX_SEARCHED, MAX_GUESSED = 40, 200  # entries of the state, without a guess and with one
 LISTED = 6  # orbits that the summary describes one by one
+LATE = 10**6  # about the t at which a limit's cycles are compared with the user's function
+SOME_TIMES = (7, 2, 30, 1000)
 
 
 @analysis
@@ -70,17 +75,30 @@ def orbits(
     census = find_cycles(
         system, period, region, guess, None if starts is None else whole(starts, "starts")
     )
-    prover = Prover(census.seeds.traced, frozen_or_none(system))
-    extra = _exhaust(census, prover, period, whole(budget, "budget")) if exhaustive else {}
-    listed = [
-        i for i, cycle in enumerate(census.cycles) if region is None or _touches(cycle, region)
-    ]
-    listed.sort(key=lambda i: (census.cycles[i].period, *-census.cycles[i].points[0]))
-    cycles = [census.cycles[i] for i in listed]
-    proofs = [
-        _prove(prover, cycle) if prove or exhaustive else Proof("no proof was asked for")
-        for cycle in cycles
-    ]
+    traced, frozen = census.seeds.traced, frozen_or_none(system)
+
+    @functools.cache
+    def proof(index: int) -> Proof:
+        if prove or exhaustive:
+            return _prove(traced, frozen, census.cycles[index])
+        return Proof("no proof was asked for")
+
+    def listing() -> list[int]:
+        found = [
+            i for i, cycle in enumerate(census.cycles) if region is None or _touches(cycle, region)
+        ]
+        return sorted(found, key=lambda i: (census.cycles[i].period, *-census.cycles[i].points[0]))
+
+    extra = {}
+    if exhaustive:
+        extra = _exhaust(
+            census, lambda: list(map(proof, listing())), period, whole(budget, "budget")
+        )
+    listed = listing()
+    cycles, proofs = [census.cycles[i] for i in listed], list(map(proof, listed))
+    if cycles:
+        nodes = np.concatenate([cycle.points for cycle in cycles])
+        agreement.check(system, trace(system), nodes, [LATE * traced.period + 1] * len(nodes))
     result = xr.Dataset(
         {
             **describe_cycles(cycles, len(system.state), "orbit"),
@@ -102,7 +120,7 @@ def orbits(
         {"orbit": np.arange(len(cycles)), "step": np.arange(period)},
         {
             "arithmetic": "float64 search, refined in 80 digits or more",
-            "graph": graph_attribute(system, prover.frozen is not None),
+            "graph": graph_attribute(system),
         },
     )
     decided = np.array([proof.stable for proof in proofs], float)
@@ -111,7 +129,7 @@ def orbits(
         -1, period, len(system.state)
     )
     if system.is_optimizer:
-        result["w"] = described(W, w_on_cycles(system, points), ("orbit", "step"))
+        result["w"] = described(W, w_on_cycles(traced, frozen, points), ("orbit", "step"))
     add_states(result, system, points, ("orbit", "step"))
     return note_limit(result, system)
 
@@ -122,6 +140,7 @@ def find_cycles(
     region: np.ndarray | None = None,
     guess: Mapping[str, Any] | None = None,
     starts: int | None = None,
+    most: int = MOST_CYCLES,
 ) -> Census:
     """A census of the cycles whose period divides `period`, or of the one nearest to `guess`."""
     size = trace(system).size
@@ -130,16 +149,40 @@ def find_cycles(
             f"the state has {size} entries; cycles are sought in at most {MAX_SEARCHED}, "
             f"or {MAX_GUESSED} from a guess"
         )
-    census = Census(Seeds(system, region))
+    census = Census(Seeds(system, trace(system).autonomous, region), most=most)
     if guess is None:
         census.search(period, starts)
-        return census
+        return _without_false_rest(census)
     start = census.seeds.around(floats(system.starting_at(guess).state)[None], period)
     # From a rough guess the first steps may lead away: then try constant nodes, or let it settle.
     for burn_in in (0, -1, 10 * period, 1000 * period):
         if not census.cycles:
             census.try_starts(Starts(start.nodes, start.scales, np.array([burn_in])))
-    return census
+    return _without_false_rest(census)
+
+
+def _without_false_rest(census: Census) -> Census:
+    """Where a schedule dies out, its limit leaves whole families of points at rest.
+
+    Of those, only the points at which the rule rests at finite t too are fixed points.
+    """
+    seeds, traced = census.seeds, trace(census.seeds.system)
+    doubtful = [cycle.degenerate and cycle.period == 1 for cycle in census.cycles]
+    if not (traced.timed and any(doubtful)):
+        return census
+    finite = Census(Seeds(seeds.system, traced.at_time(SOME_TIMES[0]), seeds.box), most=census.most)
+    finite.search(1)
+    step, kept = batched(traced.program, traced.values), Census(seeds, most=census.most)
+    doubtful = [True] * len(finite.cycles) + doubtful
+    for cycle, hits, is_doubtful in zip(
+        finite.cycles + census.cycles, finite.hits + census.hits, doubtful
+    ):
+        images = step(np.array([[*cycle.points[0], t] for t in SOME_TIMES]))[:, : seeds.size]
+        is_true = not is_doubtful or (abs(images - cycle.points[0]) <= 1e-13 * cycle.scale).all()
+        if is_true and (index := kept.add(cycle.points, cycle.scale)) >= 0:
+            kept.hits[index] += hits
+    kept.starts, kept.saturated = census.starts + finite.starts, census.saturated
+    return kept
 
 
 def describe_cycles(cycles: Sequence[Cycle], size: int, dim: str) -> dict[str, xr.Variable]:
@@ -166,24 +209,33 @@ def describe_cycles(cycles: Sequence[Cycle], size: int, dim: str) -> dict[str, x
     }
 
 
-def w_on_cycles(system: System, points: np.ndarray) -> np.ndarray:
+def w_on_cycles(traced: Trace, frozen: Frozen | None, points: np.ndarray) -> np.ndarray:
     """w at each point of an array of (cycle, step, state), using the p of the step before."""
-    traced = trace(system).autonomous
-    z, parameters = symbols(traced.size), symbols(len(traced.values))
-    divisor = batched(z, parameters, traced.values, traced.step(z, 0, parameters)[1])
-    p = divisor(np.roll(points, 1, axis=1).reshape(-1, traced.size))
-    top = spectrum(system, points.reshape(-1, traced.size)[:, : system.dimension], p)[0][:, -1]
-    return top.reshape(points.shape[:2]) * EDGE / shift_and_threshold(system)[1]
+    assert traced.loss is not None
+    rows = np.roll(points, 1, axis=1).reshape(-1, traced.size)
+    before = np.column_stack([rows, np.full(len(rows), LATE * traced.period + 1)])
+    p = batched(traced.program, traced.values)(before)[:, traced.size :]
+    x, maps = points.reshape(-1, traced.size)[:, : traced.loss.inputs], maps_of(frozen)
+    w = normalised(
+        spectrum(batched_hessian(traced.loss, traced.values), x, p, maps)[0][:, -1], maps
+    )
+    if frozen is not None and frozen.is_local:
+        w[~unclipped(traced, before)] = np.nan
+    return w.reshape(points.shape[:2])
 
 
 def _touches(cycle: Cycle, region: np.ndarray) -> bool:
     return bool(((cycle.points >= region[:, 0]) & (cycle.points <= region[:, 1])).all(axis=1).any())
 
 
-def _prove(prover: Prover, cycle: Cycle) -> Proof:
+def _prove(traced: Trace, frozen: Frozen | None, cycle: Cycle) -> Proof:
     if (abs(cycle.multipliers - 1) < MARGINAL).any():
-        return Proof("a multiplier is 1, so it is one of a family of orbits or at a bifurcation")
-    return Proof(cycle.obstacle) if cycle.obstacle else prover(Box.around(cycle), cycle.period)
+        return Proof("a multiplier is 1, as on a family of orbits or at a bifurcation")
+    return (
+        Proof(cycle.obstacle)
+        if cycle.obstacle
+        else prove_cycle(traced, cycle.box, cycle.period, frozen)
+    )
 
 
 def _describe_proofs(
@@ -192,7 +244,7 @@ def _describe_proofs(
     def flags(description: str, values: list[bool]) -> xr.Variable:
         return described(description, np.array(values, bool), "orbit")
 
-    boxes, dims = [Box.around(cycle) for cycle in cycles], ("orbit", "entry")
+    boxes, dims = [cycle.box for cycle in cycles], ("orbit", "entry")
     return {
         "proved": flags(
             "whether it is proved to exist, alone in its box, with this prime period",
@@ -216,33 +268,25 @@ def _describe_proofs(
     }
 
 
-def _exhaust(census: Census, prover: Prover, period: int, budget: int) -> dict[str, xr.Variable]:
+def _exhaust(
+    census: Census, proofs: Callable[[], list[Proof]], period: int, budget: int
+) -> dict[str, xr.Variable]:
     region, traced = census.seeds.box, census.seeds.traced
     assert region is not None
     if not traced.linearised.exact:
         raise NotApplicable("the rule rounds a constant, so nothing can be proved of it")
-    partition = branch_and_prune(traced, region, period, budget)
-
-    def unclaimed(boxes: np.ndarray) -> np.ndarray:
-        """The boxes whose one periodic point is not a proved point of the census."""
-        proofs = [_prove(prover, cycle) for cycle in census.cycles]
-        nodes = [node for proof in proofs for node in proof.enclosures or []]
-        ends = np.array([[(z.lower(), z.upper()) for z in node] for node in nodes], float).reshape(
-            -1, *region.shape
-        )
-        inside = ((ends[..., 0] > box[:, 0]) & (ends[..., 1] < box[:, 1]) for box in boxes)
-        return boxes[[not found.all(axis=1).any() for found in inside]]
-
-    if len(missed := unclaimed(partition.unique)):
-        census.try_starts(census.seeds.around(missed.mean(axis=2), period))
-        missed = unclaimed(missed)
-    undecided = np.concatenate([partition.undecided, missed])
+    left = remainder(traced, region, period, proofs(), budget)
+    if len(left.missed):
+        census.try_starts(census.seeds.around(left.missed.mean(axis=2), period))
+        left = remainder(traced, region, period, proofs(), budget)
+    undecided = left.boxes
     return {
         "complete": described(
             "whether it is proved that no other such cycle has a point in the box",
-            not len(undecided),
+            not len(undecided) and not any(proof.reason for proof in proofs()),
         ),
-        "boxes_examined": described("parts of the box that were examined", partition.examined),
+        "box": described("the box that was searched: (low, high)", region, ("entry", "end")),
+        "boxes_examined": described("parts of the box that were examined", left.examined),
         "undecided": described(
             "parts that may hold other cycles: (low, high)", undecided, ("part", "entry", "end")
         ),
@@ -252,7 +296,7 @@ def _exhaust(census: Census, prover: Prover, period: int, budget: int) -> dict[s
 def describe_cycle(cycle: xr.Dataset, multiplier: str = "multiplier") -> str:
     values = cycle[multiplier].values
     if np.isnan(values).any():
-        return "The map has no derivative there"
+        return "No multipliers were found, since the map is not smooth there"
     shown = [number(value) for value in values if value.imag >= 0]
     return f"Multiplier{'s' * (len(values) > 1)} {', '.join(shown[:4])}{', …' * (len(shown) > 4)}"
 
@@ -279,6 +323,8 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         state = (
             "new ones had stopped appearing" if result["saturated"] else "there may well be more"
         )
+        if (abs(result["multiplier"] - 1) < MARGINAL).any():
+            state = "one with a multiplier of 1 may stand for a whole family"
         yield observed(f"{found} found from {plural(result['starts'], 'start')}; {state}.")
     if "complete" in result and not result["complete"]:
         yield (
@@ -305,11 +351,15 @@ def _one_orbit(orbit: xr.Dataset, name: str) -> Finding:
     kind = {"attracting": "An attracting", "marginal": "A marginal", "unknown": "A"}.get(
         orbit["stability"].item(), "An unstable"
     )
+    if (
+        orbit["stability_proved"] and orbit["stability"] == "marginal"
+    ):  # nearer to 1 than floats show
+        kind = "An attracting" if orbit["stable"] else "A marginal or unstable"
     sentence = (
         f"{kind} {cycle_name(period)} {at_or_through(period)} {name} = "
         f"{describe_point(orbit[name][0])}"
     )
-    if has_w(orbit):
+    if has_w(orbit) and orbit["w"].notnull().all():
         low, high = number(orbit["w"].min()), number(orbit["w"].max())
         sentence += f", with w = {low}" if low == high else f", with w from {low} to {high}"
         sentence += ", below the edge" if orbit["subcritical_proved"] else ""

@@ -12,14 +12,14 @@ from dynsys.analyses.datasets import (
     caveats,
     described,
     from_run,
-    note_limit,
     number,
     plural,
     texts,
 )
 from dynsys.engine.follow import follow
-from dynsys.engine.frozen import EDGE, EDGE_WIDTH, frozen
+from dynsys.engine.frozen import EDGE, EDGE_WIDTH
 from dynsys.engine.sharpness import sharpness
+from dynsys.engine.step_maps import require_w
 from dynsys.engine.trace import trace
 from dynsys.model.analysis import Finding, analysis, observed
 from dynsys.model.errors import InputError
@@ -47,7 +47,7 @@ def passages(
             f"level must lie in (0, 2) and margin be at least {EDGE_WIDTH}, which rounding can "
             "resolve"
         )
-    frozen(system)
+    require_w(system)
     trace(system)
     run = follow(system, steps, init, digits)
     w = sharpness(run, 1).w
@@ -55,14 +55,18 @@ def passages(
     for kind, inside in (("climb", w < level), ("exit", w >= EDGE + margin)):
         inside[0] = inside[1]
         edges = np.flatnonzero(np.diff(inside, prepend=False, append=False)).reshape(-1, 2)
-        rows += [(begin, end - begin if end <= run.last else np.nan, kind) for begin, end in edges]
+        # A passage that ends at a step without a w is not known to be over.
+        known = np.append(~np.isnan(w), False)
+        rows += [(begin, end - begin if known[end] else np.nan, kind) for begin, end in edges]
     begins, waits, kinds = zip(*sorted(rows)) if rows else ((), (), ())
     times = np.array(begins, int)
     result = from_run(
         run,
         {
             "kind": texts("climb or exit", kinds, "passage"),
-            "begin": described("the step at which the passage begins", times, "passage"),
+            "begin": described(
+                "the step at which the passage begins", run.system.t + times, "passage"
+            ),
             "wait": described(
                 "the steps that it takes; NaN if the run ends first",
                 np.array(waits, float),
@@ -77,7 +81,7 @@ def passages(
     add_states(result, system, states.floats(), ("passage",))
     add_states(result, system, states.log10(), ("passage",), "log10_abs_", "log10 |{}|")
     add_states(result, system, np.sign(states.mantissa), ("passage",), "sign_", "the sign of {}")
-    return note_limit(result, system)
+    return result
 
 
 @passages.summary
@@ -88,7 +92,8 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         "exit": f"from w ≥ {number(EDGE + result['margin'])}",
     }
     for kind, goal in goals.items():
-        waits = result["wait"][result["kind"] == kind].dropna("passage")
+        is_over = result["begin"] + result["wait"] <= result["last_step"]
+        waits = result["wait"][(result["kind"] == kind) & is_over]
         lengths = (
             f", taking {int(waits.min()):,} to {plural(waits.max(), 'step')}" if len(waits) else ""
         )

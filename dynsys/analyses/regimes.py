@@ -10,13 +10,14 @@ import xarray as xr
 
 from dynsys.analyses.certificate import without_search
 from dynsys.analyses.cone import alignment, cone
-from dynsys.analyses.datasets import W, caveats, described, from_run, note_limit, plural, texts
+from dynsys.analyses.datasets import W, caveats, described, from_run, plural, share, texts
 from dynsys.analyses.stability import jacobian_radius
 from dynsys.analyses.trajectory import describe_run
 from dynsys.engine.follow import follow
 from dynsys.engine.frozen import EDGE_WIDTH, frozen, side_of_edge
 from dynsys.engine.run import Run
 from dynsys.engine.sharpness import sharpness
+from dynsys.engine.step_maps import require_w
 from dynsys.engine.trace import trace
 from dynsys.model.analysis import Finding, analysis, observed
 from dynsys.model.errors import InputError, NotApplicable, blame
@@ -53,7 +54,7 @@ def regimes(
     holds at a step labels it, and steps with none are "other".
     """
     if system.is_optimizer and predicates is None:
-        frozen(system)
+        require_w(system)
     run = follow(system, steps, init, digits, every)
     if predicates is not None:
         names, codes = _own_labels(run, predicates, every)
@@ -67,7 +68,7 @@ def regimes(
                 [radius < 1 - EDGE_WIDTH, radius <= 1 + EDGE_WIDTH, radius > 1], [0, 1, 2], -1
             ),
         )
-    times = np.flatnonzero(codes[1 : run.last + 1] >= 0) + 1
+    times = np.flatnonzero(codes[1 : run.usable + 1] >= 0) + 1
     present = np.flatnonzero(np.bincount(codes[times], minlength=1))
     labels = np.array(names, object)[present]
     codes = np.searchsorted(present, codes[times])
@@ -77,12 +78,11 @@ def regimes(
             "regime": described("the label of each step", labels[codes], "t"),
             **_statistics(codes, times, labels),
         },
-        times,
+        system.starting_at(init).t + times,
     )
     result = result.assign_coords(dict.fromkeys(("label", "source", "target"), labels.astype(str)))
     if system.is_optimizer and predicates is None:
         result["w"] = described(W, sharpness(run, every).w[times], "t")
-        note_limit(result, system)
     return result
 
 
@@ -98,7 +98,7 @@ def _optimizer_labels(run: Run, every: int | None) -> np.ndarray:
     w = sharpness(run, every).w
     side = side_of_edge(w)
     try:
-        inside = alignment(*cone(run.system).coordinates(run)[:2])
+        inside = alignment(*cone(frozen(run.system)).coordinates(run)[:2])
     except NotApplicable:
         inside = np.zeros_like(side)
     tests = {
@@ -222,19 +222,14 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     if not result.sizes["t"]:
         yield "No step could be labelled."
         return
-    shares = (result["occupancy"] / result.sizes["t"]).to_series().sort_values(ascending=False)
-    yield observed(
-        "Steps by regime: "
-        + ", ".join(
-            f"{label} {share:.1%}" if share >= 5e-4 else f"{label} under 0.1%"
-            for label, share in shares.items()
-        )
-        + "."
-    )
+    counts, total = result["occupancy"].to_series().sort_values(ascending=False), result.sizes["t"]
+    is_every_step = int(result["t"][-1] - result["t"][0]) < total
+    shares = ", ".join(f"{label} {share(count, total)}" for label, count in counts.items())
+    yield observed(f"{'Steps' if is_every_step else 'Labelled steps'} by regime: {shares}.")
     cycle = [str(label) for label in result["dominant_cycle"].values]
     if not cycle:
         yield observed(
-            f"The run completes no cycle of regimes, and ends in '{result['regime'].values[-1]}'."
+            f"They complete no cycle of regimes, and end in '{result['regime'].values[-1]}'."
         )
         return
     crosses = (

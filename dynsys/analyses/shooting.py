@@ -40,13 +40,13 @@ class _Shooter:
     def __init__(self, system: System, cone: Cone) -> None:
         self.traced, edge = trace(system), frozen(system)
         quadratic = quadratic_part(system)
-        if quadratic is None or system.dimension > 1 or self.traced.timed:
+        if quadratic is None or system.dimension > 1 or self.traced.timed or edge.is_local:
             raise NotApplicable(
-                "shooting needs a quadratic in one dimension, and a rule that does not depend on t"
+                "shooting needs a quadratic in one dimension, and a rule with no clip and no t"
             )
         require_fixed_minimum(system)
         assert edge.threshold.lower is not None
-        curvature = quadratic[0].item() + edge.family.shift.at()
+        curvature = quadratic[0].item() + edge.family.shifts.item()
         if curvature <= 0:
             raise NotApplicable("shooting needs a positive curvature")
         self.system, self.buffer, self.minimum = (

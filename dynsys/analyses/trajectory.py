@@ -1,5 +1,6 @@
 """The run itself: states, loss and sharpness, and where it crosses the edge."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,14 +13,17 @@ from dynsys.analyses.datasets import (
     caveats,
     described,
     from_run,
-    note_limit,
+    has_w,
+    known_part,
     number,
     plural,
     power_of_ten,
     state_names,
 )
+from dynsys.analyses.w_sentences import describe_w, note_missing_w
+from dynsys.engine.bursts import bursts_of
 from dynsys.engine.follow import follow
-from dynsys.engine.frozen import side_of_edge
+from dynsys.engine.parting import CLOSE
 from dynsys.engine.run import Run
 from dynsys.engine.sharpness import sharpness
 from dynsys.model.analysis import Finding, analysis, as_json, observed
@@ -62,94 +66,76 @@ def describe_run(run: Run, every: int | None = None) -> xr.Dataset:
         )
     if run.final:
         result.attrs["final_state"] = as_json(run.final)
-    if system.is_optimizer and np.isfinite(result["w"]).any():
-        note_limit(result, system)
-        if "limit" in result.attrs:
-            result.attrs["limit"] = (
-                "The rule depends on t; w uses the threshold of its limit for large t."
-            )
-    return result
+    return note_missing_w(result, run, every) if system.is_optimizer else result
 
 
 def _of_optimizer(run: Run, every: int | None) -> dict[str, xr.Variable]:
     found, loss = sharpness(run, every), run.columns["loss"][:, 0]
     w = found.w
-    up, down = crossings(w)
+    starts, ends, peaks = bursts_of(w)
+    error = run.trust.log10_loss_error if run.trust else np.nan
     return {
         "loss": described("the loss at x", loss.floats(), "t"),
         "log10_abs_loss": described("log10 |loss|, which never underflows", loss.log10(), "t"),
+        "log10_loss_error": described("how far other rounding moves the last loss", error),
         "sharpness": described("S, the top eigenvalue of H/p", found.top.copy(), "t"),
         "w": described(W, w, "t"),
         "every": described("the sharpness was measured at every so many steps", found.every),
-        "burst_start": described("the step at which w rises through 2", up, "burst"),
-        "burst_end": described(
-            "the step at which it is back below 2; NaN if it never is", down, "burst"
+        "burst_start": described(
+            "the step at which w rises through 2, or the first if it starts above",
+            run.system.t + starts,
+            "burst",
         ),
-        "burst_peak": described("the greatest w in between", _peaks(w, up), "burst"),
+        "burst_end": described(
+            "the step at which it is back below 2; NaN if it never is", run.system.t + ends, "burst"
+        ),
+        "burst_peak": described("the greatest w in between", peaks, "burst"),
     }
-
-
-def crossings(w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each step at which w rises through the edge, and the next at which it is back below.
-
-    Steps on the edge to within rounding belong to the side that they came from.
-    """
-    side = side_of_edge(w)
-    times = np.flatnonzero(side)
-    change = np.diff(side[times])
-    up, down = times[1:][change > 0], times[1:][change < 0]
-    return up, np.append(down, np.nan)[np.searchsorted(down, up)]
-
-
-def _peaks(w: np.ndarray, up: np.ndarray) -> np.ndarray:
-    # Between a burst's end and the next start w is lower, so the ends need not be cut out.
-    return np.fmax.reduceat(w, up) if len(up) else np.empty(0)
 
 
 @trajectory.summary
 def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     yield from caveats(result)
-    last, names = int(result["last_step"]), state_names(result)
+    run = known_part(result)
+    is_chaotic = bool(result["status"] != "stalled" and result.get("chaotic", False))
     if "sharpness" not in result:
-        shown = ", ".join(f"{name} = {number(result[name][last])}" for name in names[:6])
-        yield observed(f"After {plural(last, 'step')}, {shown}.")
+        yield observed(_where_it_goes(run, is_chaotic))
         return
-    first_loss, last_loss = (result["loss"][t].item() for t in (0, last))
-    ending = (
-        number(last_loss, 3) if last_loss else power_of_ten(result["log10_abs_loss"][last].item())
-    )
-    yield observed(
-        f"In {plural(last, 'step')} the loss goes from {number(first_loss, 3)} to {ending}."
-    )
-    w = result["w"].values[: last + 1]
-    if np.isnan(w).all():
-        return
-    if result.sizes["burst"]:
-        yield observed(_first_burst(result))
-    elif not (side_of_edge(w) > 0).any():
-        yield observed(
-            f"w never passes the edge at 2; its greatest value is {number(np.nanmax(w))}."
-        )
-    else:
-        yield observed(f"w starts above the edge at 2, and ends at {number(w[~np.isnan(w)][-1])}.")
-    late = w[len(w) // 2 :]
-    if result.sizes["burst"] > 1 and not np.isnan(late).all():
-        yield observed(
-            f"There are {result.sizes['burst']:,} such bursts. Over the second half of the run "
-            f"the median of w is {number(np.nanmedian(late), 4)}, so S/S* = "
-            f"{np.nanmedian(late) / 2:.3f}."
-        )
-    if int(result["every"]) > 1:
-        yield f"The sharpness was measured every {int(result['every'])} steps."
+    yield observed(_how_the_loss_goes(run, is_chaotic))
+    if "missing_w" in result.attrs:
+        yield result.attrs["missing_w"]
+    if has_w(run):
+        yield from map(observed, describe_w(run, is_chaotic))
 
 
-def _first_burst(result: xr.Dataset) -> str:
-    burst, names = result.isel(burst=0), state_names(result)
-    start, end = int(burst["burst_start"]), float(burst["burst_end"])
-    sentence = f"w rises through 2 at step {start}"
-    size = result.get(f"log10_abs_{names[0].removeprefix('state_')}") if names else None
-    if size is not None and size.ndim == 1:
-        sentence += f", where |{names[0]}| = {power_of_ten(size[start].item())}"
-    if np.isnan(end):
-        return f"{sentence}, and has reached {number(burst['burst_peak'])} without falling back."
-    return f"{sentence}, peaks at {number(burst['burst_peak'])} and falls back at step {int(end)}."
+def _where_it_goes(run: xr.Dataset, is_chaotic: bool) -> str:
+    names, steps = state_names(run)[:6], run.sizes["t"] - 1
+    if is_chaotic:
+        late = run.isel(t=slice(steps // 2, None))
+        ranges = (
+            f"{name} ranges from {number(late[name].min(), 3)} to {number(late[name].max(), 3)}"
+            for name in names
+        )
+        return f"Over the second half of {plural(steps, 'step')}, {', '.join(ranges)}."
+    shown = ", ".join(f"{name} = {_last_value(run, name)}" for name in names)
+    return f"After {plural(steps, 'step')}, {shown}."
+
+
+def _last_value(run: xr.Dataset, name: str) -> str:
+    value, size = run[name].values[-1], run[f"log10_abs_{name.removeprefix('state_')}"].values[-1]
+    if run["trusted_step"] < run["t"][-1] and abs(value) < CLOSE * abs(run[name]).max():
+        return "0 to within rounding"
+    return number(value) if value or size == -np.inf else f"±{power_of_ten(size)}"
+
+
+def _how_the_loss_goes(run: xr.Dataset, is_chaotic: bool) -> str:
+    steps, (first, last) = run.sizes["t"] - 1, run["loss"].values[[0, -1]]
+    opening = f"In {plural(steps, 'step')} the loss goes from {number(first, 3)} to"
+    size, error = run["log10_abs_loss"].values[-1], float(run["log10_loss_error"])
+    if run["status"] == "stalled" or not error > size - 3:
+        return f"{opening} {number(last, 3) if last else power_of_ten(size)}."
+    if is_chaotic:
+        median = np.median(run["loss"].values[steps // 2 :])
+        return f"{opening} a median of {number(median, 2)} over their second half."
+    hidden = math.ceil(max(size, error) + 0.5) if np.isfinite(error) else math.inf
+    return f"{opening} less than 1e{hidden} in size, where rounding hides the rest."

@@ -176,7 +176,7 @@ def reproduce(**options: Any) -> int:
 @click.argument("file", type=_Place())
 @_json
 def verify(file: Path, as_json: bool) -> int:
-    """Recheck the proofs in stored orbits or a stored certificate."""
+    """Recheck all that a stored result, or a folder of them, calls proved."""
     from dynsys.cli import stored
 
     return stored.verify(file, as_json)

@@ -62,13 +62,12 @@ def compare(paths: Sequence[Path], out: Path | None, as_json: bool) -> None:
 
 def verify(path: Path, as_json: bool) -> int:
     """Status 0 if every proof holds, and 1 if one does not or there is none."""
-    files = results_in(path)
-    files = (
-        files
-        if files == [path]
-        else [file for file in files if file.stem in ("orbits", "certificate")]
-    )
-    checks = [(file.name, check) for file in files for check in verification.verify(load(file))]
+    results = {file: load(file) for file in results_in(path)}
+    if list(results) != [path]:  # a folder, in which other results are passed over
+        results = {
+            f: r for f, r in results.items() if r.attrs.get("analysis") in verification.CHECKERS
+        }
+    checks = [(file.name, check) for file, r in results.items() for check in verification.verify(r)]
     passed = bool(checks) and all(check.holds for _, check in checks)
     if as_json:
         printing.as_json(

@@ -20,7 +20,7 @@ class Ratio:
         if bottom is None:
             bottom = top.context().constant(1)
         elif not bottom.is_one():
-            common = top.gcd(bottom) * bottom.leading_coefficient()
+            common = top.gcd(bottom) * bottom.leading_coefficient()  # the gcd is monic
             top, bottom = top / common, bottom / common
         self.top, self.bottom = top, bottom
 
@@ -147,6 +147,17 @@ def characteristic(matrix: np.ndarray) -> list[Any]:
         found.append(-np.trace(power) / k)
         power = matrix @ (power + identity * found[-1])
     return found[::-1]
+
+
+def pair_products(polynomial: Sequence[Any]) -> Any:
+    """The product of 1 − λμ over all pairs of a monic polynomial's roots: Jury's determinant."""
+    size = len(polynomial) - 2
+    matrix = np.zeros((size, size), object)
+    for i, j in itertools.product(range(size), repeat=2):
+        matrix[i, j] = polynomial[-1] * 0
+        matrix[i, j] += polynomial[size + 1 - (j - i)] if j >= i else 0
+        matrix[i, j] -= polynomial[i + j - size + 1] if i + j >= size - 1 else 0
+    return characteristic(matrix)[0] * (-1) ** size if size else polynomial[-1]
 
 
 def schur_margins(polynomial: Sequence[Any]) -> Iterator[Any]:

@@ -1,18 +1,31 @@
-"""Symbolic expressions evaluated in float64 at many points, by CasADi's own evaluator."""
+"""Programs, and their Jacobians, evaluated in float64 at many points by CasADi.
+
+CasADi rewrites what it is given, √x·√x as x for one, so nothing that is proved passes through it.
+"""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
 
-from dynsys.engine.numbers import floats
-from dynsys.engine.symbols import column, literals
+from dynsys.engine.operations import OPERATIONS, to_float
+from dynsys.engine.program import Program
 
 BATCH_ENTRIES = 2_000_000  # bounds the memory of one batch of outputs
 Batched = Callable[[np.ndarray], np.ndarray]
+
+_OTHER_NAMES = {"abs": "fabs", "min": "fmin", "max": "fmax", "keep": "if_else_zero"}
+_OPCODES = {name: getattr(ca, f"OP_{_OTHER_NAMES.get(name, name).upper()}") for name in OPERATIONS}
+
+
+class Hessian(NamedTuple):
+    at: Batched  # by rows, or only the diagonal if nothing else can differ from 0
+    is_diagonal: bool
+    is_constant: bool
+    cost: int  # operations for one point, its eigenvalues included
 
 
 def cores() -> int:
@@ -20,25 +33,50 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def batched(
-    inputs: Sequence[Any],
-    parameters: Sequence[Any],
-    values: Sequence[Fraction],
-    outputs: Iterable[Any] | ca.SX,
-) -> Batched:
-    """A function from rows of inputs to rows of outputs."""
-    expression = ca.vec(ca.densify(outputs if isinstance(outputs, ca.SX) else column(outputs)))
-    names, constants = literals(expression)
-    function = ca.Function("f", [column(inputs), column(parameters), names], [expression])
-    fixed = [floats(values), floats(constants)]
+def batched(program: Program, values: Sequence[Fraction]) -> Batched:
+    """A function from rows of a program's inputs to rows of its outputs."""
+    return _evaluator(*_translated(program, values))
+
+
+def batched_jacobian(program: Program, values: Sequence[Fraction], size: int) -> Batched:
+    """The same for the derivatives of the first `size` outputs by as many inputs, by rows."""
+    inputs, outputs = _translated(program, values)
+    return _evaluator(inputs, ca.jacobian(outputs[:size], inputs[:size]).T)
+
+
+def batched_hessian(loss: Program, values: Sequence[Fraction]) -> Hessian:
+    """For a program from x to a loss and its gradient."""
+    x, outputs = _translated(loss, values)
+    matrix = ca.jacobian(outputs[1:], x)
+    is_diagonal = matrix.nnz() == ca.diag(matrix).nnz()
+    matrix = ca.diag(matrix) if is_diagonal else ca.tril2symm(ca.tril(matrix))
+    cost = ca.n_nodes(matrix) + (0 if is_diagonal else loss.inputs**3)
+    return Hessian(_evaluator(x, matrix), is_diagonal, not ca.depends_on(matrix, x), cost)
+
+
+def _casadi(name: str, a: Any, b: Any) -> ca.SX:
+    if name == "const":
+        return ca.SX(to_float(a))
+    if OPERATIONS[name].arity == 1:
+        return ca.SX.unary(_OPCODES[name], a)
+    return ca.SX.binary(_OPCODES[name], a, b)
+
+
+def _translated(program: Program, values: Sequence[Fraction]) -> tuple[ca.SX, ca.SX]:
+    inputs = ca.SX.sym("z", program.inputs)
+    outputs = program.at(_casadi, values)(ca.vertsplit(inputs))
+    return inputs, ca.vertcat(ca.SX(0, 1), *outputs)
+
+
+def _evaluator(inputs: ca.SX, outputs: ca.SX) -> Batched:
+    function = ca.Function("f", [inputs], [ca.vec(ca.densify(outputs))])
 
     def evaluate(rows: np.ndarray) -> np.ndarray:
         rows = np.ascontiguousarray(rows, float)
-        results = np.empty((len(rows), expression.numel()))
-        if len(rows):
-            buffer, call = function.map("m", "serial", len(rows), [1, 2], []).buffer()
-            for index, array in enumerate([rows.reshape(-1), *fixed]):
-                buffer.set_arg(index, array.data)
+        results = np.empty((len(rows), outputs.numel()))
+        if results.size:
+            buffer, call = function.map(len(rows)).buffer()
+            buffer.set_arg(0, rows.reshape(-1).data)
             buffer.set_res(0, results.reshape(-1).data)
             call()
         return results

@@ -8,6 +8,7 @@ import sys
 import threading
 import types
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -49,21 +50,31 @@ def _load(source: str, signature: Any) -> Callable[..., Any]:
     cache = Path(os.environ.get("DYNSYS_CACHE") or platformdirs.user_cache_dir("dynsys"))
     try:
         cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with FileLock(cache / f"{key}.lock"):
-            return _cached(cache.absolute() / key, source, signature)
-    except OSError:  # a read-only home, or a full disk
+        folder = cache.absolute() / key
+        # Nobody waits: without locks, as on some shared file systems, that would be for ever.
+        with nullcontext() if _is_sealed(folder) else FileLock(cache / f"{key}.lock", timeout=0):
+            return _cached(folder, source, signature)
+    except (OSError, NotImplementedError):  # a read-only home, a full disk, or no lock to be had
         return _jit(signature)(defined(source, key).kernel)
 
 
+def _contents(folder: Path) -> bytes:
+    return _digest([folder / "kernel.py", *sorted(folder.glob("*/*.nb?"))]).encode()
+
+
+def _is_sealed(folder: Path) -> bool:
+    """Numba would run damaged machine code, so a folder counts only while its seal matches."""
+    seal = folder / "seal"
+    return (
+        seal.is_file()
+        and (folder / "kernel.py").is_file()
+        and seal.read_bytes() == _contents(folder)
+    )
+
+
 def _cached(folder: Path, source: str, signature: Any) -> Callable[..., Any]:
-    file, seal = folder / "kernel.py", folder / "seal"
-
-    def contents() -> bytes:
-        return _digest([file, *sorted(folder.glob("*/*.nb?"))]).encode()
-
-    # Numba would run damaged machine code, so a folder counts only while its seal matches.
-    sealed = seal.is_file() and file.is_file() and seal.read_bytes()
-    if not sealed or sealed != contents():
+    file = folder / "kernel.py"
+    if not _is_sealed(folder):
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         file.write_text(HEADER + source, encoding="utf-8")
@@ -72,6 +83,6 @@ def _cached(folder: Path, source: str, signature: Any) -> Callable[..., Any]:
         kernel = _jit(signature, cache=True)(defined(source, folder.name, file).kernel)
     finally:
         numba.config.CACHE_DIR = theirs
-    if sealed != contents():
-        seal.write_bytes(contents())
+    if not _is_sealed(folder):
+        (folder / "seal").write_bytes(_contents(folder))
     return kernel

@@ -12,11 +12,12 @@ from dynsys.model.system import System, arguments
 
 
 def plain_parameters(system: System, prefix: str = "") -> dict[str, Any]:
-    """The rule's parameters, or the loss's, as floats."""
+    """The rule's parameters, or the loss's, as Python's floats and as arrays."""
     variables, plain = system.variables, dict(system.parameters)
     for name, value in plain.items():
         if value is not None and variables[name].form in ("number", "array"):
-            plain[name] = floats(np.ravel(value)).reshape(np.shape(value))[()]
+            entries = floats(np.ravel(value)).reshape(np.shape(value))
+            plain[name] = entries if entries.ndim else entries.item()
             # A default such as k=5 may be used as a count.
             if type(variables[name].default) is int and np.ndim(value) == 0 and value % 1 == 0:
                 plain[name] = int(value) if abs(value) < 2**53 else plain[name]
@@ -32,7 +33,17 @@ def call_rule(
     mark: Callable[[Any], Any],
 ) -> list[Any]:
     """One step of a rule, on symbols or on floats: a flat array for each state."""
-    token = on_mark.set(mark)
+    dimension = np.size(states[0])
+
+    def checked_mark(p: Any) -> Any:
+        if np.size(p) not in (1, dimension):
+            raise InputError(
+                f"a preconditioner has one entry, or one for each of x's {dimension}, and this has "
+                f"{np.size(p)}; join the parts with np.concatenate, and mark the whole"
+            )
+        return mark(p)
+
+    token = on_mark.set(checked_mark if definition.kind == "optimizer" else lambda p: p)
     try:
         leading = [gradient] if definition.kind == "optimizer" else []
         result = _call(

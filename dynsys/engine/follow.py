@@ -1,28 +1,46 @@
-"""The run that analyses use: in whatever arithmetic it takes to get it right."""
+"""The run that analyses use: in whatever arithmetic it takes to get it right.
 
-from collections.abc import Mapping
+A run is repeated with other rounding. If the two part and that decides anything, both are run
+again with more digits, for as long as that is affordable.
+"""
+
+import enum
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-import casadi as ca
 import numpy as np
+from flint import fmpq
 
-from dynsys.engine.balls import MAX_DIGITS, points, precision
-from dynsys.engine.batches import Batched, batched, slices
+from dynsys.engine import agreement, parting
+from dynsys.engine.balls import MAX_DIGITS, precision, rational
+from dynsys.engine.bursts import bursts_of
+from dynsys.engine.circles import Space
 from dynsys.engine.network_run import simulate_network
-from dynsys.engine.run import Run, recorder, simulate
-from dynsys.engine.sharpness import is_held_above_edge
-from dynsys.engine.symbols import column, symbols
+from dynsys.engine.numbers import Wide
+from dynsys.engine.precise import PreciseOrbit, Ties
+from dynsys.engine.run import Run, Trust, recorder, simulate
+from dynsys.engine.sharpness import sharpness
 from dynsys.engine.trace import trace
-from dynsys.model.errors import InputError
+from dynsys.engine.twins import is_abrupt
 from dynsys.model.network import Network
 from dynsys.model.system import System
 from dynsys.model.values import whole
 
-SPARE_DIGITS = 5  # a move with fewer correct digits than this counts as lost to rounding
-FIRST_DIGITS = 120
-PRECISION_SECONDS = 30  # the most that one rerun in higher precision is expected to cost
-LARGEST_JACOBIAN = 600
+FIRST_DIGITS, MORE_DIGITS = 50, 5  # the ladder's first rung, and the factor between rungs
+PRECISION_SECONDS = 30  # the most that all the reruns together are expected to cost
+EXACT_TRIAL = 400  # steps; a position that is still a short rational after these stays one
+CHECKED_STEPS = 24
+
+
+class Verdict(enum.IntEnum):
+    """What rounding did to a run, from nothing to the worst."""
+
+    NOTHING = enum.auto()  # or nothing beside the sizes that the run has had
+    CHAOS = enum.auto()  # the twin parted early, and keeps the same statistics
+    LATE = enum.auto()  # it parted late, so a few more digits would give the whole run
+    DECIDED = enum.auto()  # it decided a burst, or where the run ends up
+    HELD = enum.auto()  # it held the run where the twin moved on
 
 
 def follow(
@@ -31,6 +49,8 @@ def follow(
     init: Mapping[str, Any] | None = None,
     digits: Any = None,
     every: Any = None,
+    *,
+    for_statistics: bool = False,
 ) -> Run:
     """Run a system. The latest run is kept, since several analyses usually share it."""
     steps = whole(steps, "steps")
@@ -39,141 +59,131 @@ def follow(
     system = system.starting_at(init)
     latest: dict[tuple, Run] = system.derived("latest run", dict)
     is_network = isinstance(system.loss, Network)
-    key = (
-        steps,
-        digits,
-        is_network and every,
-        tuple(v.tobytes() if is_network else tuple(v) for v in system.start.values()),
-    )
-    if key not in latest:
+    start = tuple(v.tobytes() if is_network else tuple(v) for v in system.start.values())
+    key = (steps, digits, is_network and every, for_statistics, system.t, start)
+    run = latest.get(key)
+    if run is None:
         latest.clear()
-        latest[key] = (
-            simulate_network(system, steps, digits, every)
-            if is_network
-            else _reliable(system, steps, digits)
-        )
-    return latest[key]
+        if is_network:
+            run = simulate_network(system, steps, digits, every)
+        else:
+            enough = Verdict.LATE if for_statistics else Verdict.CHAOS
+            run = _reliable(system, steps, digits, every, enough)
+        latest[key] = run
+    return run
 
 
-def jacobian_along(system: System) -> Batched:
-    """From rows of (state..., t) to the full map's Jacobians, flattened by rows."""
-
-    def make() -> Batched:
-        traced = trace(system)
-        z, parameters = symbols(traced.size + 1), symbols(len(traced.values))
-        matrix = ca.jacobian(column(traced.step(z[:-1], z[-1], parameters)[0]), column(z[:-1]))
-        return batched(z, parameters, traced.values, matrix.T)
-
-    return system.derived("jacobian", make)
-
-
-def _reliable(system: System, steps: int, digits: int | None) -> Run:
-    """Near a point other than 0, a deep dip needs digits as well as exponent: raise them."""
-    if digits is None and _parameters_cancel(system):
-        digits = next(iter(_affordable_digits(system, steps)), None)
-        if digits is None:
-            raise InputError(
-                "these parameters cancel in float64, as 1 − β does for β too near 1; use fewer "
-                "steps, or give `digits`"
-            )
-    run = simulate(system, steps)
-    onset = _held_at_unstable_point(run, 16)
-    if onset is None and digits is None:
+def _reliable(
+    system: System, steps: int, digits: int | None, every: int | None, enough: Verdict
+) -> Run:
+    run, verdict = _compared(simulate(system, steps, digits), every)
+    if digits is None:
+        assert run.trust is not None
+        has_parted = run.trust.steps < run.last or verdict > enough
+        tries_exactly = has_parted and verdict <= enough and _stays_exact(system)
+        for more in _affordable_digits(system, steps):
+            if verdict <= enough and not tries_exactly:
+                break
+            del run  # its memory is needed
+            run, verdict = _compared(simulate(system, steps, more), every)
+            tries_exactly = False
+    _check_along(run)
+    if verdict <= Verdict.LATE or run.status != "ok":
         return run
-    for current in [digits] if digits else _affordable_digits(system, steps):
-        run, earlier = simulate(system, steps, current), onset
-        onset = _held_at_unstable_point(run, current)
-        # More digits delay a stall. An orbit that stops at the same step has landed exactly.
-        if onset is None or (onset == earlier and _stops(run, onset)):
-            return run
-    return replace(run, status="stalled", held_from=onset)
+    return replace(run, status="stalled" if verdict == Verdict.HELD else "sensitive")
 
 
-def _parameters_cancel(system: System) -> bool:
-    """Whether float64 loses most digits of something computed from the parameters alone."""
-    traced = trace(system)
-    first, count = traced.program.first_result, traced.program.setup
-    setup = replace(
-        traced.program, code=traced.program.code[:count], outputs=tuple(range(first, first + count))
+def _compared(run: Run, every: int | None) -> tuple[Run, Verdict]:
+    """The run with how far it can be trusted, and the worst that any twin says."""
+    if run.is_exact:
+        return replace(run, trust=Trust(run.last)), Verdict.NOTHING
+    system, traced = run.system, trace(run.system)
+    assert not isinstance(run.digits, str)
+    trusted, worst, loss_error = run.last, Verdict.NOTHING, -np.inf
+    for push in (1, -1) if is_abrupt(traced.program, traced.values, traced.seams) else (1,):
+        twin = simulate(system, run.steps, run.digits, push, _ties(run))
+        close, apart = parting.agreement(run, twin, traced.space)
+        trusted = min(trusted, apart)
+        worst = max(worst, _verdict(run, twin, traced.space, close, apart, every))
+        if system.is_optimizer:
+            ours, theirs = (one.columns["loss"][run.last] for one in (run, twin))
+            error = ours.plus(theirs.times(-1)).log10().item()
+            loss_error = max(loss_error, np.nan_to_num(error, nan=np.inf, neginf=-np.inf))
+    return replace(run, trust=Trust(trusted, worst > Verdict.NOTHING, loss_error)), worst
+
+
+def _verdict(
+    run: Run, twin: Run, space: Space, close: int, apart: int, every: int | None
+) -> Verdict:
+    is_same_end = (run.last, run.status) == (twin.last, twin.status)
+    if is_same_end and (apart == run.last or parting.stay_together(run, twin, space)):
+        return Verdict.NOTHING
+    if run.status != "ok":
+        return Verdict.DECIDED
+    fates = parting.fate_of(run, space), parting.fate_of(twin, space)
+    if parting.held(*fates):
+        return Verdict.HELD
+    if twin.status != "ok" or parting.ends_elsewhere(*fates) or parting.is_flatter(run, twin):
+        return Verdict.DECIDED
+    if run.system.is_optimizer:
+        starts, ends, _ = bursts_of(sharpness(run, every).w)
+        # One burst that takes the twin all the way apart has grown out of rounding errors.
+        is_seeded = ((starts <= close) & (ends > apart)).any()
+        if is_seeded or (starts[:1] > apart).any() or (ends[:1] > apart).any():
+            return Verdict.DECIDED
+    return Verdict.CHAOS if apart < parting.EARLY * run.steps else Verdict.LATE
+
+
+def _ties(run: Run) -> Ties:
+    """Entries that start as mirror images and stay so to the last bit: the symmetry is real."""
+    rows = np.unique(np.linspace(0, run.last, 300).astype(int))
+    sample: Wide = run.columns["states"][rows]
+    leaders: dict[tuple, tuple[int, int]] = {}
+    ties = []
+    for entry, start in enumerate(run.system.state):
+        column = sample.mantissa[:, entry]
+        sign = -1 if column[(column != 0).argmax()] < 0 else 1
+        key = (sign * start, (sign * column + 0.0).tobytes(), sample.blocks[:, entry].tobytes())
+        leader, its_sign = leaders.setdefault(key, (entry, sign))
+        if leader != entry and np.ptp(column) > 0:
+            ties.append((entry, leader, sign * its_sign))
+    return ties
+
+
+def _stays_exact(system: System) -> bool:
+    """Whether some position stays a short rational, and so can be followed exactly."""
+    program = recorder(system, is_twin=True)[0]
+    with precision(FIRST_DIGITS):
+        orbit = PreciseOrbit(trace(system).values, list(map(rational, system.state)))
+        for t in range(system.t, system.t + EXACT_TRIAL):
+            if not orbit.advance(program, t, 1, len(orbit.state)):
+                return True
+            if not any(type(value) is fmpq for value in orbit.state[: system.positions]):
+                return False
+    return True
+
+
+def _affordable_digits(system: System, steps: int) -> Iterator[int]:
+    program, given = recorder(system)[0], (*system.state, *trace(system).values)
+    digits = FIRST_DIGITS + max(value.denominator.bit_length() for value in given) // 3
+    seconds = 0.0
+    while digits <= MAX_DIGITS:
+        per_step = len(program.code) * (0.12 + (digits / 1500) ** 1.6) + 0.6 * len(program.outputs)
+        seconds += 2 * steps * per_step * 1e-6
+        if seconds > PRECISION_SECONDS:
+            return
+        yield digits
+        digits *= MORE_DIGITS
+
+
+def _check_along(run: Run) -> None:
+    """The last step comes first, since it may be the one that has no value."""
+    spread = (
+        np.geomspace(1, run.last + 1, CHECKED_STEPS // 2) - 1,
+        np.linspace(0, run.last, CHECKED_STEPS // 2),
     )
-    with precision(15):
-        rough = setup.at(points, traced.values)([None] * setup.inputs)
-    with precision(200):
-        true = setup.at(points, traced.values)([None] * setup.inputs)
-        return any(abs(a - b) > 1e-6 * abs(b) > 1e-150 * abs(a) for a, b in zip(rough, true))
-
-
-def _affordable_digits(system: System, steps: int) -> list[int]:
-    program = recorder(system, moves=True)[0]
-    longest = (
-        max(value.denominator.bit_length() for value in (*system.state, *trace(system).values)) // 3
-    )
-    ladder = [(FIRST_DIGITS + longest) * 4**k for k in range(5)]
-
-    def seconds(digits: int) -> float:
-        per_step = len(program.code) * (0.4 + (digits / 1000) ** 1.6) + 1.5 * len(program.outputs)
-        return steps * per_step * 1e-6
-
-    return [digits for digits in ladder if seconds(digits) < PRECISION_SECONDS]
-
-
-def _watched(run: Run) -> slice:
-    return slice(run.system.positions)
-
-
-def _stops(run: Run, onset: int) -> bool:
-    moves = run.columns["move"].mantissa[onset : run.last, _watched(run)]
-    return bool((moves == 0).all(axis=0).any())
-
-
-def _held(run: Run, digits: int) -> np.ndarray:
-    """For each step and coordinate, whether three moves in a row were lost to rounding."""
-    rows, watched = slice(run.last + 1), _watched(run)
-    x = run.columns["states"][rows, watched]
-    if "move" in run.columns:
-        moves = run.columns["move"][: run.last, watched]
-        still = moves.log10() < x[:-1].log10() - digits + SPARE_DIGITS
-    else:
-        still = np.empty((run.last, x.mantissa.shape[1]), bool)
-        for part in slices(run.last, 8 * still.shape[1]):
-            here, there = x[part], x[part.start + 1 : part.stop + 1]
-            noise = abs(here.mantissa) * 10.0 ** (SPARE_DIGITS - digits)
-            small = abs(there.mantissa - here.mantissa) < noise
-            still[part] = small & (there.blocks == here.blocks)
-    return still[:-2] & still[1:-1] & still[2:]
-
-
-def _held_at_unstable_point(run: Run, digits: int) -> int | None:
-    """The step from which rounding held a coordinate that later had to move, if there is one."""
-    held = _held(run, digits)
-    if not held.any():
-        return None
-    size = len(run.system.state)
-    if size > LARGEST_JACOBIAN and run.system.is_optimizer:
-        onset = int(held.any(axis=1).argmax())
-        return onset if is_held_above_edge(run, np.logical_or.reduce(held, axis=1)) else None
-    # If a held point turns unstable, it is so when the hold ends.
-    budget = int(np.clip(2e8 / size**3, 2, 64))
-    ends = np.flatnonzero((held & ~np.roll(held, -1, axis=0)).any(axis=1))[:budget]
-    times = np.flatnonzero(held.any(axis=1))
-    times = np.union1d(ends, times[np.linspace(0, len(times) - 1, budget).astype(int)])
-    for t in times:
-        point = np.append(run.columns["states"][t].floats(), t + 1)
-        point[point == 0] = 1e-250  # √v has no derivative at 0
-        matrix = np.nan_to_num(jacobian_along(run.system)(point[None]), posinf=1e100, neginf=-1e100)
-        stuck = held[t] & _in_unstable_mode(matrix.reshape(size, size))[_watched(run)]
-        if stuck.any():
-            return int(held[:, stuck.argmax()].argmax())
-    return None
-
-
-def _in_unstable_mode(matrix: np.ndarray) -> np.ndarray:
-    """Which variables take part in a growing mode, by participation factors, which ignore units."""
-    values, right = np.linalg.eig(matrix)
-    growing = abs(values) > 1 + 1e-9
-    if not growing.any():
-        return np.zeros(len(matrix), bool)
-    others, left = np.linalg.eig(matrix.T)
-    nearest = abs(values[growing, None] - others).argmin(axis=1)
-    share = abs(right[:, growing] * left[:, nearest])
-    return (share > 1e-3 * share.max(axis=0)).any(axis=1)
+    rows = np.array([run.last, *np.unique(np.concatenate(spread).astype(int))[::-1]])
+    states = run.columns["states"][rows]
+    in_range = (states.blocks == 0).all(axis=1)
+    times = run.system.t + rows[in_range] + 1
+    agreement.check(run.system, trace(run.system), states.floats()[in_range], times)

@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from dynsys.engine import expressions
 from dynsys.engine.balls import on_rationals
-from dynsys.engine.program import Program
+from dynsys.engine.program import Program, record
 
 _NEVER_NEGATIVE = {"abs", "sqrt", "exp", "lt", "le", "eq"}
-_BOUNDED_ON_BOUNDED = {"mul", "keep", "sqrt", "exp", "sin", "cos", "tanh", "atan", "abs", "sign"}
+_BOUNDED_ON_BOUNDED = {"mul", "keep", "exp", "sin", "cos", "tanh", "atan", "abs", "sign"}
 _BOUNDED_ON_BOUNDED |= {"floor", "min", "max", "lt", "le", "eq"}
 UNBOUNDED = frozenset({-1})  # as `needs`: nothing that is known keeps the atom bounded
 
@@ -62,9 +63,9 @@ class Form:
 
 @dataclass(frozen=True)
 class Forms:
-    """The arithmetic. max(a, b) is read as the one with more of `favour`, plus something ≥ 0."""
+    """The arithmetic. max(a, b) is the one with more of the `favoured`, plus something ≥ 0."""
 
-    favour: Atom | None = None
+    favoured: frozenset[Atom] = frozenset()
     rounds: bool = False  # whether an irrational constant is rounded, or made an atom
 
     def __call__(self, name: str, a: Any, b: Any) -> Form:
@@ -86,10 +87,12 @@ class Forms:
         if name == "div" and not b.terms and b.constant:
             return a.times(1 / b.constant)
         needs = a.needs | b.needs if name in _BOUNDED_ON_BOUNDED else UNBOUNDED
+        if name == "sqrt" and a.nonnegative:
+            needs = a.needs
         if name == "div" and b.nonnegative and any(atom.away_from_zero for atom in b.terms):
             needs = a.needs
         if name == "max":
-            b, a = sorted((a, b), key=lambda form: (form.nonnegative, form.weight(self.favour)))
+            b, a = sorted((a, b), key=lambda form: (form.nonnegative, self._share(form)))
             return a.plus(Form.of(Atom(True, b.needs if a.nonnegative else needs)))
         if name == "mul":
             atom, weight = next(iter(a.terms.items()))
@@ -100,13 +103,20 @@ class Forms:
         )
         return Form.of(Atom(keeps_sign or name in _NEVER_NEGATIVE, needs))
 
+    def _share(self, form: Form) -> Fraction:
+        return sum((w for atom, w in form.terms.items() if atom in self.favoured), Fraction(0))
+
 
 def affine_part(
     program: Program, values: Sequence[Fraction], outputs: slice | list[int], rounds: bool = False
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """The exact A and b if the chosen outputs are Az + b in the program's inputs, else None."""
-    atoms = [Atom(False, frozenset()) for _ in range(program.inputs)]
-    forms = np.array(program.at(Forms(rounds=rounds), values)(map(Form.of, atoms)))[outputs]
+    """The exact A and b if the chosen outputs are Az + b at every input z, else None."""
+    inputs = [expressions.leaf() for _ in range(program.inputs)]
+    chosen = np.array(program.at(expressions.apply, values)(inputs))[outputs]
+    if not all(node.total for node in chosen):  # √x − √x is not 0
+        return None
+    atoms = [Atom(False, frozenset()) for _ in inputs]
+    forms = record(inputs, [], chosen).at(Forms(rounds=rounds), [])(map(Form.of, atoms))
     if not {atom for form in forms for atom in form.terms} <= set(atoms):
         return None
     rows = np.array([[form.weight(atom) for atom in [*atoms, None]] for form in forms])

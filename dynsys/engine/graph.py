@@ -1,4 +1,4 @@
-"""A traced rule as plain data, and the programs that follow from it by differentiation."""
+"""A traced system as plain data, and the programs that follow from it."""
 
 import functools
 from collections.abc import Iterable, Sequence
@@ -6,42 +6,93 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
-from dynsys.engine.clocks import limit, with_cheap_clocks
-from dynsys.engine.program import Program
-from dynsys.engine.symbols import jacobian
+import numpy as np
+
+from dynsys.engine import expressions
+from dynsys.engine.circles import Circles, Space
+from dynsys.engine.derivatives import jacobian
+from dynsys.engine.expressions import Node
+from dynsys.engine.numbers import floats
+from dynsys.engine.operations import Arithmetic, on_floats
+from dynsys.engine.program import Program, record
+from dynsys.engine.rule import Rule
+from dynsys.engine.schedules import Limit, limit
+from dynsys.engine.symbols import node_of
 from dynsys.model.errors import InputError
 
 
 @dataclass(frozen=True)
 class Trace:
-    """A graph of (inputs..., t), and the exact parameters that it is evaluated at."""
+    """(state..., t) → the next state, then p for each coordinate; and the exact parameters."""
 
     program: Program
     slots: tuple[str, ...]  # the parameter that each of the program's parameters belongs to
     values: tuple[Fraction, ...]
-    pinned: frozenset[str]  # parameters whose present value shaped the graph
-    loss: Program | None = None
+    pinned: frozenset[str] = frozenset()  # parameters whose present value shaped the graph
+    loss: Program | None = None  # x → the loss, then its gradient
+    rule: Rule | None = None  # what an optimizer's program was made from
+    circles: Circles | None = None
+    period: int = 1  # how many of the rule's steps the program takes
+
+    @staticmethod
+    def of_optimizer(rule: Rule, loss: Program, slots: tuple[str, ...]) -> "Trace":
+        inputs = [expressions.leaf() for _ in range(rule.size + 1)]
+        parameters = [expressions.leaf() for _ in rule.values]
+        outputs = filled(rule, loss, inputs, parameters)
+        mark = next(rule.spans("mark"), None)
+        p = [expressions.ONE] if mark is None else outputs[mark.start : mark.stop]
+        p = [expressions.UNDEFINED] if rule.preconditioners > 1 else p
+        following = [*outputs[: rule.size], *p * (rule.dimension // len(p))]
+        program = record(inputs, parameters, following, rule.program.exact)
+        return Trace(program, slots, rule.values, loss=loss, rule=rule)
 
     @property
     def size(self) -> int:
         return self.program.inputs - 1
 
-    @functools.cached_property
+    @property
     def timed(self) -> bool:
-        t, program = self.size, self.program
-        return t in program.outputs or any(t in (a, b) for _, a, b in program.code)
+        return self.program.timed
+
+    @functools.cached_property
+    def limit(self) -> Limit:
+        return limit(self.program, self.values)
 
     @functools.cached_property
     def autonomous(self) -> "Trace":
-        """The limit for large t. Its program still takes t, and ignores it."""
+        """The limit for large t, over one whole period. Its program takes t, and ignores it."""
         if not self.timed:
             return self
-        program, pinned = limit(self.program, self.values)
-        return replace(self, program=program, pinned=self.pinned | {self.slots[i] for i in pinned})
+        steps = self.limit.steps
+
+        def build(inputs: Any, parameters: Any) -> Any:
+            outputs = inputs[:-1]
+            for step in steps:
+                outputs = step([*outputs[: self.size], 0], parameters)
+            return outputs
+
+        program = replace(self.program.derive(build), exact=all(step.exact for step in steps))
+        return replace(self, program=program, period=len(steps))
+
+    def circles_in(self, arithmetic: Arithmetic, parameters: Iterable[Any]) -> tuple[list, list]:
+        """Where each entry's circle begins, and its length; both are 0 on a line."""
+        if self.circles is None:
+            return [0] * self.size, [0] * self.size
+        return self.circles.spread(self.circles.program.bind(arithmetic, parameters)([]), self.size)
 
     @functools.cached_property
-    def _running(self) -> Program:
-        return with_cheap_clocks(self.program) if self.timed else self.program
+    def space(self) -> Space:
+        return Space(*np.array(self.circles_in(on_floats, floats(self.values)), float))
+
+    @property
+    def seams(self) -> int:
+        """How many entries lie on a circle."""
+        return int(np.count_nonzero(self.space.lengths))
+
+    def at_time(self, t: int) -> "Trace":
+        """The map of step t alone."""
+        program = self.program.derive(lambda z, parameters: self.program([*z[:-1], t], parameters))
+        return replace(self, program=program)
 
     def slots_of(self, name: str) -> list[int]:
         """Where a parameter stands among the program's, so that it can be varied."""
@@ -54,7 +105,7 @@ class Trace:
 
     def step(self, z: Iterable[Any], t: Any, parameters: Sequence[Any]) -> tuple[Any, Any]:
         """The next state and the preconditioner, as symbols."""
-        outputs = self._running([*z, t], parameters)
+        outputs = self.program([*z, t], parameters)
         return outputs[: self.size], outputs[self.size :]
 
     def gradient(self, x: Sequence[Any], parameters: Sequence[Any]) -> tuple[Any, Any]:
@@ -65,8 +116,8 @@ class Trace:
 
     def to_data(self) -> dict[str, Any]:
         """Plain data for JSON; `from_data` reads it back."""
-        return {
-            "program": self.program.to_data(),
+        step = {"rule": self.rule.to_data()} if self.rule else {"program": self.program.to_data()}
+        return step | {
             "slots": self.slots,
             "values": [str(value) for value in self.values],
             "loss": self.loss and self.loss.to_data(),
@@ -74,11 +125,11 @@ class Trace:
 
     @staticmethod
     def from_data(data: dict[str, Any]) -> "Trace":
-        values = tuple(map(Fraction, data["values"]))
+        slots, values = tuple(data["slots"]), tuple(map(Fraction, data["values"]))
         loss = data["loss"] and Program.from_data(data["loss"])
-        return Trace(
-            Program.from_data(data["program"]), tuple(data["slots"]), values, frozenset(), loss
-        )
+        if "rule" in data:
+            return Trace.of_optimizer(Rule.from_data(data["rule"], values), loss, slots)
+        return Trace(Program.from_data(data["program"]), slots, values, loss=loss)
 
     @functools.cached_property
     def hessian(self) -> Program:
@@ -107,3 +158,13 @@ class Trace:
             return [*following, *jacobian(following, z).flat]
 
         return self.autonomous.program.derive(build, self.size)
+
+
+def filled(
+    rule: Rule, loss: Program, inputs: Iterable[Any], parameters: Iterable[Any]
+) -> list[Node]:
+    """A rule's outputs at (state..., t), with the loss's gradient and the real p in its holes."""
+    *states, t = map(node_of, inputs)
+    nodes = list(map(node_of, parameters))
+    of_loss = loss.bind(expressions.apply, nodes)
+    return rule.evaluate(expressions.apply, nodes, states, t, lambda x: of_loss(x)[1:], list)

@@ -1,21 +1,17 @@
-"""Iterating a program, one orbit at a time, in the wide arithmetic or at any precision.
+"""Iterating a program, one orbit at a time, in the wide arithmetic.
 
 The program takes (state..., t) and gives the next state and then any further values. Row i of a
 record holds the state before the i-th step and the further values that this step computed.
 """
 
 import functools
-from collections.abc import Callable, Sequence
-from fractions import Fraction
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
-from flint import arb
 
-from dynsys.engine.balls import ball, points
 from dynsys.engine.cache import compile_kernel
 from dynsys.engine.codegen import indent, interpreter, written_out
-from dynsys.engine.numbers import Wide, pair, pairs
+from dynsys.engine.numbers import Wide, pairs
 from dynsys.engine.program import Program
 
 # Compiling a program of its own takes seconds, so only long runs of short programs repay it.
@@ -130,6 +126,7 @@ def iterate(
     registers = np.zeros((program.first_result + len(program.code), 2))
     registers[program.inputs + program.parameters : program.first_result] = pairs(program.constants)
     code, outputs = program.tables
+    values = np.ascontiguousarray(values)
     done, stride = np.full(len(states), before), max(1, SLICE // max(work, 1))
     for taken in range(0, steps, stride):
         count = min(stride, steps - taken)
@@ -152,30 +149,3 @@ def iterate(
             break
         poll()
     return done - before
-
-
-def iterate_precisely(
-    program: Program,
-    values: Sequence[Fraction],
-    state: list[Any],
-    before: int,
-    steps: int,
-    watched: int,
-    record: Wide | None = None,
-) -> int:
-    """`iterate` for one orbit, whose state is a list of balls, at Arb's working precision."""
-    step, size, largest = program.at(points, values), len(state), arb(2) ** 1024
-    for taken in range(steps):
-        results = step([*state, arb(before + taken + 1)])
-        if record is not None:
-            record.mantissa[taken], record.blocks[taken] = zip(
-                *map(pair, [*state, *results[size:]])
-            )
-        state[:] = results[:size]
-        if not all(abs(value) < largest for value in state[:watched]):
-            return taken
-    return steps
-
-
-def points_of(values: Sequence[Fraction]) -> list[arb]:
-    return [ball(value).mid() for value in values]

@@ -7,8 +7,8 @@ from typing import Any
 
 from dynsys.engine.balls import ball, fraction, on_rationals, precision
 from dynsys.engine.forms import UNBOUNDED, Atom, Form, Forms
-from dynsys.engine.graph import Trace
-from dynsys.engine.trace import probe
+from dynsys.engine.rule import Rule
+from dynsys.engine.trace import traced_rule
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
 
@@ -27,36 +27,52 @@ class Fall:
 
 
 class Memory:
-    """A probed rule with `count` states, of which `starts` are buffers that start at or above 0."""
+    """For a rule that ignores t, whose buffers numbered in `starts` start at or above 0."""
 
-    def __init__(self, rule: Trace, count: int, starts: Collection[int]) -> None:
-        self.rule, self.count = rule.autonomous, count
+    def __init__(self, rule: Rule, starts: Collection[int]) -> None:
+        self.rule, self.count = rule, rule.size // rule.dimension
         self.nonnegative = set(starts)
-        while lost := {i for i in self.nonnegative if not self._next(i, True)[1].nonnegative}:
+        while lost := {state for state in self.nonnegative if not self._stays_nonnegative(state)}:
             self.nonnegative -= lost
 
-    def _forms(self, favour: int | None, curvature: Form | None = None) -> tuple[list, list[Form]]:
-        atoms = [Atom(i in self.nonnegative, frozenset({i})) for i in range(self.count)]
-        inputs = [*map(Form.of, atoms), curvature or Form.of(Atom(False, UNBOUNDED))]
-        inputs.append(Form.of(Atom(True, UNBOUNDED, away_from_zero=True)))
-        inputs += [
-            Form.of(Atom(False, UNBOUNDED)) for _ in range(self.rule.program.inputs - len(inputs))
-        ]
-        arithmetic = Forms(None if favour is None else atoms[favour])
-        return atoms, self.rule.program.at(arithmetic, self.rule.values)(inputs)
+    def _entries(self, state: int) -> range:
+        return range(state * self.rule.dimension, (state + 1) * self.rule.dimension)
 
-    def _next(self, state: int, favour_itself: bool) -> tuple[Atom, Form]:
-        atoms, forms = self._forms(state if favour_itself else None)
-        return atoms[state], forms[state]
+    def _forms(
+        self, favoured: int | None, curvature: Fraction | None = None
+    ) -> tuple[list[Atom], list[Form]]:
+        """An atom for each entry of the state, and the outputs: for any loss, or a quadratic."""
+        states = [entry // self.rule.dimension for entry in range(self.rule.size)]
+        atoms = [Atom(state in self.nonnegative, frozenset({state})) for state in states]
+        arithmetic = Forms(frozenset(a for a, state in zip(atoms, states) if state == favoured))
+
+        def gradient(point: list[Form]) -> list[Form]:
+            if curvature is None:
+                return [Form.of(Atom(False, UNBOUNDED)) for _ in point]
+            # The minimum's place is some constant, of either sign.
+            return [x.times(curvature).plus(Form.of(Atom(False, frozenset()))) for x in point]
+
+        def mark(p: list[Form]) -> list[Form]:
+            return [Form.of(Atom(True, UNBOUNDED, away_from_zero=True)) for _ in p]
+
+        values = [Form(constant=value) for value in self.rule.values]
+        return atoms, self.rule.evaluate(
+            arithmetic, values, map(Form.of, atoms), None, gradient, mark
+        )
+
+    def _stays_nonnegative(self, state: int) -> bool:
+        forms = self._forms(state)[1]
+        return all(forms[entry].nonnegative for entry in self._entries(state))
 
     def fall(self) -> Fall:
-        """How fast the marked preconditioner can fall."""
+        """How fast the marked preconditioner can fall, in one dimension."""
         program = self.rule.program
         known: dict[int, Fall] = {}
         for state in self.nonnegative:
-            atom, form = self._next(state, True)
-            ratio = min(form.weight(atom), Fraction(1))
-            floor = max(f.constant for f in (form, self._next(state, False)[1]) if f.nonnegative)
+            atoms, forms = self._forms(state)
+            ratio = min(forms[state].weight(atoms[state]), Fraction(1))
+            readings = (forms[state], self._forms(None)[1][state])
+            floor = max(form.constant for form in readings if form.nonnegative)
             known[program.outputs[state]] = Fall(Fraction(0), ratio, floor)
             known[state] = Fall(Fraction(0), ratio, Fraction(0))
         registers: list[Any] = [known.get(index) for index in range(program.inputs)]
@@ -65,7 +81,7 @@ class Memory:
             registers.append(
                 known.get(len(registers)) or _combine(name, registers[a], registers[b])
             )
-        fall = _as_fall(registers[program.outputs[self.count]])
+        fall = _as_fall(registers[program.outputs[self._mark]])
         if fall is None:
             raise NotApplicable(
                 "no bound was found on how fast the preconditioner can fall: it must grow with "
@@ -73,19 +89,21 @@ class Memory:
             )
         return fall
 
+    @property
+    def _mark(self) -> int:
+        return next(self.rule.spans("mark")).start
+
     def bounded_with_x(self, curvature: Fraction) -> bool:
         """Whether every buffer and p stay bounded while x does, given that p stays above 0."""
         bounded = {0}
         for _ in range(self.count):
             for state in set(range(self.count)) - bounded:
-                atoms, forms = self._forms(state, Form(constant=curvature))
+                atoms, forms = self._forms(state, curvature)
                 own = forms[state].weight(atoms[state])
                 if abs(own) < 1 and forms[state].plus(Form.of(atoms[state]), -own).needs <= bounded:
                     bounded.add(state)
-        return (
-            len(bounded) == self.count
-            and self._forms(None, Form(constant=curvature))[1][-1].needs <= bounded
-        )
+        p = self._forms(None, curvature)[1][self._mark]
+        return len(bounded) == self.count and p.needs <= bounded
 
 
 def buffers_from_zero_up(system: System) -> list[int]:
@@ -97,7 +115,7 @@ def lower_bounds(system: System) -> list[Fraction | None]:
     bounds = [state.range.low for state in system.definition.states]
     if system.is_optimizer:
         try:
-            memory = Memory(probe(system), len(bounds), buffers_from_zero_up(system))
+            memory = Memory(traced_rule(system).whole_period[0], buffers_from_zero_up(system))
         except NotApplicable:
             return bounds
         for state in memory.nonnegative:

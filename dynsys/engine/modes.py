@@ -1,7 +1,5 @@
 """A run seen in the frozen family's coordinates, along the sharpest direction."""
 
-from fractions import Fraction
-
 import numpy as np
 
 from dynsys.engine.forms import affine_part
@@ -42,19 +40,23 @@ def mode_states(run: Run) -> tuple[np.ndarray, np.ndarray]:
     if "states" not in run.columns:
         raise NotApplicable("a network's states are not kept")
     require_fixed_minimum(system)
-    shift, gradient = family.shift.at(), run.columns["gradient"]
-    if shift != Fraction(0):
-        gradient = gradient.plus(run.state(0).times(float(shift)))
-    variables = [gradient, *(run.state(position) for position in family.states[1:])]
+    shifts, gradient = family.shifts.astype(float), run.columns["gradient"]
+    if shifts.any():
+        gradient = gradient.plus(run.state(0).times(shifts))
+    units = np.array([[float(u.at()) for u in strand.units] for strand in family.strands])
+    buffers = [
+        run.state(position).times(units[family.kinds, k])
+        for k, position in enumerate(family.states[1:], 1)
+    ]
     powers = (1, *family.powers[1:])
     with np.errstate(all="ignore"):
         if system.dimension == 1:
-            curvature = run.columns["curvature"].floats() + float(shift)
-            parts = [part.times(curvature**-power) for part, power in zip(variables, powers)]
+            curvature = run.columns["curvature"].floats() + shifts
+            factors = [curvature**-power for power in powers]
         else:
-            found, p = sharpness(run), run.columns["p"].floats()
-            parts = [
-                part.times(found.direction * p**0.5 * (p * found.top[:, None]) ** -power).sum()
-                for part, power in zip(variables, powers)
-            ]
-        return columns(parts).aligned()
+            found = sharpness(run)
+            p = (run.columns["p"].floats() if family.marked else 1) / family.gains.astype(float)
+            along = np.where(np.isinf(p), 0, found.direction * p**0.5)  # 0 where x is held
+            factors = [along * (p * found.top[:, None]) ** -power for power in powers]
+        parts = [part.times(factor) for part, factor in zip([gradient, *buffers], factors)]
+        return columns(part if system.dimension == 1 else part.sum() for part in parts).aligned()

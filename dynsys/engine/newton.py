@@ -9,6 +9,7 @@ import numpy as np
 
 from dynsys.engine.batches import cores
 from dynsys.engine.cache import compile_kernel, defined
+from dynsys.engine.circles import SEAM, Space
 from dynsys.engine.codegen import interpreter
 from dynsys.engine.numbers import floats
 from dynsys.engine.program import Program
@@ -23,12 +24,13 @@ execute = defined(interpreter(is_wide=False), "interpreter").execute
 _SOURCE = """
 from dynsys.engine import newton
 
-def kernel(code, setup, outputs, r, lower, nodes, scales, burn_in, error, singular):
-    newton.solve_all((code, setup, outputs, r), lower, nodes, scales, burn_in, error, singular)
+def kernel(code, setup, outputs, r, circles, lower, nodes, scales, burn_in, error, singular):
+    machine = code, setup, outputs, r, circles
+    newton.solve_all(machine, lower, nodes, scales, burn_in, error, singular)
 """
 _SIGNATURE = (
-    "void(u4[:, ::1], i8, u4[::1], f8[::1], f8[::1], f8[:, :, ::1], f8[:, ::1], i8[::1], "
-    "f8[::1], b1[::1])"
+    "void(u4[:, ::1], i8, u4[::1], f8[::1], f8[:, ::1], f8[::1], f8[:, :, ::1], f8[:, ::1], "
+    "i8[::1], f8[::1], b1[::1])"
 )
 
 
@@ -49,7 +51,7 @@ class Solutions(NamedTuple):
 
 
 def solve(
-    linearised: Program, values: Sequence[Fraction], lower: np.ndarray, starts: Starts
+    linearised: Program, values: Sequence[Fraction], space: Space, lower: np.ndarray, starts: Starts
 ) -> Solutions:
     """The starts that converged to a cycle. No node goes below `lower`."""
     kernel = compile_kernel(_SOURCE, _SIGNATURE)
@@ -74,6 +76,7 @@ def solve(
             linearised.setup,
             outputs,
             registers.copy(),
+            np.array([space.lows, space.lengths]),
             lower,
             nodes,
             scales,
@@ -84,7 +87,8 @@ def solve(
 
     with ThreadPoolExecutor(cores()) as pool:
         list(pool.map(work, range(0, count, 256)))
-    return found(found.error <= LOOSE)
+    found = found(found.error <= LOOSE)
+    return found._replace(nodes=space.wrapped(found.nodes, SEAM))
 
 
 @rare_function
@@ -97,7 +101,7 @@ def solve_all(
     error: np.ndarray,
     singular: np.ndarray,
 ) -> None:
-    code, setup, outputs, r = machine
+    code, setup, outputs, r, _ = machine
     _, period, size = nodes.shape
     execute(code, 0, r)
     # One row per node: its defect, then its Jacobian.
@@ -169,17 +173,23 @@ def _newton(
 
 @rare_function
 def _linearise(machine: tuple, z: np.ndarray, local: np.ndarray) -> None:
-    code, setup, outputs, r = machine
+    code, setup, outputs, r, circles = machine
     period, size = z.shape
     for k in range(period):
         for j in range(size):
-            r[j] = z[k, j]
+            r[j] = _wrapped(z[k, j], circles[0, j] - SEAM * circles[1, j], circles[1, j])
         execute(code, setup, r)
         for j in range(size):
-            local[k, j] = r[outputs[j]] - z[(k + 1) % period, j]
+            defect = r[outputs[j]] - z[(k + 1) % period, j]
+            local[k, j] = _wrapped(defect, -circles[1, j] / 2, circles[1, j])
         for j in range(size, len(outputs)):
             # √v has no derivative at 0; a wrong guess here only costs a step.
             local[k, j] = r[outputs[j]] if np.isfinite(r[outputs[j]]) else 0.0
+
+
+@rare_function
+def _wrapped(value: float, low: float, length: float) -> float:
+    return value - length * np.floor((value - low) / length) if length else value
 
 
 @rare_function

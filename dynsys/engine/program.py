@@ -6,16 +6,14 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-import casadi as ca
 import numpy as np
 
+from dynsys.engine import expressions
+from dynsys.engine.expressions import below
 from dynsys.engine.operations import OPERATIONS, Arithmetic
-from dynsys.engine.symbols import column, literals, symbolic, symbols, vector
-from dynsys.model.errors import InputError
+from dynsys.engine.symbols import Symbolic, node_of, symbols, wrapped
 
 Instruction = tuple[str, int, int]
-_NAMES = {operation.opcode: name for name, operation in OPERATIONS.items()}
-_NAMES |= {ca.OP_CONSTPOW: "pow", ca.OP_AND: "min", ca.OP_OR: "max"}
 
 
 @dataclass(frozen=True)
@@ -34,13 +32,17 @@ class Program:
     def first_result(self) -> int:
         return self.inputs + self.parameters + len(self.constants)
 
-    def bind(self, arithmetic: Arithmetic, parameters: Iterable[Any]) -> Callable[..., list[Any]]:
-        """The program as a function of its inputs. What does not depend on them is done once."""
+    def prepared(self, arithmetic: Arithmetic, parameters: Iterable[Any]) -> list[Any]:
+        """The registers that follow the inputs and do not depend on them."""
         fixed = [None] * self.inputs + list(parameters)
         fixed += [arithmetic("const", value, value) for value in self.constants]
         for name, a, b in self.code[: self.setup]:
             fixed.append(arithmetic(name, fixed[a], fixed[b]))
-        body, fixed = self.code[self.setup :], fixed[self.inputs :]
+        return fixed[self.inputs :]
+
+    def bind(self, arithmetic: Arithmetic, parameters: Iterable[Any]) -> Callable[..., list[Any]]:
+        """The program as a function of its inputs. What does not depend on them is done once."""
+        body, fixed = self.code[self.setup :], self.prepared(arithmetic, parameters)
 
         def evaluate(inputs: Iterable[Any]) -> list[Any]:
             registers = [*inputs, *fixed]
@@ -54,12 +56,12 @@ class Program:
         """`bind`, for exact values of the parameters."""
         return self.bind(arithmetic, [arithmetic("const", value, value) for value in values])
 
-    def __call__(self, inputs: Iterable[Any], parameters: Iterable[Any]) -> Any:
+    def __call__(self, inputs: Iterable[Symbolic], parameters: Iterable[Symbolic]) -> Any:
         """The outputs as symbols, to build a larger graph from."""
-        return vector(self.bind(symbolic, parameters)(inputs))
+        return wrapped(self.bind(expressions.apply, map(node_of, parameters))(map(node_of, inputs)))
 
     def derive(
-        self, build: Callable[[Any, Any], Iterable[Any]], inputs: int | None = None
+        self, build: Callable[[Any, Any], Iterable[Symbolic]], inputs: int | None = None
     ) -> "Program":
         """The program of `build(inputs, parameters)`, on the same parameters."""
         z, parameters = symbols(self.inputs if inputs is None else inputs), symbols(self.parameters)
@@ -73,6 +75,19 @@ class Program:
 
         own = [frozenset({i}) for i in range(self.inputs + self.parameters)]
         return self.bind(union, own[self.inputs :])(own[: self.inputs])
+
+    def downstream(self, registers: Iterable[int]) -> set[int]:
+        """These registers, and every one that depends on any of them."""
+        found = set(registers)
+        for index, (_, a, b) in enumerate(self.code, self.first_result):
+            if a in found or b in found:
+                found.add(index)
+        return found
+
+    @functools.cached_property
+    def timed(self) -> bool:
+        """Whether it uses its last input, which in a step's program is t."""
+        return not self.downstream([self.inputs - 1]).isdisjoint(self.outputs)
 
     @functools.cached_property
     def tables(self) -> tuple[np.ndarray, np.ndarray]:
@@ -100,32 +115,20 @@ class Program:
 
 
 def record(
-    inputs: Sequence[Any], parameters: Sequence[Any], outputs: Iterable[Any], exact: bool = True
+    inputs: Sequence[Symbolic],
+    parameters: Sequence[Symbolic],
+    outputs: Iterable[Symbolic],
+    exact: bool = True,
 ) -> Program:
     """The program that computes symbolic `outputs` from symbols."""
-    expression = ca.densify(column(outputs))
-    names, values = literals(expression)
-    function = ca.Function("f", [column([*inputs, *parameters]), names], [expression])
-    graph = _Graph(len(inputs) + len(parameters))
-    work: dict[int, int] = {}
-    results = [0] * expression.numel()
-    for k in range(function.n_instructions()):
-        opcode, read = function.instruction_id(k), function.instruction_input(k)
-        written = function.instruction_output(k)
-        if opcode == ca.OP_OUTPUT:
-            results[written[1]] = work[read[0]]
-        elif opcode == ca.OP_INPUT:
-            work[written[0]] = graph.constant(values[read[1]]) if read[0] else read[1]
-        elif opcode == ca.OP_CONST:
-            value = function.instruction_constant(k)
-            if not np.isfinite(value):
-                raise InputError("the rule divides by a constant 0")
-            # CasADi's own constants are short; a long one is the rounded result of folding.
-            exact &= Fraction(value).numerator.bit_length() < 32
-            work[written[0]] = graph.constant(Fraction(value))
-        else:
-            work[written[0]] = graph.translate(opcode, work[read[0]], work[read[-1]])
-    return graph.program(len(inputs), results, exact)
+    roots, graph = list(map(node_of, outputs)), _Graph(len(inputs) + len(parameters))
+    place = {node_of(entry): index for index, entry in enumerate([*inputs, *parameters])}
+    for node in below(roots):
+        if node.name == "const":
+            place[node] = graph.constant(node.value)
+        elif node not in place:
+            place[node] = graph.operation(node.name, place[node.a], place[node.b])
+    return graph.program(len(inputs), [place[root] for root in roots], exact)
 
 
 class _Graph:
@@ -144,7 +147,7 @@ class _Graph:
             self.nodes.append((name, a, b))
         return self.known[name, a, b]
 
-    def constant(self, value: Fraction | int) -> int:
+    def constant(self, value: Any) -> int:
         return self.node("const", Fraction(value), None)
 
     def power_of_two(self, index: int) -> Fraction | None:
@@ -170,20 +173,12 @@ class _Graph:
         core = self.node("mul", *cores) if len(cores) == 2 else cores[0]
         return core if factor == 1 else self.node("mul", self.constant(factor), core)
 
-    def translate(self, opcode: int, a: int, b: int) -> int:
-        if opcode == ca.OP_INV:
-            opcode, a = ca.OP_DIV, self.constant(1)
-        if opcode == ca.OP_DIV and (divisor := self.power_of_two(b)):
+    def operation(self, name: str, a: int, b: int) -> int:
+        if name == "div" and (divisor := self.power_of_two(b)):
             return self.multiply(a, self.constant(1 / divisor))
-        if opcode == ca.OP_TWICE or (opcode == ca.OP_ADD and a == b):
+        if name == "add" and a == b:
             return self.multiply(self.constant(2), a)
-        if opcode in (ca.OP_MUL, ca.OP_SQ):
-            return self.multiply(a, b)
-        if opcode == ca.OP_NOT:
-            return self.node("eq", a, self.constant(0))
-        if opcode == ca.OP_NE:
-            return self.node("eq", self.node("eq", a, b), self.constant(0))
-        return self.node(_NAMES[opcode], a, b)
+        return self.multiply(a, b) if name == "mul" else self.node(name, a, b)
 
     def program(self, inputs: int, results: list[int], exact: bool) -> Program:
         live = set(results)

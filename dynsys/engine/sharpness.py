@@ -5,15 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-import casadi as ca
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from dynsys.engine.batches import batched, cores, slices
-from dynsys.engine.frozen import EDGE, frozen_or_none, side_of_edge
+from dynsys.engine.batches import Hessian, batched_hessian, cores, slices
+from dynsys.engine.edges import StepMaps
+from dynsys.engine.frozen import EDGE
 from dynsys.engine.numbers import Wide
 from dynsys.engine.run import Run
-from dynsys.engine.symbols import column, symbols
+from dynsys.engine.step_maps import changes_with_t, step_maps
 from dynsys.engine.trace import trace
 from dynsys.model.system import System
 from dynsys.model.values import whole
@@ -23,13 +23,14 @@ BUDGET = 2e10  # operations spent on Hessians before the default skips steps
 
 @dataclass(frozen=True)
 class Sharpness:
-    """Eigenvalues of (H + shift)/p, ascending, with H at state t and the p that produced it.
+    """Eigenvalues of gain·(H + shift)/p, ascending, with H at a state and the rest from the step
+    that produced it.
 
     Rows that were not computed are NaN, as row 0 always is.
     """
 
     eigenvalues: np.ndarray
-    threshold: float  # NaN where the rule has none
+    _w: np.ndarray  # against each step's own threshold; NaN where it has none, or a clip acts
     every: int = 1
     direction: np.ndarray | None = None  # the top eigenvector of p^-½ H p^-½, if d > 1
 
@@ -39,13 +40,14 @@ class Sharpness:
 
     @property
     def w(self) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            return self.top * (EDGE / self.threshold)
+        """A copy, since every analysis of the run shares these."""
+        return self._w.copy()
 
 
-def shift_and_threshold(system: System) -> tuple[float, float]:
-    found = frozen_or_none(system)
-    return (float(found.family.shift.at()), float(found.threshold)) if found else (0.0, math.nan)
+def normalised(top: np.ndarray, maps: StepMaps) -> np.ndarray:
+    """w, from S."""
+    with np.errstate(all="ignore"):
+        return top * (EDGE * maps.inverse)
 
 
 def sharpness(run: Run, every: Any = None) -> Sharpness:
@@ -54,85 +56,102 @@ def sharpness(run: Run, every: Any = None) -> Sharpness:
     if "states" not in run.columns:  # a network's, which was measured as it ran
         return run.derived["sharpness"]
     if ("sharpness", every) not in run.derived:
-        run.derived["sharpness", every] = _measure(run, every)
+        found = _in_one_dimension(run) if run.system.dimension == 1 else _measure(run, every)
+        if "unclipped" in run.columns:
+            found._w[run.columns["unclipped"].mantissa[:, 0] != 1] = np.nan
+        run.derived["sharpness", every] = found
     return run.derived["sharpness", every]
 
 
-def is_held_above_edge(run: Run, held: np.ndarray) -> bool:
-    """Whether the run was supercritical at some step at which it did not move."""
-    return bool((side_of_edge(sharpness(run).w[: len(held)])[held] > 0).any())
+def hessian(system: System) -> Hessian:
+    traced = trace(system)
+    assert traced.loss is not None
+    loss = traced.loss
+    return system.derived("hessian", lambda: batched_hessian(loss, traced.values))
 
 
-def hessian(system: System) -> tuple[Any, bool, bool, int]:
-    """The Hessian (or only its diagonal) at rows of x; is it diagonal; is it constant; its cost."""
-
-    def make() -> tuple[Any, bool, bool, int]:
-        traced = trace(system)
-        x, parameters = symbols(system.dimension), symbols(len(traced.values))
-        matrix = ca.jacobian(
-            column(traced.gradient(x, parameters)[1]), column(x), {"symmetric": True}
-        )
-        diagonal = matrix.nnz() == ca.diag(matrix).nnz()
-        function = batched(x, parameters, traced.values, ca.diag(matrix) if diagonal else matrix)
-        cost = ca.n_nodes(matrix) + (0 if diagonal else len(x) ** 3)
-        return function, diagonal, not ca.depends_on(matrix, column(x)), cost
-
-    return system.derived("hessian", make)
-
-
-def spectrum(system: System, x: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def spectrum(
+    found: Hessian, x: np.ndarray, p: np.ndarray, maps: StepMaps
+) -> tuple[np.ndarray, np.ndarray]:
     """The eigenvalues, ascending, and the top eigenvector, for rows of x and of p."""
-    function, diagonal, _, _ = hessian(system)
-    shift, size = shift_and_threshold(system)[0], x.shape[1]
+    size, divisor = x.shape[1], maps.divisor(p)
     with np.errstate(all="ignore"):
-        if diagonal:
-            values = (function(x) + shift) / p
+        if found.is_diagonal:
+            values = (found.at(x) + maps.shifts) / divisor
             is_top = np.arange(size) == values.argmax(axis=1)[:, None]
             return np.sort(values, axis=1), is_top.astype(float)
-        root, identity = p**-0.5, np.eye(size)
-        matrices = (
-            (function(x).reshape(-1, size, size) + shift * identity)
-            * root[:, None]
-            * root[..., None]
-        )
+        root, identity = divisor**-0.5, np.eye(size)
+        matrices = found.at(x).reshape(-1, size, size) + maps.shifts[:, None] * identity
+        matrices *= root[:, None] * root[..., None]
         values, vectors = np.full(x.shape, np.nan), np.full(x.shape, np.nan)
         finite = np.isfinite(matrices).all(axis=(1, 2))
         matrices = matrices[finite]
-        values[finite] = found = np.linalg.eigvalsh(matrices)
+        values[finite] = real = np.linalg.eigvalsh(matrices)
         # One step of inverse iteration costs a third of what all the eigenvectors would.
-        scale = np.maximum(abs(found).max(axis=1), 1e-300)[:, None, None]
-        shifted = matrices / scale - (found[:, -1, None, None] / scale + 1e-13) * identity
+        scale = np.maximum(abs(real).max(axis=1), 1e-300)[:, None, None]
+        shifted = matrices / scale - (real[:, -1, None, None] / scale + 1e-13) * identity
         top = np.linalg.solve(shifted, np.random.default_rng(0).normal(size=size))
         vectors[finite] = top / np.linalg.norm(top, axis=1, keepdims=True)
     return values, vectors
 
 
-def _measure(run: Run, every: int | None) -> Sharpness:
-    system, p = run.system, run.columns["p"]
-    shift, threshold = shift_and_threshold(system)
-    if system.dimension == 1:
-        curvature = run.columns["curvature"]
+def _in_one_dimension(run: Run) -> Sharpness:
+    values, w = np.empty((run.steps + 1, 1)), np.empty(run.steps + 1)
+    for rows in slices(run.steps + 1, 4):
+        maps = step_maps(run.system, run.system.t + np.arange(rows.start, rows.stop))
+        curvature, p = run.columns["curvature"][rows], run.columns["p"][rows]
         with np.errstate(all="ignore"):
-            if shift:
-                values = Wide((curvature.floats() + shift) / p.mantissa, -p.blocks)
-            else:
-                values = Wide(curvature.mantissa / p.mantissa, curvature.blocks - p.blocks)
-        return Sharpness(values.floats(), threshold)
+            if maps.shifts.any():
+                curvature = Wide(curvature.floats() + maps.shifts, np.zeros_like(p.blocks))
+            blocks = curvature.blocks - p.blocks * maps.marked[:, None]
+            values[rows] = Wide(curvature.mantissa / maps.divisor(p.mantissa), blocks).floats()
+        w[rows] = normalised(values[rows, 0], maps)
+    values[0] = w[0] = np.nan
+    return Sharpness(values, w)
 
-    _, diagonal, constant, cost = hessian(system)
+
+def _measure(run: Run, every: int | None) -> Sharpness:
+    system, p, found = run.system, run.columns["p"], hessian(run.system)
     values, vectors = np.full((2, run.steps + 1, system.dimension), np.nan)
+    w, valid = np.full(run.steps + 1, np.nan), slice(1, run.last + 1)
 
-    def at(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return spectrum(system, run.state(0)[times].floats(), p[times].floats())
+    def at(rows: np.ndarray, maps: StepMaps) -> tuple[np.ndarray, ...]:
+        eigenvalues, top = spectrum(found, run.state(0)[rows].floats(), p[rows].floats(), maps)
+        return eigenvalues, top, normalised(eigenvalues[:, -1], maps)
 
-    valid = slice(1, run.last + 1)
-    if constant and run.last and (p.mantissa[valid] == p.mantissa[1]).all():
-        values[valid], vectors[valid] = at(np.array([1]))
-        return Sharpness(values, threshold, 1, vectors)
-    every = every or max(1, math.ceil(cost * run.last / BUDGET))
-    times = np.arange(1, run.last + 1)[(run.last - 1) % every :: every]
-    parts = [times[part] for part in slices(len(times), system.dimension ** (1 if diagonal else 2))]
+    def maps_at(rows: np.ndarray) -> StepMaps:
+        return step_maps(system, system.t + rows)
+
+    if found.is_constant and run.last and _is_steady(run):
+        first = np.array([1])
+        values[valid], vectors[valid], _ = at(first, maps_at(first))
+        for part in slices(run.last, system.dimension):
+            rows = np.arange(part.start, part.stop) + 1
+            w[rows] = normalised(values[rows, -1], maps_at(rows))
+        return Sharpness(values, w, 1, vectors)
+    every = every or max(1, math.ceil(found.cost * run.last / BUDGET))
+    rows = np.arange(1, run.last + 1)[(run.last - 1) % every :: every]
+    width = system.dimension ** (1 if found.is_diagonal else 2)
+    parts = [rows[part] for part in slices(len(rows), width)]
     with threadpool_limits(1), ThreadPoolExecutor(cores()) as pool:
-        for part, found in zip(parts, pool.map(at, parts)):
-            values[part], vectors[part] = found
-    return Sharpness(values, threshold, every, vectors)
+        for rows, measured in zip(parts, pool.map(at, parts, map(maps_at, parts))):
+            values[rows], vectors[rows], w[rows] = measured
+    return Sharpness(values, w, every, vectors)
+
+
+def _is_steady(run: Run) -> bool:
+    """Whether p, the gains and the shifts are the same at every step."""
+    p = run.columns["p"][1 : run.last + 1]
+    if not ((p.mantissa == p.mantissa[0]) & (p.blocks == p.blocks[0])).all():
+        return False
+    if not changes_with_t(run.system):
+        return True
+    first = step_maps(run.system, run.times[1:2])
+    for part in slices(run.last, run.system.dimension):
+        maps = step_maps(run.system, run.times[1:][part])
+        tables = zip(
+            (maps.gains, maps.shifts, maps.marked), (first.gains, first.shifts, first.marked)
+        )
+        if not all((table == one).all() for table, one in tables):
+            return False
+    return True

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dynsys.engine.symbols import tangents
+from dynsys.engine.derivatives import tangents
 from dynsys.model.values import whole
 
 MAX_STEPS = 10**11
@@ -18,7 +18,7 @@ def first_frame(size: int, count: int) -> np.ndarray:
     return np.linalg.qr(np.random.default_rng(1).normal(size=(count, size)).T)[0].T
 
 
-def carried(following: Iterable[Any], z: Iterable[Any], rows: Any) -> Any:
+def carried(following: Iterable[Any], z: Any, rows: Any) -> Any:
     """Each row, multiplied by the Jacobian."""
     return tangents(following, z, rows.T).T
 

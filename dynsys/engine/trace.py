@@ -1,62 +1,70 @@
-"""Tracing a system's rule, once, and checking the graph against a call on floats."""
+"""Tracing a system: its rule and its loss are each called once, on symbols."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-import casadi as ca
 import numpy as np
 
-from dynsys.engine.batches import batched
-from dynsys.engine.calling import call_loss, call_rule, plain_parameters
+from dynsys.engine import expressions
+from dynsys.engine.agreement import check_around_start
+from dynsys.engine.calling import call_loss, call_rule
+from dynsys.engine.circles import Circles, find_circles
+from dynsys.engine.derivatives import gradient
+from dynsys.engine.expressions import Node, below, substituted
 from dynsys.engine.graph import Trace
-from dynsys.engine.numbers import floats
-from dynsys.engine.program import record
-from dynsys.engine.symbols import LITERAL, Scalar, jacobian, on_concrete, symbols
+from dynsys.engine.program import Program, record
+from dynsys.engine.rule import Call, Rule
+from dynsys.engine.symbols import Scalar, on_concrete, symbols
 from dynsys.model.definitions import Definition
-from dynsys.model.errors import InputError, NotApplicable
+from dynsys.model.errors import InputError, NotApplicable, blame
 from dynsys.model.network import Network
 from dynsys.model.system import LOSS, System, arguments
 
 MAX_TRACED_STATES = 20_000
+LARGEST_NETWORK, STAND_IN = 2000, 2  # a larger network's rule is traced on this many coordinates
 
 
-@dataclass
 class _Parameters:
     """A system's parameters as symbols. Python control flow on one of them pins its value."""
 
-    system: System
-    names: Sequence[str]
-    given: dict[str, Any] = field(default_factory=dict)
-    symbols: list[Scalar] = field(default_factory=list)
-    slots: list[str] = field(default_factory=list)
-    values: list[Fraction] = field(default_factory=list)
-    pinned: set[str] = field(default_factory=set)
-    exact: bool = True
+    def __init__(self, system: System, dimension: int) -> None:
+        self.given = dict(system.parameters)
+        self.nodes: list[Node] = []
+        self.slots: list[str] = []
+        self.values: list[Fraction] = []
+        self.pinned: set[str] = set()
+        self.exact = True
+        self.refusals: list[InputError] = []
+        variables = system.variables
+        for name, value in system.parameters.items():
+            if value is None or variables[name].form not in ("number", "array"):
+                continue
+            if dimension < system.dimension == np.size(value):
+                value = np.full(dimension, np.max(value))
+            fresh = symbols(np.size(value))
+            self.given[name] = (
+                fresh.reshape(np.shape(value)) if np.ndim(value) else Scalar(fresh[0].node)
+            )
+            self.nodes += [entry.node for entry in fresh]
+            self.slots += [name] * len(fresh)
+            self.values += list(np.ravel(value))
+        self.index = {node: k for k, node in enumerate(self.nodes)}
 
-    def __post_init__(self) -> None:
-        variables = self.system.variables
-        for name in self.names:
-            value = self.given[name] = self.system.parameters[name]
-            if value is not None and variables[name].form in ("number", "array"):
-                fresh = symbols(np.size(value), f"{name}/")
-                self.given[name] = fresh.reshape(np.shape(value)) if np.ndim(value) else fresh[0]
-                self.symbols += list(fresh)
-                self.slots += [name] * len(fresh)
-                self.values += list(np.ravel(value))
-
-    def concrete(self, scalar: Scalar, rounds: bool) -> float | None:
-        names = [symbol.name() for symbol in ca.symvar(scalar.sx)]
-        used = {name.rpartition("/")[0] for name in names if not name.startswith(LITERAL)}
-        if not used <= set(self.slots):
-            return None
-        self.pinned |= used
+    def concrete(self, node: Node, complaint: str, rounds: bool) -> Fraction:
+        leaves = [each for each in below([node]) if each.name == "leaf"]
+        if not all(each in self.index for each in leaves):
+            self.refusals.append(InputError(complaint))
+            raise self.refusals[-1]
+        self.pinned |= {self.slots[self.index[each]] for each in leaves}
+        values = {each: expressions.constant(self.values[self.index[each]]) for each in leaves}
+        (known,) = substituted([node], values)
+        if known.value is None:
+            raise InputError("this has no value at these parameters")
         self.exact &= not rounds
-        return float(
-            batched(symbols(1), self.symbols, self.values, [scalar])(np.zeros((1, 1)))[0, 0]
-        )
+        return known.value
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -65,134 +73,102 @@ class _Parameters:
             yield
         finally:
             on_concrete.reset(token)
-
-    def trace(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Trace:
-        program = record(inputs, self.symbols, outputs, self.exact)
-        return Trace(program, tuple(self.slots), tuple(self.values), frozenset(self.pinned))
+        for refusal in self.refusals:  # which a `try` in the user's code has caught
+            raise InputError(blame(refusal))
 
 
 def trace(system: System) -> Trace:
-    """The system's graph: (state..., t) → the next state, then p for each coordinate."""
+    """The system's graph, checked against its functions on floats."""
     return system.derived("trace", lambda: _trace(system))
 
 
-def probe(system: System) -> Trace:
-    """The rule on the loss hx²/2, with the preconditioner's mark returning a free symbol p.
-
-    Inputs: each state, h, p, the same again for a second coordinate if the loss has one, and t.
-    Outputs: the first coordinate's next states, then what was marked, if anything was.
-    """
-    return system.derived("probe", lambda: _probe(system))
-
-
-def _split(system: System, z: Any) -> list[Any]:
-    return (
-        [part.copy() for part in z.reshape(len(system.start), -1)]
-        if system.is_optimizer
-        else list(z)
-    )
+def traced_rule(system: System) -> Rule:
+    """An optimizer's rule. A network's may stand on fewer coordinates than the network has."""
+    if not system.is_optimizer:
+        raise NotApplicable("a plain map has no frozen map; that belongs to optimizers")
+    if isinstance(system.loss, Network):
+        return system.derived("rule", lambda: _network_rule(system))
+    rule = trace(system).rule
+    assert rule is not None
+    return rule
 
 
 def _trace(system: System) -> Trace:
     if isinstance(system.loss, Network):
         raise NotApplicable("a PyTorch model is not traced, so only its run can be followed")
-    size, dimension = len(system.state), system.dimension
+    size = len(system.state)
     if size > MAX_TRACED_STATES:
         raise InputError(
             f"the state has {size:,} entries and at most {MAX_TRACED_STATES:,} are traced; "
             "give a larger loss as a PyTorch model, with dynsys.torch_loss"
         )
-    parameters = _Parameters(system, list(system.parameters))
-    z, t = symbols(size), symbols(1, "t")[0]
-    marks: list[Any] = []
-    loss = None
-
-    def gradient(point: Any) -> Any:
-        assert loss is not None
-        if np.size(point) != dimension:
-            raise InputError(f"grad takes a point with {dimension} coordinates")
-        return loss(np.ravel(point), parameters.symbols)[1:].reshape(np.shape(point))[()]
-
-    def mark(p: Any) -> Any:
-        marks.append(np.array(p, object))
-        return p
-
-    with parameters.active():
-        if system.loss is not None:
-            x = symbols(dimension)
+    parameters = _Parameters(system, system.dimension)
+    x, slots = symbols(system.dimension), tuple(parameters.slots)
+    if system.loss is not None:
+        with parameters.active():
             value = call_loss(system.loss, x, arguments(parameters.given, LOSS))
-            loss = record(x, parameters.symbols, [value, *jacobian([value], x)[0]])
-        own = arguments(parameters.given, "")
-        following = call_rule(system.definition, gradient, _split(system, z), t, own, mark)
-    p = marks[0] if marks and marks[0].size in (1, dimension) else 1
-    divisors = np.broadcast_to(np.ravel(p), dimension if loss else 0)
-    traced = parameters.trace([*z, t], [*(e for part in following for e in part), *divisors])
-    if loss is not None:
-        exact = traced.program.exact and loss.exact
-        traced = replace(
-            traced, program=replace(traced.program, exact=exact), loss=replace(loss, exact=exact)
-        )
-    _check(system, traced)
+    rule, circles = _rule(system.definition, parameters, system.dimension)
+    if system.loss is None:
+        traced = Trace(rule.program, slots, rule.values)
+    else:
+        loss = _with_gradient(record(x, parameters.nodes, [value], parameters.exact))
+        traced = Trace.of_optimizer(rule, loss, slots)
+    traced = replace(traced, pinned=frozenset(parameters.pinned), circles=circles)
+    check_around_start(system, traced)
     return traced
 
 
-def _probe(system: System) -> Trace:
-    parameters = _Parameters(system, list(system.definition.parameters))
-    count = len(system.start)
-    inputs = symbols(min(system.dimension, 2) * (count + 2)).reshape(-1, count + 2)
-    *states, h, p = (part.copy() for part in inputs.T)
-    t = symbols(1, "t")[0]
-    marks: list[Any] = []
+def _with_gradient(loss: Program) -> Program:
+    def build(x: Any, parameters: Any) -> list[Any]:
+        (value,) = loss(x, parameters)
+        return [value, *gradient(value, x)]
 
-    def mark(value: Any) -> Any:
-        marks.append(np.ravel(value)[0])
-        return p.copy().reshape(np.shape(value)) if np.size(value) == len(p) else p[0]
+    return loss.derive(build)
 
+
+def _network_rule(system: System) -> Rule:
+    dimension = system.dimension if system.dimension <= LARGEST_NETWORK else STAND_IN
     try:
-        with parameters.active():
-            following = call_rule(
-                system.definition, lambda x: h * x, states, t, parameters.given, mark
-            )
+        return _rule(system.definition, _Parameters(system, dimension), dimension)[0]
     except InputError as error:
-        raise NotApplicable("the rule does not treat each coordinate alike") from error
-    if len(set(parameters.trace([*inputs.flat, t], marks).program.outputs)) > 1:
-        raise NotApplicable("the rule marks several different preconditioners")
-    return parameters.trace([*inputs.flat, t], [part[0] for part in following] + marks[:1])
+        raise NotApplicable(
+            f"the rule cannot be traced on {dimension:,} coordinates ({error})"
+        ) from error
 
 
-def _check(system: System, traced: Trace) -> None:
-    """Refuse a graph that disagrees with the rule itself, as one with randomness does."""
-    random = np.random.default_rng(0)
-    start = floats(system.state)
-    z, parameters = symbols(traced.size + 1), symbols(len(traced.values))
-    graph = batched(z, parameters, traced.values, traced.step(z[:-1], z[-1], parameters)[0])
-    x = z[: system.dimension]
-    of_loss = (
-        batched(x, parameters, traced.values, traced.loss(x, parameters)) if traced.loss else None
+def _rule(definition: Definition, parameters: _Parameters, dimension: int) -> tuple[Rule, Circles]:
+    z, t = symbols(len(definition.states) * dimension), Scalar(expressions.leaf())
+    calls: list[Call] = []
+    results: list[Any] = []
+    called_with: list[Any] = []
+
+    def hole(call: Call, argument: Any) -> Any:
+        called_with.extend(np.ravel(np.asarray(argument, object)))
+        fresh = symbols(call.width, total=False)
+        calls.append(call)
+        results.extend(fresh)
+        return fresh.reshape(np.shape(argument))[()]
+
+    def grad(point: Any) -> Any:
+        if np.size(point) != dimension:
+            raise InputError(f"grad takes a point with {dimension} coordinates")
+        return hole(Call("gradient", dimension), point)
+
+    states = (
+        [part.copy() for part in z.reshape(-1, dimension)]
+        if definition.kind == "optimizer"
+        else list(z)
     )
-
-    def gradient(point: Any) -> Any:
-        assert of_loss is not None
-        return of_loss(np.reshape(point, (1, -1)))[0, 1:].reshape(np.shape(point))
-
-    def compare(definition: Definition, plain: Any, from_graph: Any, scale: float) -> None:
-        both = np.isfinite(plain) & np.isfinite(from_graph)
-        if not np.allclose(np.asarray(plain)[both], from_graph[both], rtol=1e-6, atol=1e-9 * scale):
-            raise InputError(
-                f"{definition.place} gives other values on floats than its trace does; it must "
-                "depend on its arguments alone, with no random numbers and no memory of its own"
-            )
-
-    for t in (1, 3):
-        point = start * random.uniform(0.7, 1, len(start)) + random.uniform(0.01, 0.1, len(start))
-        states = _split(system, point)
-        if of_loss and isinstance(system.loss, Definition):
-            value = call_loss(system.loss, states[0], plain_parameters(system, LOSS))
-            compare(system.loss, np.array([value], float), of_loss(states[0][None])[0, :1], 1)
-        plain = call_rule(
-            system.definition, gradient, states, t, plain_parameters(system), lambda p: p
+    with parameters.active():
+        following = call_rule(
+            definition,
+            grad,
+            states,
+            t,
+            arguments(parameters.given, ""),
+            lambda p: hole(Call("mark", np.size(p)), p),
         )
-        from_graph = graph(np.array([[*point, t]]))[0]
-        compare(
-            system.definition, np.concatenate(plain).astype(float), from_graph, abs(point).max()
-        )
+    outputs = [*(entry for part in following for entry in part), *called_with]
+    program = record([*z, *results, t], parameters.nodes, outputs, parameters.exact)
+    rule = Rule(program, dimension, tuple(calls), tuple(parameters.values))
+    return rule, find_circles(outputs[: len(z)], parameters.nodes)

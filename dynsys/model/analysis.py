@@ -135,7 +135,8 @@ def findings(result: "Dataset") -> list[Finding]:
 
 def provenance(name: str, system: System, options: Mapping[str, Any]) -> dict[str, Any]:
     """The attributes that say where a result came from. Nested ones are JSON text."""
-    in_module = isinstance(system.loss, Network)
+    states = {} if isinstance(system.loss, Network) else system.start
+    start = {name: values[0] if len(values) == 1 else values for name, values in states.items()}
     loss = {"loss": system.loss.name, "loss_source": system.loss.source} if system.loss else {}
     return {
         "analysis": name,
@@ -143,9 +144,7 @@ def provenance(name: str, system: System, options: Mapping[str, Any]) -> dict[st
         "map_source": system.definition.source,
         **loss,
         "parameters": as_json(system.parameters),
-        "start": as_json(
-            {} if in_module else {k: v[0] if len(v) == 1 else v for k, v in system.start.items()}
-        ),
+        "start": as_json(start | ({"t": system.t} if system.t else {})),
         "options": as_json({k: v for k, v in options.items() if v is not None and k != "init"}),
         "dynsys_version": VERSION,
         "format_version": FORMAT_VERSION,

@@ -1,6 +1,7 @@
 """A definition bound to its loss, its parameters and its start."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -11,24 +12,26 @@ import numpy as np
 
 from dynsys.model import registry
 from dynsys.model.definitions import REQUIRED, Definition, Variable
-from dynsys.model.errors import InputError, unknown
+from dynsys.model.errors import InputError, NotApplicable, unknown
 from dynsys.model.network import Network
-from dynsys.model.values import exact_array, tidy, typed
+from dynsys.model.values import exact_array, tidy, typed, whole
 
 T = TypeVar("T")
 
 DEFAULT_STEPS = 30_000
+LATEST_START = 10**12
 LOSS = "loss."
 # Other spellings of a parameter. One counts only where no parameter has that name itself.
 ALIASES = {
     "eta": ("lr", "learning_rate", "η"),
     "beta1": ("b1", "beta_1", "β1", "momentum", "beta"),
-    "beta2": ("b2", "beta_2", "β2", "alpha", "decay"),
+    "beta2": ("b2", "beta_2", "β2"),
     "eps": ("epsilon", "ε"),
     "weight_decay": ("wd",),
     "curvature": ("spectrum", "matrix"),
     "center": ("centre",),
 }
+RMSPROP_ALIASES = ("alpha", "decay")  # of beta2; other optimizers mean other things by them
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +42,7 @@ class System:
     loss: Definition | Network | None
     parameters: Mapping[str, Any]  # exact; the loss's own are under "loss.NAME"
     start: Mapping[str, np.ndarray]  # one entry per coordinate
+    t: int = 0  # the steps that were taken before the start
     _derived: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @property
@@ -72,29 +76,40 @@ class System:
     def derived(self, key: str, make: Callable[[], T]) -> T:
         """`make()`, computed once for this system and for its copies with other starts."""
         if key not in self._derived:
-            self._derived[key] = make()
-        return self._derived[key]
+            try:
+                self._derived[key] = make()
+            except NotApplicable as error:
+                self._derived[key] = error
+        if isinstance(found := self._derived[key], NotApplicable):
+            raise found.with_traceback(None)
+        return found
 
     def parameter_name(self, name: str) -> str:
         """The key in `parameters` for a name as a user may spell it."""
-        return _resolve(name, self.variables)
+        return _resolve(name, self.variables, self.name)
 
     def with_parameters(self, changes: Mapping[str, Any]) -> "System":
         """A copy with other values for some parameters, and the same start."""
-        parameters = {**self.parameters, **_read(changes, self.variables)}
-        return System(self.definition, self.loss, MappingProxyType(parameters), self.start)
+        parameters = {**self.parameters, **_read(changes, self.variables, self.name)}
+        return replace(self, parameters=MappingProxyType(parameters), _derived={})
 
     def starting_at(self, init: Mapping[str, Any] | None) -> "System":
-        """A copy that starts elsewhere. Omitted states keep their values."""
+        """A copy that starts elsewhere. Omitted states keep their values.
+
+        `t` gives the number of steps already taken, so that the first step is number t + 1.
+        """
         if init is None:
             return self
         if not isinstance(init, Mapping):
             raise InputError(f"a state is given by name, as in {{'{next(iter(self.start))}': 0.5}}")
-        start = dict(self.start)
+        start, t = dict(self.start), self.t
         for name, value in init.items():
+            if tidy(str(name)) in ("t", "t0") and "t" not in start and name not in start:
+                t = whole(value, "t", 0, LATEST_START)
+                continue
             state = self.state_variable(name)
             start[state.name] = _coordinates(state, value, self.dimension)
-        return replace(self, start=MappingProxyType(start))
+        return replace(self, start=MappingProxyType(start), t=t)
 
     def state_variable(self, name: str) -> Variable:
         """The declaration of the state with this name; x0 is read as x."""
@@ -106,7 +121,7 @@ class System:
 
     def __reduce__(self) -> tuple:
         """Send it to a worker without what was derived from it."""
-        return System, (self.definition, self.loss, dict(self.parameters), dict(self.start))
+        return System, (self.definition, self.loss, dict(self.parameters), dict(self.start), self.t)
 
     def __repr__(self) -> str:
         values = ", ".join(f"{name}={typed(value)}" for name, value in self.parameters.items())
@@ -130,7 +145,7 @@ def bind(definition: Any, loss: Any, given: Mapping[str, Any]) -> System:
     elif loss is not None:
         raise InputError(f"{definition.name} is a plain map, so it takes no loss")
     variables = _declarations(definition, loss)
-    values = _read(given, variables)
+    values = _read(given, variables, definition.name)
     for name, variable in variables.items():
         if name not in values and variable.default is REQUIRED:
             raise InputError(f"{name} has no default; give it a value")
@@ -163,10 +178,12 @@ def _declarations(definition: Definition, loss: Definition | Network | None) -> 
     return {**definition.parameters, **{LOSS + name: v for name, v in of_loss.items()}}
 
 
-def _resolve(name: str, variables: Mapping[str, Variable]) -> str:
+def _resolve(name: str, variables: Mapping[str, Variable], rule: str) -> str:
     folded = tidy(str(name)).lower().replace("-", "_")
     prefix, bare = (LOSS, folded[len(LOSS) :]) if folded.startswith(LOSS) else ("", folded)
     meanings = [prefix + target for target, others in ALIASES.items() if bare in others]
+    if folded in RMSPROP_ALIASES and "rmsprop" in re.sub("[^a-z]", "", rule.lower()):
+        meanings.append("beta2")
     for spelling in (name, folded, *meanings):
         # The rule's own parameter comes first: the loss's can always be had as loss.NAME.
         for key in (spelling, f"{LOSS}{spelling}"):
@@ -175,10 +192,15 @@ def _resolve(name: str, variables: Mapping[str, Variable]) -> str:
     same_letters = [key for key in variables if key.lower() in (folded, LOSS + folded)]
     if len(same_letters) == 1:
         return same_letters[0]
-    raise unknown("parameter", name, [key.removeprefix(LOSS) for key in variables])
+    known = [key.removeprefix(LOSS) for key in variables]
+    if folded in RMSPROP_ALIASES and "beta2" in variables:
+        raise InputError(
+            f"{name} means beta2 only for RMSprop; write the one that you mean: {', '.join(known)}"
+        )
+    raise unknown("parameter", name, known)
 
 
-def _read(given: Mapping[str, Any], variables: Mapping[str, Variable]) -> dict[str, Any]:
+def _read(given: Mapping[str, Any], variables: Mapping[str, Variable], rule: str) -> dict[str, Any]:
     pairs = list(given.items())
     if "betas" in given and "betas" not in variables:
         betas = exact_array(given["betas"], "betas")
@@ -187,7 +209,7 @@ def _read(given: Mapping[str, Any], variables: Mapping[str, Variable]) -> dict[s
         pairs = [pair for pair in pairs if pair[0] != "betas"] + [*zip(("beta1", "beta2"), betas)]
     values: dict[str, Any] = {}
     for name, value in pairs:
-        key = _resolve(name, variables)
+        key = _resolve(name, variables, rule)
         if key in values:
             raise InputError(f"{key} is given twice, once as {name}")
         values[key] = variables[key].read(value, is_list=name.endswith("spectrum"))

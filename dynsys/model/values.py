@@ -1,6 +1,7 @@
 """Numbers as users give them, read into exact rationals and written back as text."""
 
 import json
+import math
 import re
 import unicodedata
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ import numpy as np
 from dynsys.model.errors import InputError
 
 MAX_EXPONENT = 4000  # 1e-4000 is far below any float, and still cheap to hold exactly
+LONG_FLOAT = 15  # digits
+SIMPLE_FRACTION = 1e10  # bounds numerator × denominator; a random float is such by 1 in a million
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "0": False}
 
@@ -23,7 +26,11 @@ def tidy(text: str) -> str:
 
 
 def exact(value: Any, name: str = "a value") -> Fraction:
-    """A number, or its text, as a rational. A float stands for its shortest decimal."""
+    """A number, or its text, as a rational.
+
+    A float stands for its shortest decimal. If that is long and the float is the nearest to a
+    simple fraction, as Python's 2/3 is, it stands for the fraction.
+    """
     if isinstance(value, Fraction):
         return value
     if getattr(value, "shape", None) == () and not isinstance(value, np.generic):
@@ -42,6 +49,11 @@ def exact(value: Any, name: str = "a value") -> Fraction:
         raise InputError(f"{name} must be a finite number, not {text}")
     if any(max(abs(part.adjusted()), len(str(part))) > MAX_EXPONENT for part in parts):
         raise InputError(f"{name} has more than {MAX_EXPONENT} digits, or an exponent beyond that")
+    if isinstance(value, float) and len(parts[0].normalize().as_tuple().digits) >= LONG_FLOAT:
+        largest = math.isqrt(int(SIMPLE_FRACTION / max(abs(value), 1 / SIMPLE_FRACTION)))
+        nearest = Fraction(value).limit_denominator(max(largest, 1))
+        if float(nearest) == value:
+            return nearest
     return Fraction(parts[0]) / Fraction(parts[1] if parts[1:] else 1)
 
 

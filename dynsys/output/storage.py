@@ -10,6 +10,7 @@ import xarray as xr
 
 from dynsys.model.analysis import as_json
 from dynsys.model.errors import InputError
+from dynsys.output.chunks import first_damage
 from dynsys.output.files import write_file
 from dynsys.version import FORMAT_VERSION, VERSION
 
@@ -81,6 +82,11 @@ def load(path: str | Path) -> xr.Dataset:
     if path.is_dir() and not result.attrs.get("complete"):
         raise InputError(
             f"{path} is an unfinished sweep; run it again with the same settings to resume it"
+        )
+    if path.is_dir() and (lost := first_damage(path, result)):
+        raise InputError(
+            f"{path} is damaged: its chunk {lost} is missing or cut short; run the sweep again "
+            "with the same settings to repair it"
         )
     return result
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,25 +14,27 @@ from dynsys.analyses.datasets import (
     cycle_name,
     described,
     plural,
+    share,
     state_names,
     texts,
 )
 from dynsys.analyses.orbits import describe_point
-from dynsys.engine.run import WIDE, require_memory
+from dynsys.engine.numbers import narrow
+from dynsys.engine.resources import require_memory
+from dynsys.engine.run import WIDE
 from dynsys.engine.tangent import read_steps
 from dynsys.model.analysis import Finding, analysis, as_json, observed
 from dynsys.model.errors import InputError
 from dynsys.model.system import System
 from dynsys.model.values import whole
 from dynsys.sweeps import behaviour, tallies
-from dynsys.sweeps.behaviour import BEHAVIOURS
+from dynsys.sweeps.attractors import DIVERGED, MOST_ATTRACTORS, UNDECIDED, Ends, label
 from dynsys.sweeps.cells import Cells
 from dynsys.sweeps.grid import read_axes
 from dynsys.sweeps.plan import make_plan
 from dynsys.sweeps.runner import Arrays, Work
 from dynsys.sweeps.sweep import MAX_PERIOD
 
-DIVERGED, UNDECIDED = -1, -2
 KINDS = (
     "fixed point",
     "cycle",
@@ -39,8 +42,6 @@ KINDS = (
     "chaotic attractor",
     "bursting attractor",
 )
-SAME_POINTS, SAME_EXTENT = 1e-4, 0.25  # how far apart two extents of one attractor may be
-MOST_ATTRACTORS = 200
 
 
 @analysis
@@ -83,7 +84,7 @@ def basins(
         name: values.reshape(-1, *values.shape[len(shape) :])
         for name, values in Work(plan, axes, _read).gather().items()
     }
-    labels, leaders = _label(found)
+    labels, leaders = label(replace(system, t=system.t + plan.end), Ends(**found))
     result = xr.Dataset(
         {
             "basin": described(
@@ -137,54 +138,16 @@ def _default_grid(system: System) -> dict[str, np.ndarray]:
 
 
 def _read(cells: Cells) -> Arrays:
-    found = behaviour.returns(cells)
-    late = cells.tally("extent").T
-    extent = np.where(
-        found.period[:, None] > 0, np.concatenate([found.low, found.high], axis=1), late
-    )
-    final = cells.state(cells.plan.end)
-    scale = np.maximum(abs(cells.state(0)), abs(final))[:, cells.plan.moving].max(axis=1)
+    plan, found = cells.plan, behaviour.returns(cells)
+    final, x = cells.state(plan.end), slice(plan.positions)
     return {
         "kind": behaviour.classify(cells, found),
         "period": found.period,
-        "extent": extent,
         "final": final,
-        "scale": scale,
+        "following": narrow(cells.beyond)[:, x],
+        "width": found.width.max(axis=1),
+        "travelled": abs(cells.shortest(final - cells.state(plan.last_quarter))[:, x]).max(axis=1),
     }
-
-
-def _label(found: Arrays) -> tuple[np.ndarray, np.ndarray]:
-    """Group starts by the extent of where they end. Returns labels, and one start for each."""
-    kind, period, extent = found["kind"], found["period"], found["extent"]
-    labels = np.where(kind == BEHAVIOURS.index("diverged"), DIVERGED, UNDECIDED)
-    waiting, leaders = np.flatnonzero(kind < len(KINDS)), list[int]()
-    scale = (np.median(found["scale"][waiting]) if len(waiting) else 0) or 1
-    while len(waiting) and len(leaders) < MOST_ATTRACTORS:
-        leader = waiting[0]
-        low, high = extent[leader].reshape(2, -1)
-        width = (high - low).max()
-        reach = (
-            SAME_POINTS * scale
-            if period[leader] == 1
-            else (SAME_POINTS if period[leader] else SAME_EXTENT) * width
-        )
-        gaps = abs(extent[waiting] - extent[leader]).max(axis=1)
-        same = (period[waiting] == period[leader]) & (gaps <= reach)
-        labels[waiting[same]] = len(leaders)
-        leaders.append(
-            waiting[same][kind[waiting[same]] == np.bincount(kind[waiting[same]]).argmax()][0]
-        )
-        waiting = waiting[~same]
-    # Numbered by period and position, so that labels do not depend on the grid's order.
-    order = np.array(
-        sorted(
-            range(len(leaders)),
-            key=lambda k: (period[leaders[k]] or math.inf, *(extent[leaders[k]] / scale).round(3)),
-        ),
-        int,
-    )
-    labels[labels >= 0] = order.argsort()[labels[labels >= 0]]
-    return labels, np.array(leaders, int)[order]
 
 
 @basins.summary
@@ -198,16 +161,16 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         period = int(attractor["attractor_period"])
         kind = cycle_name(period) if period else attractor["attractor_kind"].item()
         yield observed(
-            f"{float(attractor['fraction']):.1%} go to the {kind} {at_or_through(period)} "
+            f"{share(attractor['fraction'], 1)} go to the {kind} {at_or_through(period)} "
             f"{name.partition('attractor_')[2]} = {describe_point(attractor[name])} (label "
             f"{index})."
         )
     if result["diverged_fraction"]:
-        yield observed(f"{float(result['diverged_fraction']):.1%} diverge.")
+        yield observed(f"{share(result['diverged_fraction'], 1)} diverge.")
     if result["undecided_fraction"]:
         remedy = (
             f"only {MOST_ATTRACTORS} attractors are told apart, and these may form a continuum"
             if count == MOST_ATTRACTORS
-            else "more steps may settle them"
+            else "they had not settled, or rounding decides where they go"
         )
-        yield observed(f"{float(result['undecided_fraction']):.1%} are undecided; {remedy}.")
+        yield observed(f"{share(result['undecided_fraction'], 1)} are undecided; {remedy}.")

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dynsys.engine.frozen import spectral_radius
 from dynsys.engine.numbers import narrow, widen
-from dynsys.sweeps.cells import HELD, UNSTABLE, Cells
+from dynsys.sweeps.cells import Cells
 from dynsys.sweeps.plan import CLEAR, RETURN
-from dynsys.sweeps.tallies import HUGE
+from dynsys.sweeps.tallies import HUGE, UNSEEN
 
 BEHAVIOURS = (
     "converged",
@@ -22,6 +23,10 @@ BEHAVIOURS = (
 TALLIES = ("tangent", "envelope", "extent")
 SLOWED = 1e-6  # the last move, over the first or the middle one
 ESCAPED = 1e6
+UNSTABLE = 1 + 1e-9  # a spectral radius above this
+HELD = 1e-15  # a move this small, relative to the entry, is rounding
+PEAKED = 10  # the greatest move of a bursting cell, over its mean move
+SAME_MEAN = 1e-6  # two smooth averages over a torus agree better than this, and a spiral's do not
 NEUTRAL, CHAOTIC = 5, 10  # growth of the tangent's logarithm over the late half
 STEADY, RECURRENT = 0.02, 0.5  # shift of the last two quarters' extents, over their width
 
@@ -30,8 +35,7 @@ STEADY, RECURRENT = 0.02, 0.5  # shift of the last two quarters' extents, over t
 class Returns:
     period: np.ndarray  # 1 if converged, 0 if none was found
     closest: np.ndarray
-    low: np.ndarray  # the extent of the points after the end, by (cell, entry)
-    high: np.ndarray
+    width: np.ndarray  # of the points after the end, by (cell, position)
 
 
 def returns(cells: Cells) -> Returns:
@@ -40,8 +44,10 @@ def returns(cells: Cells) -> Returns:
     assert plan.returns is not None
     final = cells.state(plan.end)
     earlier = np.max([abs(cells.state(t)) for t in cells.snapshots], axis=0)
-    weight = 1 / np.maximum(abs(final), np.maximum(CLEAR * earlier, 1e-60))
-    count = final[:, plan.moving].shape[1]
+    weight = 1 / np.maximum(
+        np.maximum(abs(final), cells.lengths), np.maximum(CLEAR * earlier, 1e-60)
+    )
+    count = plan.positions
     tallies = widen(np.tile([0, 0, HUGE] + [HUGE] * count + [-HUGE] * count, (cells.count, 1)))
     states = np.concatenate([cells.snapshots[plan.end][:, :size], tallies], axis=1)
     values = np.concatenate(
@@ -50,41 +56,71 @@ def returns(cells: Cells) -> Returns:
     living = np.flatnonzero(cells.alive)
     part = states[living]
     finite = plan.returns.advance(
-        part, values[living], plan.end, plan.max_period, cells.repeats, cells.poll
+        part, values[living], plan.first + plan.end, plan.max_period, cells.repeats, cells.poll
     )
     states[living[finite]] = part[finite]
     _, period, closest, *extent = narrow(states[:, size:]).T
-    period = np.where(_converged(cells, earlier), 1, np.where(period > 1, period, 0))
-    return Returns(period, closest, *np.split(np.array(extent).T, 2, axis=1))
+    low, high = np.split(np.array(extent).T, 2, axis=1)
+    converged = _converged(cells, earlier, np.maximum(abs(low), abs(high)))
+    return Returns(np.where(converged, 1, np.where(period > 1, period, 0)), closest, high - low)
 
 
-def _converged(cells: Cells, earlier: np.ndarray) -> np.ndarray:
-    """At rest, at a point that is not unstable now, nor once the buffers have decayed."""
-    plan, size, moving = cells.plan, cells.plan.size, cells.plan.moving
+def _converged(cells: Cells, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+    """At rest, at a point that is not unstable now, nor once the buffers have decayed.
 
-    def ahead(states: np.ndarray, chosen: np.ndarray | slice = slice(None)) -> np.ndarray:
-        return narrow(cells.step(plan.outlook, states, chosen)[:, :size])
+    `earlier` has the sizes that each entry has had, and `later` how far x goes after the end.
+    """
+    plan, size, moving = cells.plan, cells.plan.size, slice(cells.plan.positions)
 
-    final, following = cells.state(plan.end), narrow(cells.beyond[:, :size])
-    move = abs(following - final)[:, moving]
-    early = [t for t in cells.snapshots if t <= plan.middle]
-    before = np.array([abs(ahead(cells.snapshots[t]) - cells.state(t)) for t in early])
-    before = before[..., moving].max(axis=(0, 2))
+    def move_after(t: int) -> np.ndarray:
+        following = narrow(cells.step(plan.outlook, cells.snapshots[t], at=t)[:, :size])
+        return abs(cells.shortest(following - cells.state(t)))[:, moving]
+
+    final, following = cells.state(plan.end), narrow(cells.beyond)
+    move = np.maximum(move_after(plan.end), later / plan.max_period - 2 * UNSEEN)
+    before = np.max(
+        [move_after(t).max(axis=1) for t in cells.snapshots if t <= plan.middle], axis=0
+    )
     scale = np.maximum(earlier[:, moving].max(axis=1), before)[:, None]
-    slowed = move <= np.maximum(SLOWED * before[:, None], HELD * abs(final[:, moving]))
-    resting = slowed & (move <= RETURN * scale)
+    floor = HELD * np.maximum(abs(final), cells.lengths)[:, moving]
+    resting = (move <= np.maximum(SLOWED * before[:, None], floor)) & (move <= RETURN * scale)
     chosen = np.flatnonzero(resting.all(axis=1) & (cells.status == "ok"))
     final, following = final[chosen], following[chosen]
     # An entry that still decays geometrically, as v does in a dip, is taken to its limit.
-    ratio = (ahead(cells.beyond[chosen], chosen) - following) / (following - final)
+    after_that = narrow(
+        cells.step(plan.outlook, cells.beyond[chosen], chosen, plan.end + 1)[:, :size]
+    )
+    ratio = (after_that - following) / (following - final)
     limit = np.where((ratio > 0) & (ratio < 1), final + (following - final) / (1 - ratio), final)
     limit[abs(limit) < 1e-3 * abs(final)] = 0
     limit[limit * final < 0] = 0
-    stable = cells.radius(cells.snapshots[plan.end][chosen], chosen) <= UNSTABLE
-    stable &= cells.radius(widen(limit), chosen) <= UNSTABLE
     converged = np.zeros(cells.count, bool)
-    converged[chosen] = stable
+    converged[chosen] = np.all(
+        [
+            spectral_radius(cells.jacobians(states, chosen)) <= UNSTABLE
+            for states in (cells.snapshots[plan.end][chosen], widen(limit))
+        ],
+        axis=0,
+    )
     return converged
+
+
+def _keeps_its_size(cells: Cells, asked: np.ndarray) -> np.ndarray:
+    """Whether the mean squared move is the same over two further stretches."""
+    plan, chosen = cells.plan, np.flatnonzero(asked)
+    assert plan.weighing is not None
+    steps, totals = max(plan.end - plan.last_quarter, 1000), []
+    states = np.zeros((len(chosen), plan.size + 2, 2))
+    states[:, : plan.size] = cells.snapshots[plan.end][chosen, : plan.size]
+    pace = widen(np.full((len(chosen), 1), 1 / steps))
+    values = np.concatenate([pace, cells.values[chosen]], axis=1)
+    for before in (plan.first + plan.end, plan.first + plan.end + steps):
+        states[:, plan.size :] = 0
+        plan.weighing.advance(states, values, before, steps, cells.repeats, cells.poll)
+        totals.append(narrow(states[:, -1]))
+    keeps = np.zeros(cells.count, bool)
+    keeps[chosen] = abs(totals[1] - totals[0]) < SAME_MEAN * totals[0]
+    return keeps
 
 
 def classify(cells: Cells, found: Returns) -> np.ndarray:
@@ -99,18 +135,22 @@ def classify(cells: Cells, found: Returns) -> np.ndarray:
     )
     drift = abs(second - first).max(axis=(0, 1)) / (second[1] - second[0]).max(axis=0)
     reach = np.maximum(abs(np.hstack([cells.state(0), cells.state(plan.middle)])).max(axis=1), 1)
-    escaped = abs(cells.state(plan.end)[:, plan.moving]).max(axis=1) > ESCAPED * reach
+    escaped = abs(cells.state(plan.end)[:, : plan.positions]).max(axis=1) > ESCAPED * reach
     separates = (third + fourth > CHAOTIC) & (np.minimum(third, fourth) > 0)
     neutral = abs(third + fourth) < NEUTRAL
+    _, _, crest, fell, path = cells.tally("envelope")
     tests = {
         "diverged": (cells.status == "diverged") | (cells.alive & escaped),
         "undecided": cells.status != "ok",
         "converged": found.period == 1,
         "periodic": found.period > 1,
-        "bursting": cells.tally("envelope")[3] > 0,
+        "bursting": (fell > 0) & (crest > PEAKED * path / (plan.end - plan.middle)),
         "chaotic": separates & (drift < RECURRENT),
-        "quasiperiodic": neutral & (drift < STEADY) & (found.closest > CLEAR),
     }
+    is_open = ~np.any(list(tests.values()), axis=0)
+    tests["quasiperiodic"] = _keeps_its_size(
+        cells, is_open & neutral & (drift < STEADY) & (found.closest > CLEAR)
+    )
     return np.select(
         list(tests.values()),
         [BEHAVIOURS.index(name) for name in tests],

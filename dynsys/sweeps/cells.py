@@ -7,46 +7,55 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dynsys.engine.edges import COLUMNS
+from dynsys.engine.circles import shortest
 from dynsys.engine.frozen import spectral_radius
 from dynsys.engine.iteration import iterate
 from dynsys.engine.numbers import Wide, narrow, widen
+from dynsys.engine.parting import LAP
 from dynsys.engine.program import Program
 from dynsys.engine.run import failure
+from dynsys.engine.twins import NOISE
 from dynsys.sweeps.grid import Axis
 from dynsys.sweeps.plan import Plan
-from dynsys.sweeps.tallies import SUNK
 
-UNSTABLE = 1 + 1e-9  # a spectral radius above this
-HELD = 1e-15  # a move this small, relative to the entry, is rounding
+Chosen = np.ndarray | slice
+
+
+def starts_of(plan: Plan, axes: Sequence[Axis]) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's wide start, and its wide values of the plan's parameters."""
+    grids = np.meshgrid(*(axis.values for axis in axes), indexing="ij")
+    count = grids[0].size
+    states = np.tile(plan.start, (count, 1, 1))
+    own = np.zeros((count, len(plan.varied)))
+    for axis, grid in zip(axes, grids):
+        if axis.is_state:
+            states[:, axis.targets] = widen(grid.ravel())[:, None]
+        else:
+            own[:, [plan.varied.index(k) for k in axis.targets]] = grid.reshape(-1, 1)
+    if plan.thresholds:
+        own = np.hstack([own, plan.thresholds.columns(list(own.T), count, plan.uses_cone)])
+    shared = np.broadcast_to(plan.values, (count, *plan.values.shape))
+    return states, np.concatenate([widen(own), shared], axis=1)
 
 
 class Cells:
     """One chunk, run to its end on construction. `repeats` is the number of such chunks."""
 
+    status: np.ndarray  # set by whoever judges the rounding
+
     def __init__(
-        self, plan: Plan, axes: Sequence[Axis], repeats: int, poll: Callable[[], None]
+        self,
+        plan: Plan,
+        starts: np.ndarray,
+        values: np.ndarray,
+        repeats: int,
+        poll: Callable[[], None],
     ) -> None:
-        self.plan, self.repeats, self.poll = plan, repeats, poll
-        columns = [
-            column.ravel() for column in np.meshgrid(*(axis.values for axis in axes), indexing="ij")
-        ]
-        self.count = count = len(columns[0])
-        states = np.zeros((count, plan.main.program.inputs - 1, 2))
-        states[:, : plan.size] = plan.start
-        own = np.zeros((count, len(plan.varied) + COLUMNS))
-        for axis, column in zip(axes, columns):
-            if axis.is_state:
-                states[:, axis.targets] = widen(column)[:, None]
-            else:
-                own[:, [plan.varied.index(k) for k in axis.targets]] = column[:, None]
-        if plan.edge:
-            own[:, -COLUMNS:] = plan.edge(dict(zip(plan.names, own.T)), count)
-        self.threshold = own[:, -COLUMNS]
-        self.values = np.concatenate(
-            [widen(own), np.broadcast_to(plan.values, (count, *plan.values.shape))], axis=1
-        )
-        self.alive = np.ones(count, bool)
+        self.plan, self.values, self.repeats, self.poll = plan, values, repeats, poll
+        self.count = len(starts)
+        states = np.zeros((self.count, plan.main.program.inputs - 1, 2))
+        states[:, : plan.size] = starts[:, : plan.size]
+        self.alive = np.ones(self.count, bool)
         self.snapshots: dict[int, np.ndarray] = {}
         self._run(states)
 
@@ -58,8 +67,14 @@ class Cells:
             "quarter": {plan.middle, plan.last_quarter},
             None: set(),
         }
-        stops = {0, plan.end, *range(max(plan.end - plan.keep + 1, 1), plan.end)}
+        stops = {
+            0,
+            max(plan.end - LAP, 0),
+            plan.end,
+            *range(max(plan.end - plan.keep + 1, 1), plan.end),
+        }
         stops |= {plan.settled} if {"tangent", "spectrum"} & set(plan.slots) else set()
+        stops |= {plan.early} if "range" in plan.slots else set()
         stops = stops.union(*(stages[slot.reset] for slot in plan.slots.values()))
         for slot in plan.slots.values():
             states[:, slot.entries] = widen(slot.first)
@@ -77,7 +92,12 @@ class Cells:
             living = slice(None) if self.alive.all() else np.flatnonzero(self.alive)
             part = states[living]
             self.alive[living] = plan.main.advance(
-                part, self.values[living], before, after - before, self.repeats, self.poll
+                part,
+                self.values[living],
+                plan.first + before,
+                after - before,
+                self.repeats,
+                self.poll,
             )
             states[living] = part
         self.snapshots[plan.end] = states
@@ -117,40 +137,72 @@ class Cells:
         return np.where(late == -np.inf, late, late - logarithm(begin)) * math.log(10)
 
     def step(
-        self, program: Program, states: np.ndarray, chosen: np.ndarray | slice = slice(None)
+        self,
+        program: Program,
+        states: np.ndarray,
+        chosen: Chosen = slice(None),
+        at: int | None = None,
     ) -> np.ndarray:
-        """One wide step of one of the plan's small programs, from the chosen cells' `states`."""
+        """One wide step of one of the plan's small programs, from the chosen cells' `states`.
+
+        It is the step after the last, or after step `at` of the run.
+        """
         room = np.zeros((len(states), program.inputs - 1, 2))
         room[:, : self.plan.size] = states[:, : self.plan.size]
-        iterate(program, room, self.values[chosen], self.plan.end, 1, watched=0)
+        before = self.plan.first + (self.plan.end if at is None else at)
+        iterate(program, room, self.values[chosen], before, 1, watched=0)
         return room
 
-    def radius(self, states: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        """The Jacobian's spectral radius, a hair away from any 0, where √v has no derivative."""
+    def jacobians(self, states: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        """Over one period of the schedule, a hair away from any 0, where √v has no derivative."""
         size, program = self.plan.size, self.plan.linearised
         if program is None:
-            return np.full(len(states), np.nan)
+            return np.full((len(states), 1, 1), np.nan)
         states = np.where(states[..., :1] == 0, [1.0, -2.0], states)
-        matrices = narrow(self.step(program, states, chosen)[:, size:])
-        return spectral_radius(np.clip(matrices, -1e100, 1e100).reshape(-1, size, size))
+        product = np.eye(size)
+        for at in range(self.plan.end, self.plan.end + self.plan.period):
+            slopes = narrow(self.step(program, states, chosen, at)[:, size:])
+            product = np.clip(
+                np.clip(slopes, -1e100, 1e100).reshape(-1, size, size) @ product, -1e100, 1e100
+            )
+        return product
+
+    def is_superstable(self, asked: np.ndarray, every_mode: bool) -> np.ndarray:
+        """Whether the last Jacobian's greatest multiplier, or its least, is 0 but for rounding."""
+        chosen, found = np.flatnonzero(asked & self.alive), np.zeros(self.count, bool)
+        final = self.snapshots[self.plan.end][chosen, : self.plan.size]
+        here, beside = (
+            self.jacobians(final * [factor, 1], chosen) for factor in (1, 1 - float(NOISE))
+        )
+        size = spectral_radius if every_mode else (lambda m: abs(np.linalg.det(np.nan_to_num(m))))
+        found[chosen] = size(here) <= size(beside) / 30
+        return found
+
+    def loss(self, t: int) -> np.ndarray:
+        return narrow(self.step(self.plan.outlook, self.snapshots[t])[:, self.plan.size])
 
     @functools.cached_property
     def beyond(self) -> np.ndarray:
-        """The wide state one step past the end, and then the loss at the end."""
-        return self.step(self.plan.outlook, self.snapshots[self.plan.end])
+        """The wide state one step past the end."""
+        return self.step(self.plan.outlook, self.snapshots[self.plan.end])[:, : self.plan.size]
 
     @functools.cached_property
-    def status(self) -> np.ndarray:
-        plan, final = self.plan, self.snapshots[self.plan.end]
-        x, following = (
-            self.state(plan.end)[:, plan.moving],
-            narrow(self.beyond[:, : plan.size])[:, plan.moving],
-        )
-        still = (abs(following - x) <= HELD * abs(x)).all(axis=1) & x.any(axis=1)
-        counts = self.tally("stall").max(axis=0) if "stall" in plan.slots else np.zeros(self.count)
-        # Rounding has seeded a burst already, or is holding the cell where it is unstable.
-        stalled, held = counts > SUNK, np.flatnonzero(self.alive & (still | (counts == SUNK)))
-        stalled[held] |= self.radius(final[held], held) > UNSTABLE
-        return np.where(
-            self.alive, np.where(stalled, "stalled", "ok"), failure(final[:, : plan.size])
-        )
+    def lengths(self) -> np.ndarray:
+        """Of the circle that each entry lies on; 0 on a line."""
+        plan = self.plan
+        if plan.outlook.inputs == plan.size + 2:
+            return np.zeros((1, plan.size))
+        return narrow(self.step(plan.outlook, self.snapshots[0])[:, plan.size + 1 :])
+
+    def shortest(self, moves: np.ndarray) -> np.ndarray:
+        """Each cell's differences of its first entries, the short way round any circle."""
+        return shortest(moves, self.lengths[:, : moves.shape[1]]) if self.lengths.any() else moves
+
+    @property
+    def inverse(self) -> np.ndarray:
+        """1/S*, for cells that have one frozen map."""
+        return narrow(self.values[:, len(self.plan.varied)])
+
+    @property
+    def failure(self) -> np.ndarray:
+        return failure(self.snapshots[self.plan.end][:, : self.plan.size])

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from dynsys.engine.frozen import frozen
 from dynsys.engine.numbers import narrow
 from dynsys.model import registry
 from dynsys.model.errors import InputError, NotApplicable, unknown
@@ -15,9 +14,9 @@ from dynsys.model.system import System
 from dynsys.model.values import tidy
 from dynsys.sweeps import behaviour, tallies
 from dynsys.sweeps.cells import Cells
-from dynsys.sweeps.tallies import Tally
+from dynsys.sweeps.tallies import OBSERVED, Tally
 
-OBSERVED = "observed "  # before the name of a user's own tally
+CRUSHED = -25  # an exponent below this may be the logarithm of a rounding error
 
 
 class Reading:
@@ -32,6 +31,19 @@ class Reading:
 
     def mean(self, name: str) -> np.ndarray:
         return self.tally(name)[0] / (self.plan.end - self.plan.transient)
+
+    @property
+    def steps_with_w(self) -> np.ndarray:
+        if "w_count" in self.plan.slots:
+            return self.tally("w_count")[0]
+        return np.where(np.isnan(self.cells.inverse), 0, self.plan.end - self.plan.transient)
+
+    def exponents(self, name: str) -> np.ndarray:
+        rates = self.rate(name)
+        is_low = (rates < CRUSHED).reshape(len(rates), -1)
+        asked = np.asarray(is_low.any(axis=1))
+        is_low &= self.cells.is_superstable(asked, every_mode=name == "tangent")[:, None]
+        return np.where(is_low.reshape(rates.shape), -np.inf, rates)
 
     def rate(self, name: str) -> np.ndarray:
         begin, end = self.plan.settled, self.plan.end
@@ -64,24 +76,24 @@ def _of_w(description: str, tally: str, read: Callable[[Reading], np.ndarray]) -
 
 
 MEASURES = {
-    "w_mean": _of_w("the mean of w", "w_sum", lambda r: r.mean("w_sum")),
+    "w_mean": _of_w("the mean of w", "w_sum", lambda r: r.tally("w_sum")[0] / r.steps_with_w),
     "w_trough": _of_w("the least w", "w_low", lambda r: r.tally("w_low")[0]),
     "w_peak": _of_w("the greatest w", "w_high", lambda r: r.tally("w_high")[0]),
-    "supercritical": _of_w("the share of steps with w above 2", "above", lambda r: r.mean("above")),
-    "crossings": _of_w(
-        "how often w rises through 2", "crossings", lambda r: r.tally("crossings")[1]
+    "supercritical": _of_w(
+        "the share of steps with w above 2", "above", lambda r: r.tally("above")[0] / r.steps_with_w
     ),
-    "burst_start": _of_w(
-        "the step at which w first rises through 2", "burst", lambda r: r.burst(1)
-    ),
+    "crossings": _of_w("how many bursts begin", "crossings", lambda r: r.tally("crossings")[1]),
+    "burst_start": _of_w("the step at which the first burst begins", "burst", lambda r: r.burst(1)),
     "burst_end": _of_w("the step at which it falls back", "burst", lambda r: r.burst(2)),
     "burst_peak": _of_w("the greatest w in that burst", "burst", lambda r: r.burst(3)),
-    "loss": Measure("the final loss", (), lambda r: narrow(r.cells.beyond[:, -1])),
-    "exponent": Measure("the top Lyapunov exponent", ("tangent",), lambda r: r.rate("tangent")),
+    "loss": Measure("the final loss", (), lambda r: r.cells.loss(r.plan.end)),
+    "exponent": Measure(
+        "the top Lyapunov exponent", ("tangent",), lambda r: r.exponents("tangent")
+    ),
     "spectrum": Measure(
         "all Lyapunov exponents, descending",
         ("spectrum",),
-        lambda r: -np.sort(-r.rate("spectrum")),
+        lambda r: -np.sort(-r.exponents("spectrum")),
         ("mode",),
     ),
     "period": Measure(
@@ -146,8 +158,6 @@ def choose(system: System, asked: Any) -> tuple[list[str], dict[str, Tally]]:
     if not names:
         raise InputError(f"name at least one measure: {', '.join(MEASURES)}")
     for name in (name for name in names if name in MEASURES):
-        if MEASURES[name].needs_edge:
-            frozen(system)
         if name == "loss" and not system.is_optimizer:
             raise NotApplicable("a plain map has no loss")
         needed |= {tally: tallies.built_in(tally, system) for tally in MEASURES[name].tallies}
@@ -166,6 +176,6 @@ def read(cells: Cells, names: Sequence[str]) -> dict[str, np.ndarray]:
     for name in names:
         values = found[name] = measure(name).read(reading)
         if values.dtype == float:
-            has_no_edge = measure(name).needs_edge & np.isnan(cells.threshold)
-            values[(cells.status != "ok") | has_no_edge] = np.nan
+            has_no_w = measure(name).needs_edge and reading.steps_with_w == 0
+            values[~np.isin(cells.status, ("ok", "sensitive")) | has_no_w] = np.nan
     return found | {"status": cells.status}

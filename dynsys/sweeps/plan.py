@@ -2,30 +2,40 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
 
 from dynsys.engine.blocks import Ensemble
-from dynsys.engine.edges import COLUMNS, EdgeOverGrid
-from dynsys.engine.frozen import frozen_or_none
+from dynsys.engine.cheapening import cheapened
+from dynsys.engine.derivatives import jacobian
+from dynsys.engine.expressions import apply
+from dynsys.engine.forms import affine_part
+from dynsys.engine.graph import Trace
 from dynsys.engine.numbers import pairs
+from dynsys.engine.parting import EARLY
 from dynsys.engine.program import Program, record
-from dynsys.engine.symbols import jacobian, symbols
+from dynsys.engine.symbols import node_of, symbols
 from dynsys.engine.tangent import window
-from dynsys.engine.trace import probe, trace
+from dynsys.engine.trace import trace
+from dynsys.engine.twins import is_abrupt, twin_program
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
+from dynsys.model.values import exact
 from dynsys.sweeps import tallies
 from dynsys.sweeps.grid import Axis
 from dynsys.sweeps.step import Step
 from dynsys.sweeps.tallies import UNSEEN, Tally
+from dynsys.sweeps.thresholds import Thresholds
 
 Recorder = Callable[..., Program]  # from further states and all outputs, on a plan's parameters
 RETURN, CLEAR = 1e-8, 1e-4  # a return is this close, and this much closer than any before it
 LARGEST_JUDGED = 200  # entries of a state whose Jacobian is taken at the end of each run
+LONGEST_JUDGED = 128  # steps of a schedule's period over which it is
+STATISTICS = ("w_sum", "w_count", "tangent", "spectrum", "envelope", "extent")
+OF_TANGENTS = STATISTICS[2:]
 
 
 @dataclass(frozen=True)
@@ -43,14 +53,22 @@ class Plan:
     start: np.ndarray  # wide
     values: np.ndarray  # wide: the parameters that all cells share
     varied: tuple[int, ...]  # the trace's parameters that differ by cell, which come first
-    names: tuple[str, ...]  # of those parameters
-    edge: EdgeOverGrid | None  # whose columns come second
-    moving: slice
+    thresholds: Thresholds | None  # whose columns come second
+    uses_cone: bool
+    step: Trace  # the bare step, for exact arithmetic
+    positions: int
     main: Ensemble
     slots: Mapping[str, Slot]
     returns: Ensemble | None  # further entries: steps taken, period, closest return, lows, highs
-    outlook: Program  # a step of the autonomous map; also gives the loss before it
+    weighing: Ensemble | None  # further entries: a window's place, its weighted sum of moves
+    outlook: Program  # one step; also gives the loss before it, and the circles' lengths
     linearised: Program | None  # the same step; also gives its Jacobian
+    period: int  # of the rule's schedule; 1 if it has none
+    tail: Ensemble  # the bare step's twin
+    twins: tuple["Plan", ...]  # empty if only cells that end on an exact cycle need one
+    has_floor: bool  # whether values near a minimum can be lost to rounding
+    reads_loss: bool
+    first: int  # t at the start. The stages below count from there:
     transient: int  # where measuring begins,
     settled: int  # where exponents begin,
     end: int  # and where the run ends
@@ -66,12 +84,17 @@ class Plan:
         return (self.settled + self.end) // 2
 
     @property
+    def early(self) -> int:
+        """A cell whose twin has parted from it by here is chaotic."""
+        return max(int(EARLY * self.end), self.transient)
+
+    @property
     def last_quarter(self) -> int:
         return (self.middle + self.end) // 2
 
     def fingerprint(self, axes: Sequence[Axis]) -> str:
         """Equal for two sweeps exactly when they compute the same thing."""
-        stages = (self.transient, self.settled, self.end, self.keep, self.max_period)
+        stages = (self.first, self.transient, self.settled, self.end, self.keep, self.max_period)
         digest = hashlib.sha256(repr((self.main, self.outlook, stages)).encode())
         for array in (self.start, self.values, *(axis.values for axis in axes)):
             digest.update(array.tobytes())
@@ -87,68 +110,155 @@ def make_plan(
     transient: int | None,
     keep: int,
     max_period: int,
+    reads_loss: bool = False,
 ) -> Plan:
-    traced = trace(system)
-    size, varied = traced.size, tuple(k for axis in axes if not axis.is_state for k in axis.targets)
-    names = tuple(traced.slots[k] for k in varied)
-    if tallies.can_stall(system, names):
-        wanted = {**wanted, "stall": tallies.built_in("stall", system)}
+    traced, size = trace(system), len(system.state)
+    varied = tuple(k for axis in axes if not axis.is_state for k in axis.targets)
     # A shared 0 or 1 is folded into the program, which drops an unused weight decay, say.
     shared = [k for k, value in enumerate(traced.values) if k not in varied and value not in (0, 1)]
-    own, edge, common = symbols(len(varied)), symbols(COLUMNS), symbols(len(shared))
+    own, common = symbols(len(varied)), symbols(len(shared))
     parameters: list[Any] = list(traced.values)
     for k, symbol in zip([*varied, *shared], [*own, *common]):
         parameters[k] = symbol
-    columns, found = list(edge), frozen_or_none(system)
-    if found and not found.family.shift and set(names).isdisjoint(probe(system).slots):
-        columns[1] = 0  # no cell has coupled decay
-    z, t = symbols(size), symbols(1)[0]
-    step = Step(system, z, t, parameters, columns)
+    step = Step(system, symbols(size), symbols(1)[0], parameters, _typical(traced, axes), varied)
 
     def program(
         extra: Sequence[Any], outputs: Sequence[Any], leading: Sequence[Any] = ()
     ) -> Program:
-        return record([*z, *extra, t], [*leading, *own, *edge, *common], outputs)
+        return record([*step.z, *extra, step.t], [*leading, *own, *step.columns, *common], outputs)
 
-    main, slots = _with_tallies(step, wanted, program)
-    edge_registers = set(range(main.inputs + len(own), main.inputs + len(own) + COLUMNS))
-    needs_edge = any(edge_registers & sources for sources in main.sources())
-    groups = _groups(program([], step.following), size)
-    outlook, linearised = _outlook(step, program)
+    has_jumps = is_abrupt(traced.program, step.typical.values, traced.seams)
+    has_floor = has_jumps or _can_hide_a_direction(step.typical)
+    needs_twins = has_floor or reads_loss or not set(wanted) <= set(STATISTICS)
+    updates = _updates(step, wanted, needs_twins)
+    bare = program([], step.following)
+    groups = _groups(bare, size)
+    whole = _whole_registers(system, axes, [traced.values[k] for k in shared])
+
+    def ensemble(made: Program, slots: Mapping[str, Slot], push: int = 0) -> Ensemble:
+        made = twin_program(made, size, push, whole(made)) if push else made
+        return _ensemble(cheapened(made), slots, groups, len(shared))
+
+    main, slots = _with_tallies(step, updates, program)
     settled, end = window(steps, transient)
-    return Plan(
+    plan = Plan(
         start=pairs(system.state),
         values=pairs(traced.values[k] for k in shared),
         varied=varied,
-        names=names,
-        edge=EdgeOverGrid(probe(system), len(system.start)) if needs_edge else None,
-        moving=step.moving,
-        main=_ensemble(main, slots, groups, len(shared)),
+        thresholds=step.thresholds,
+        uses_cone=step.uses_cone,
+        step=Trace(
+            replace(traced.program, outputs=traced.program.outputs[:size]), (), traced.values
+        ),
+        positions=system.positions,
+        main=ensemble(main, slots),
         slots=slots,
-        returns=Ensemble(_returns(step, program), groups, (), False, len(shared))
-        if max_period
-        else None,
-        outlook=outlook,
-        linearised=linearised,
+        returns=ensemble(_returns(step, program), {}) if max_period else None,
+        weighing=ensemble(_weighing(step, program), {}) if "envelope" in wanted else None,
+        outlook=cheapened(_outlook(step, program)),
+        linearised=cheapened(_linearised(step, program)) if size <= LARGEST_JUDGED else None,
+        period=_period(step.typical),
+        tail=ensemble(bare, {}, push=1),
+        twins=(),
+        has_floor=has_floor,
+        reads_loss=reads_loss,
+        first=system.t,
         transient=transient or 0,
         settled=settled,
         end=end,
         keep=keep,
         max_period=max_period,
     )
+    if not needs_twins:
+        return plan
+    compared = {name: update for name, update in updates.items() if name not in OF_TANGENTS}
+    main, slots = _with_tallies(step, compared, program)
+    pushes = (1, -1) if has_jumps else (1,)
+    twins = (
+        replace(plan, main=ensemble(main, slots, push), slots=slots, keep=0) for push in pushes
+    )
+    return replace(plan, twins=tuple(twins))
+
+
+def _typical(traced: Trace, axes: Sequence[Axis]) -> Trace:
+    """With each swept parameter at its axis's largest value, where no term vanishes by chance."""
+    values = list(traced.values)
+    for axis in axes:
+        for slot in () if axis.is_state else axis.targets:
+            values[slot] = exact(axis.values[abs(axis.values).argmax()])
+    return replace(traced, values=tuple(values))
+
+
+def _can_hide_a_direction(traced: Trace) -> bool:
+    """Whether a direction can shrink below the rounding of larger values, and later grow again.
+
+    It cannot if each coordinate runs alone toward 0, where a dip keeps its digits. A plain map's
+    can where a schedule moves it from stability to instability.
+    """
+    if traced.loss is None:
+        return traced.timed
+    x = symbols(traced.loss.inputs)
+    gradient = traced.gradient(x, traced.values)[1]
+    sources = record(x, [], gradient).sources()
+    if any(not used <= {k} for k, used in enumerate(sources)):
+        return True
+    quadratic = len(x) <= LARGEST_JUDGED and affine_part(traced.loss, traced.values, slice(1, None))
+    return not quadratic or bool(quadratic[1].any())
+
+
+def _period(traced: Trace) -> int:
+    try:
+        period = len(traced.limit.steps)
+    except NotApplicable:
+        return 1
+    return period if period <= LONGEST_JUDGED else 1
+
+
+def _whole_registers(
+    system: System, axes: Sequence[Axis], shared: Sequence[Any]
+) -> Callable[[Program], list[int]]:
+    """For a plan's program, the states and shared parameters that start as whole numbers."""
+    swept = {k for axis in axes if axis.is_state for k in axis.targets}
+    states = [k for k, value in enumerate(system.state) if value % 1 == 0 and k not in swept]
+
+    def registers(program: Program) -> list[int]:
+        first = program.inputs + program.parameters - len(shared)
+        return states + [k for k, value in enumerate(shared, first) if value % 1 == 0]
+
+    return registers
+
+
+class _Update(NamedTuple):
+    tally: Tally
+    old: Any
+    new: list[Any]
+
+
+def _updates(step: Step, wanted: Mapping[str, Tally], needs_twins: bool) -> dict[str, _Update]:
+    """Each tally's next values, with those of the tallies that the others turn out to need."""
+
+    def update(tally: Tally) -> _Update:
+        old = symbols(len(tally.first))
+        return _Update(tally, old, list(tally.update(step, old)))
+
+    updates = {name: update(tally) for name, tally in wanted.items()}
+    further = ["range", "sunk"] if needs_twins else []
+    if step.thresholds is not None:
+        further += [] if step.thresholds.is_steady else ["w_count"]
+        further += ["burst"] if needs_twins else []
+    return {name: update(tallies.built_in(name, step.system)) for name in further} | updates
 
 
 def _with_tallies(
-    step: Step, wanted: Mapping[str, Tally], program: Recorder
+    step: Step, updates: Mapping[str, _Update], program: Recorder
 ) -> tuple[Program, dict[str, Slot]]:
     """The step with each tally as further states, and where those are."""
     slots, old, new = dict[str, Slot](), list[Any](), list[Any]()
-    for name, tally in wanted.items():
-        entries, first = symbols(len(tally.first)), len(step.z) + len(old)
-        where = slice(first, first + len(entries))
+    for name, (tally, entries, following) in updates.items():
+        where = slice(len(step.z) + len(old), len(step.z) + len(old) + len(entries))
         slots[name] = Slot(where, np.array(tally.first, float), tally.reset, tally.lasting)
         old += list(entries)
-        new += list(tally.update(step, entries))
+        new += following
     return program(old, [*step.following, *new]), slots
 
 
@@ -166,18 +276,23 @@ def _ensemble(
     return Ensemble(main, groups, tuple(rays), "tangent" in slots, shared)
 
 
-def _outlook(step: Step, program: Recorder) -> tuple[Program, Program | None]:
-    """A step of the limit for large t, if there is one: with the loss, and with the Jacobian."""
-    traced, z = trace(step.system), step.z
-    try:
-        following = traced.autonomous.step(z, step.t, step.parameters)[0]
-    except NotApplicable:
-        following = step.following
-    loss = traced.gradient(z[step.moving], step.parameters)[0] if traced.loss else 0
-    with_loss = program(symbols(1), [*following, loss])
-    if len(z) > LARGEST_JUDGED:
-        return with_loss, None
-    return with_loss, program(symbols(len(z) ** 2), [*following, *jacobian(following, z).flat])
+def _outlook(step: Step, program: Recorder) -> Program:
+    traced = step.typical
+    loss = traced.gradient(step.z[step.moving], step.parameters)[0] if traced.loss else 0
+    lengths = traced.circles_in(apply, map(node_of, step.parameters))[1] if traced.seams else []
+    return program(symbols(1 + len(lengths)), [*step.following, loss, *lengths])
+
+
+def _linearised(step: Step, program: Recorder) -> Program:
+    slopes = jacobian(step.following, step.z)
+    return program(symbols(slopes.size), [*step.following, *slopes.flat])
+
+
+def _weighing(step: Step, program: Recorder) -> Program:
+    """Sums the squared moves under a smooth window, whose place runs from 0 to 1."""
+    (pace,), (place, total) = symbols(1), symbols(2)
+    weighted = (place * (1 - place)) ** 6 * (np.sum(step.moves**2) + UNSEEN**2)
+    return program([place, total], [*step.following, place + pace, total + weighted], [pace])
 
 
 def _groups(program: Program, size: int) -> tuple[int, ...]:
@@ -191,17 +306,18 @@ def _groups(program: Program, size: int) -> tuple[int, ...]:
 
 
 def _returns(step: Step, program: Recorder) -> Program:
-    """Looks for the first clear return to a reference state, and spans the points on the way."""
+    """Looks for the first clear return to a reference state, and spans the offsets from it."""
     size, count = len(step.z), len(step.z[step.moving])
     reference, weight = symbols(size), symbols(size)
     (taken, period, closest), extent = symbols(3), symbols(2 * count)
-    distance = np.maximum(np.max(abs(step.following - reference) * weight), UNSEEN)
+    offsets = step.shortest(step.following - reference)
+    distance = np.maximum(np.max(abs(offsets) * weight), UNSEEN)
     returned = (period == 0) & (distance < RETURN) & (distance < CLEAR * closest)
     tail = [
         taken + 1,
         period + returned * (taken + 1),
         np.minimum(closest, distance),
-        *tallies.extent(step, extent),
+        *tallies.extent(step, extent, offsets[step.moving]),
     ]
     return program(
         [taken, period, closest, *extent], [*step.following, *tail], [*reference, *weight]

@@ -15,9 +15,10 @@ from dynsys.engine.batches import cores
 from dynsys.engine.progress import progress
 from dynsys.engine.rescaling import LANES
 from dynsys.model.errors import InputError
-from dynsys.sweeps.cells import Cells
+from dynsys.sweeps.cells import Cells, starts_of
 from dynsys.sweeps.grid import Axis, Region, cells_in, chunk_shape, regions
 from dynsys.sweeps.plan import Plan
+from dynsys.sweeps.rounding import status_of
 
 CHUNK_WORK = 4e9  # instructions in a chunk: a fraction of a second
 CHUNK_ENTRIES = 1_000_000  # wide numbers that a chunk holds
@@ -37,7 +38,9 @@ class Job:
     def __call__(self, axes: Sequence[Axis], poll: Callable[[], None] = lambda: None) -> Arrays:
         shape = tuple(len(axis.values) for axis in axes)
         with np.errstate(all="ignore"):
-            found = self.read(Cells(self.plan, axes, self.chunks, poll))
+            cells = Cells(self.plan, *starts_of(self.plan, axes), self.chunks, poll)
+            cells.status = status_of(cells)
+            found = self.read(cells)
         return {name: values.reshape(shape + values.shape[1:]) for name, values in found.items()}
 
 
@@ -104,6 +107,13 @@ class Work:
                 "be resumed"
             ) from error
 
+    def _axes_in(self, region: Region) -> list[Axis]:
+        return [replace(axis, values=axis.values[side]) for axis, side in zip(self.axes, region)]
+
+    def chunk(self, region: Region) -> Arrays:
+        """One chunk, run here and now."""
+        return Job(self.plan, self.read, 1)(self._axes_in(region))
+
     def gather(self, sides: tuple[int, ...] | None = None) -> Arrays:
         """What `read` gives for every cell, in memory."""
         grid: Arrays = {}
@@ -146,10 +156,7 @@ class Work:
             with progress("cells", total, done) as advance:
                 while True:
                     for region in itertools.islice(waiting, window - len(running)):
-                        part = [
-                            replace(axis, values=axis.values[side])
-                            for axis, side in zip(self.axes, region)
-                        ]
+                        part = self._axes_in(region)
                         running[pool.submit(job, part, *[] if self.client else [poll])] = region
                     if not running:
                         return

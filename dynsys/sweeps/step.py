@@ -8,11 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from dynsys.engine.frozen import EDGE, EDGE_WIDTH, frozen
-from dynsys.engine.symbols import Scalar, vector
+from dynsys.engine import expressions
+from dynsys.engine.circles import shortest
+from dynsys.engine.frozen import EDGE, EDGE_WIDTH
+from dynsys.engine.graph import Trace, filled
+from dynsys.engine.numpy_functions import converted
+from dynsys.engine.symbols import is_zero, node_of, symbols, vector, wrapped
 from dynsys.engine.trace import trace
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
+from dynsys.sweeps.thresholds import StepMap, Thresholds
 
 LARGEST_DENSE = 6  # dimensions in which a full Hessian's top eigenvalue is found inside a kernel
 JACOBI_SWEEPS = 6
@@ -24,7 +29,11 @@ class Step:
     z: Any
     t: Any
     parameters: Sequence[Any]
-    edge: Sequence[Any]  # the columns of `EdgeOverGrid`
+    typical: Trace  # at one cell's parameters, which does not depend on the values they replace
+    varied: tuple[int, ...]
+    columns: Sequence[Any] = ()  # of `thresholds`, once a measure has asked for w
+    thresholds: Thresholds | None = None
+    uses_cone: bool = False
 
     @functools.cached_property
     def _outputs(self) -> tuple[Any, Any]:
@@ -43,29 +52,60 @@ class Step:
         """The entries by which behaviour is judged."""
         return slice(self.system.positions)
 
+    def shortest(self, moves: Sequence[Any]) -> Any:
+        """Differences of the first entries, the short way round any circle."""
+        parameters = map(node_of, self.parameters)
+        lengths = self.typical.circles_in(expressions.apply, parameters)[1]
+        return vector(
+            shortest(move, wrapped([node_of(length)])[0]) for move, length in zip(moves, lengths)
+        )
+
+    @functools.cached_property
+    def moves(self) -> Any:
+        """Of the entries by which behaviour is judged."""
+        return self.shortest((self.following - self.z)[self.moving])
+
+    @functools.cached_property
+    def frozen(self) -> StepMap:
+        self.thresholds = Thresholds.of(self.typical, self.varied)
+        self.columns = symbols(self.thresholds.width)
+        free = [self.parameters[slot] for slot in self.varied]
+        return self.thresholds.at(self.t, free, self.columns, self.p)
+
     @functools.cached_property
     def hessian(self) -> Any:
         """H + shift at the new x."""
-        frozen(self.system)
-        size = self.system.dimension
+        size, shifts = self.system.dimension, self.frozen.shifts
         entries = trace(self.system).hessian(self.following[:size], self.parameters)
-        return entries.reshape(size, size) + self.edge[1] * np.eye(size, dtype=int)
+        entries[:: size + 1] += shifts
+        return entries.reshape(size, size)
+
+    @functools.cached_property
+    def has_w(self) -> Any:
+        """1 where the step has a w; a plain 1 if a cell has one at every step or at none."""
+        exists, loss = self.frozen.exists, self.typical.loss
+        assert self.thresholds is not None and loss is not None
+        guard = self.thresholds.edges.core.guard
+        if guard is not None:
+            exists = exists * wrapped(filled(guard, loss, [*self.z, self.t], self.parameters))[-1]
+        return 1 if self.thresholds.is_steady else exists
 
     @functools.cached_property
     def w(self) -> Any:
-        return top_eigenvalue(self.hessian, self.p) * (EDGE / self.edge[0])
+        """Anything at all where the step has none."""
+        divisors = vector(self.frozen.divisors)
+        return top_eigenvalue(self.hessian, divisors) * (EDGE * self.frozen.inverse)
+
+    def w_or(self, otherwise: Any) -> Any:
+        return self.w if isinstance(self.has_w, int) else np.where(self.has_w, self.w, otherwise)
 
     @functools.cached_property
     def above(self) -> Any:
-        return self.w > EDGE + EDGE_WIDTH
+        return self.w_or(EDGE) > EDGE + EDGE_WIDTH
 
     @functools.cached_property
     def below(self) -> Any:
-        return self.w < EDGE - EDGE_WIDTH
-
-
-def _is_zero(entry: Any) -> bool:
-    return bool(entry.sx.is_zero()) if isinstance(entry, Scalar) else entry == 0
+        return self.w_or(EDGE) < EDGE - EDGE_WIDTH
 
 
 def top_eigenvalue(hessian: Any, p: Any) -> Any:
@@ -73,7 +113,7 @@ def top_eigenvalue(hessian: Any, p: Any) -> Any:
     size = len(p)
     pairs = list(itertools.combinations(range(size), 2))
     diagonal = vector(hessian[i, i] / p[i] for i in range(size))
-    if all(_is_zero(hessian[pair]) for pair in pairs):
+    if all(is_zero(hessian[pair]) for pair in pairs):
         return np.max(diagonal)
     if size == 2:
         mean, half = (diagonal[0] + diagonal[1]) / 2, (diagonal[0] - diagonal[1]) / 2
@@ -83,7 +123,7 @@ def top_eigenvalue(hessian: Any, p: Any) -> Any:
             f"a sweep measures w in at most {LARGEST_DENSE} dimensions, unless the Hessian is "
             "diagonal"
         )
-    root = 1 / np.sqrt(p)
+    root = 1 / np.sqrt(converted(p, float))
     matrix = hessian * root * root[:, None]
     for i, j in pairs * JACOBI_SWEEPS:
         off, gap = matrix[i, j], (matrix[j, j] - matrix[i, i]) / 2

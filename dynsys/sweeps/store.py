@@ -3,7 +3,7 @@
 import json
 import shutil
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,13 @@ import xarray as xr
 import zarr
 
 from dynsys.model.errors import InputError
-from dynsys.sweeps.grid import Region
+from dynsys.output.chunks import ALL_CHUNKS, chunk_file, is_sound
+from dynsys.sweeps.grid import Region, regions
 from dynsys.sweeps.runner import Arrays
 
 NAME = "sweep.zarr"
+SETTINGS = ("map", "loss", "parameters", "start", "options", "map_source", "loss_source")
+_EVERY_CHUNK = {"write_empty_chunks": True}  # or one of NaN could not be told from one that is lost
 
 
 def store_path(out: Any) -> Path:
@@ -27,37 +30,66 @@ class Store:
     """Opens the store at `path` if it holds the same sweep as `template`, or else makes it."""
 
     def __init__(
-        self, path: Path, template: xr.Dataset, chunk: tuple[int, ...], overwrite: bool
+        self,
+        path: Path,
+        template: xr.Dataset,
+        chunk: tuple[int, ...],
+        overwrite: bool,
+        run_chunk: Callable[[Region], Arrays],
     ) -> None:
         self.path = path
-        if not path.exists():
+        if not path.exists() or (overwrite and "fingerprint" in self._attributes()):
             _create(path, template, chunk)
-        try:
-            self.group = zarr.open_group(path, mode="r+", use_consolidated=False)
-            stored = dict(self.group.attrs)
-        except (OSError, ValueError) as error:
-            raise InputError(f"{path} is in the way, and is not a sweep") from error
-        if overwrite and "fingerprint" in stored:
-            shutil.rmtree(path)
-            _create(path, template, chunk)
-            self.group = zarr.open_group(path, mode="r+", use_consolidated=False)
-        elif stored.get("fingerprint") != template.attrs["fingerprint"]:
-            changed = [
-                key
-                for key in ("map", "loss", "parameters", "start", "options")
-                if stored.get(key) != template.attrs.get(key)
-            ]
+        stored = self._attributes()
+        changed = [key for key in SETTINGS if stored.get(key) != template.attrs.get(key)]
+        is_same = stored.get("fingerprint") == template.attrs["fingerprint"]
+        # Another release compiles the same sweep otherwise, so it is known by what it computes.
+        may_be_same = (
+            not changed and stored.get("dynsys_version") != template.attrs["dynsys_version"]
+        )
+        if is_same or may_be_same:
+            group = zarr.open_group(path, mode="r+", use_consolidated=False)
+            self.arrays = {
+                str(name): group[name].with_config(_EVERY_CHUNK) for name in template.data_vars
+            }
+            self.chunk, self.is_whole = self.arrays["status"].chunks, ALL_CHUNKS in stored
+        if not (is_same or (may_be_same and self._holds(template, run_chunk))):
             raise InputError(
                 f"{path} holds a sweep with other settings "
                 f"({', '.join(changed) or 'the rule or the grid'}); "
                 "repeat those to resume it, choose another folder, or ask to overwrite it"
             )
-        self.arrays = {str(name): self.group[name] for name in template.data_vars}
-        self.chunk = self.arrays["status"].chunks
+
+    def _attributes(self) -> dict[str, Any]:
+        try:
+            return dict(zarr.open_group(self.path, mode="r", use_consolidated=False).attrs)
+        except (OSError, ValueError) as error:
+            raise InputError(f"{self.path} is in the way, and is not a sweep") from error
+
+    def _holds(self, template: xr.Dataset, run_chunk: Callable[[Region], Arrays]) -> bool:
+        """Whether it has the same axes, and its first finished chunk is nearly what is due."""
+        stored = xr.open_zarr(self.path, chunks=None)
+        if not all(stored[name].equals(template[name]) for name in template.coords):
+            return False
+        region = next(filter(self.is_done, regions(template["status"].shape, self.chunk)), None)
+        for name, due in run_chunk(region).items() if region else ():
+            found = self.arrays[name][region]
+            # A chaotic cell keeps only its statistics.
+            agrees = (
+                np.isclose(found, due, 0.05, 0.02, True) if due.dtype == float else found == due
+            )
+            if agrees.mean() < 0.5:
+                return False
+        return True
 
     def is_done(self, region: Region) -> bool:
-        key = ".".join(str(side.start // length) for side, length in zip(region, self.chunk))
-        return (self.path / "status" / key).exists()
+        index = [side.start // length for side, length in zip(region, self.chunk)]
+        return all(
+            is_sound(
+                chunk_file(self.path, name, index, array.ndim), self.is_whole or name == "status"
+            )
+            for name, array in self.arrays.items()
+        )
 
     def write(self, region: Region, found: Arrays) -> None:
         # Zarr replaces each chunk's file atomically, and the status, written last, marks it done.
@@ -73,7 +105,7 @@ def annotate(path: Path, attributes: Mapping[str, Any]) -> None:
 def _create(path: Path, template: xr.Dataset, chunk: tuple[int, ...]) -> None:
     draft = path.with_name(f".{uuid.uuid4().hex}.zarr")
     try:
-        attributes = json.loads(json.dumps(template.attrs)) | {"complete": 0}
+        attributes = json.loads(json.dumps(template.attrs)) | {"complete": 0, ALL_CHUNKS: 1}
         group = zarr.open_group(draft, mode="w", zarr_format=2, attributes=attributes)
         for name, variable in template.variables.items():
             is_data = name in template.data_vars
@@ -83,11 +115,15 @@ def _create(path: Path, template: xr.Dataset, chunk: tuple[int, ...]) -> None:
                 dtype=variable.dtype,
                 chunks=chunk + variable.shape[len(chunk) :] if is_data else variable.shape,
                 fill_value=np.nan if variable.dtype == float else None,
+                compressors={"id": "blosc"},
+                config=_EVERY_CHUNK,
                 attributes={**variable.attrs, "_ARRAY_DIMENSIONS": list(variable.dims)},
             )
             if not is_data:
                 array[...] = variable.values
         zarr.consolidate_metadata(draft)
+        if path.exists():  # it goes only once its successor stands
+            shutil.rmtree(path)
         draft.rename(path)
     finally:
         shutil.rmtree(draft, ignore_errors=True)

@@ -5,6 +5,7 @@ import math
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ import numpy as np
 import xarray as xr
 from filelock import FileLock, Timeout
 
-from dynsys.analyses.datasets import described, number, plural
-from dynsys.engine.run import STATUS, WIDE, require_memory
+from dynsys.analyses.datasets import described, number, plural, share
+from dynsys.engine.resources import require_memory
+from dynsys.engine.run import STATUS, WIDE
 from dynsys.engine.tangent import read_steps
 from dynsys.model.analysis import Finding, observed, provenance, require_system, summarised
 from dynsys.model.errors import InputError
@@ -66,7 +68,7 @@ def sweep(
         if {"period", "behaviour"} & set(names)
         else 0
     )
-    plan = make_plan(system, axes, needed, steps, transient, keep, max_period)
+    plan = make_plan(system, axes, needed, steps, transient, keep, max_period, "loss" in names)
     described_axes = {
         axis.name: over[axis.name] if isinstance(over.get(axis.name), str) else _brief(axis)
         for axis in axes
@@ -108,23 +110,32 @@ def _stored(
         free = shutil.disk_usage(nearest).free
         # Labels compress to almost nothing, and floats hardly at all.
         needed = sum(v.size * (8 if v.dtype == float else 1) for v in template.data_vars.values())
-        if needed > free and not path.exists():
+        if needed > free and (overwrite or not path.exists()):
             raise InputError(
                 f"{math.prod(work.shape):,} cells would need {needed / 2**30:,.0f} GB of disk, "
                 f"and {free / 2**30:,.0f} GB is free"
             )
         path.parent.mkdir(parents=True, exist_ok=True)
+        with _only_writer(path):
+            store = Store(path, template, sides, overwrite, work.chunk)
+            work.run(store.chunk, store.write, store.is_done)
+            stored = summarised(xr.open_zarr(path, chunks=None), [_summary])
+            annotate(
+                path, stored.attrs | {"complete": 1, "fingerprint": template.attrs["fingerprint"]}
+            )
+    return load(path)
+
+
+@contextmanager
+def _only_writer(path: Path) -> Iterator[None]:
+    with ExitStack() as stack:
         try:
-            with FileLock(path.with_name(f".{path.name}.lock"), timeout=0):
-                store = Store(path, template, sides, overwrite)
-                work.run(store.chunk, store.write, store.is_done)
-                annotate(
-                    path,
-                    summarised(xr.open_zarr(path, chunks=None), [_summary]).attrs | {"complete": 1},
-                )
+            stack.enter_context(FileLock(path.with_name(f".{path.name}.lock"), timeout=0))
         except Timeout:
             raise InputError(f"another sweep is writing to {path}") from None
-    return load(path)
+        except (OSError, NotImplementedError):  # a file system without locks
+            pass
+        yield
 
 
 def _brief(axis: Axis) -> str:
@@ -201,6 +212,6 @@ def _summary(result: xr.Dataset) -> Iterator[Finding]:
                 }
             )
         shares = ", ".join(
-            f"{label} {count / status.size:.1%}" for label, count in counts.most_common() if count
+            f"{label} {share(count, status.size)}" for label, count in counts.most_common() if count
         )
         yield observed(f"{str(name).capitalize()} of {plural(status.size, 'cell')}: {shares}.")

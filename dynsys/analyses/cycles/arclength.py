@@ -195,4 +195,19 @@ def _is_near(a: Point, b: Point, scale: np.ndarray, tolerance: float) -> bool:
     first, second = a.tangent / scale, b.tangent / scale
     before, after = np.poly(a.multipliers), np.poly(b.multipliers)
     straight = first @ second > STRAIGHT * np.linalg.norm(first) * np.linalg.norm(second)
-    return bool(straight and abs(after - before).max() < tolerance * abs(before).max())
+    moved = abs(matched(a, b) - a.multipliers)
+    # A multiplier that is far from the unit circle may move further.
+    room = np.maximum(abs(abs(a.multipliers) - 1), np.sqrt(tolerance))
+    is_short = abs(after - before).max() < tolerance * abs(before).max() and (moved < room).all()
+    return bool(straight and is_short)
+
+
+def matched(origin: Point, point: Point) -> np.ndarray:
+    """A point's multipliers, each in the place of the origin's that it continues."""
+    from scipy.optimize import linear_sum_assignment
+
+    def on_sphere(values: np.ndarray) -> np.ndarray:
+        return values / (1 + abs(values))
+
+    distances = abs(on_sphere(origin.multipliers)[:, None] - on_sphere(point.multipliers))
+    return point.multipliers[linear_sum_assignment(distances**2)[1]]

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dynsys.analyses.cycles.arclength import Follower, Point, Stop
+from dynsys.analyses.cycles.arclength import Follower, Point, Stop, matched
 from dynsys.analyses.cycles.equations import determinant
 from dynsys.engine.frozen import EDGE, EDGE_WIDTH
 
 SAME = 1e-6
+ON_CIRCLE = 1e-9  # a conservative map's multipliers stay this near to it
 
 
 @dataclass
@@ -18,9 +19,8 @@ class Branch:
     points: list[Point]
     events: list[tuple[str, Point]] = field(default_factory=list)
     endings: list[str] = field(default_factory=list)
-    passes: list[Point] = field(
-        default_factory=list
-    )  # where it meets its first parameter value again
+    # Where it meets its first parameter value again.
+    passes: list[Point] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,17 @@ class Tracker:
         if "closes" in forward.endings[0]:
             return replace(forward, endings=forward.endings * 2)
         back = self.one_way(replace(start, tangent=-start.tangent))
+        # An event at the start itself may be seen from both sides.
+        behind = [
+            (kind, point)
+            for kind, point in back.events
+            if not any(
+                kind == other and self.is_same(point, seen, 1e-9) for other, seen in forward.events
+            )
+        ]
         return Branch(
             back.points[:0:-1] + forward.points,
-            back.events[::-1] + forward.events,
+            behind[::-1] + forward.events,
             back.endings + forward.endings,
             back.passes + forward.passes,
         )
@@ -70,13 +78,16 @@ class Tracker:
         branch.endings.insert(0, "it is born at a flip")
         return tracker, branch
 
-    def is_same(self, a: Point, b: Point) -> bool:
+    def is_same(self, a: Point, b: Point, within: float = SAME) -> bool:
         """Whether two points are one cycle, whichever node comes first."""
         free, scale = len(self.follower.bounds), self.follower.scale(a.u)
-        gaps = abs(b.nodes - a.nodes[0]) / scale[: a.nodes.shape[1]]
+        gaps = (
+            abs(a.equations.derivatives.traced.space.shortest(b.nodes - a.nodes[0]))
+            / scale[: a.nodes.shape[1]]
+        )
         return bool(
             (gaps.max(axis=1) < SAME).any()
-            and (abs(a.u[-free:] - b.u[-free:]) < SAME * scale[-free:]).all()
+            and (abs(a.u[-free:] - b.u[-free:]) < within * scale[-free:]).all()
         )
 
     def _look(self, branch: Branch, before: Point, length: float, after: Point) -> None:
@@ -117,16 +128,52 @@ class Tracker:
         ) > 100 * EDGE_WIDTH:
             found["edge"] = crossing(lambda point: top_w(point) - EDGE)
         events = [(kind, point) for kind, point in found.items() if point is not None]
+        # A determinant keeps its sign when two multipliers cross in one step, so count them too.
+        sides = abs(np.array([before.multipliers, matched(before, after)])) > 1 + ON_CIRCLE
+        crossed = np.flatnonzero(sides[0] != sides[1])
+        if len(crossed) > sum({"complex": 2, "edge": 0}.get(kind, 1) for kind, _ in events):
+            counted = self._each_crossing(before, length, crossed, turns)
+            kinds = {kind for kind, _ in counted}
+            events = counted + [event for event in events if event[0] not in kinds]
         for kind, point in sorted(events, key=lambda event: np.linalg.norm(event[1].u - before.u)):
             branch.points.append(point)
             if kind == "branch" and turns and self._repeats(point):
                 raise Stop("it merges with a cycle of shorter period")
             branch.events.append((kind, point))
 
+    def _each_crossing(
+        self, before: Point, length: float, crossed: np.ndarray, turns: bool
+    ) -> list[tuple[str, Point]]:
+        """Where each of these multipliers meets the unit circle; once if several do so together."""
+        events: list[tuple[str, Point]] = []
+        for k in crossed:
+            point = self.follower.locate(before, length, functools.partial(_outside, before, k))
+            if point is None or abs(_outside(before, k, point)) > 1e-4:
+                continue
+            value = matched(before, point)[k]
+            kind = "flip" if value.real < 0 else "fold" if turns else "branch"
+            kind = "complex" if abs(value.imag) > SAME else kind
+            if not any(kind == other and self.is_same(point, seen, 1e-9) for other, seen in events):
+                events.append((kind, point))
+        return events
+
     def _repeats(self, point: Point) -> bool:
         return bool(
             (abs(point.nodes[1:] - point.nodes[0]) < SAME * self.follower.typical).all(axis=1).any()
         )
+
+
+def multiplicity(kind: str, point: Point) -> int:
+    """How many multipliers, or complex pairs, are on the unit circle at an event."""
+    values = point.multipliers
+    if kind == "complex":
+        return max(1, int(((abs(abs(values) - 1) < 1e-8) & (values.imag > SAME)).sum()))
+    near = values[abs(values - (-1 if kind == "flip" else 1)) < 1e-8]
+    return max(1, len(near))
+
+
+def _outside(origin: Point, k: int, point: Point) -> float:
+    return abs(matched(origin, point)[k]) - 1
 
 
 def _determinant(kind: str, point: Point) -> float:

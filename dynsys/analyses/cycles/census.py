@@ -1,5 +1,7 @@
 """Collecting cycles from batch after batch of Newton starts, until no new ones appear."""
 
+import bisect
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -23,11 +25,12 @@ class Census:
     seeds: Seeds
     cycles: list[Cycle] = field(default_factory=list)
     hits: list[int] = field(default_factory=list)
+    most: int = MOST_CYCLES
     starts: int = 0
     saturated: bool = True
     _doubtful: int = 0
-    _firsts: list[np.ndarray] = field(default_factory=list)  # each cycle's first point
-    # Every point seen, with the index of its cycle or −1, sorted by the first entry.
+    _firsts: list[tuple[float, int]] = field(default_factory=list)  # sorted: (Σ first point, cycle)
+    # Every point seen, with the index of its cycle or −1, sorted by the sum of its entries.
     _points: np.ndarray = field(init=False)
     _owners: np.ndarray = field(init=False)
 
@@ -40,6 +43,7 @@ class Census:
         for divisor in range(1, period + 1):
             if period % divisor == 0:
                 self._saturate(divisor, most)
+        self.saturated &= len(self.cycles) < self.most
 
     def _saturate(self, period: int, most: int | None) -> None:
         size = self.seeds.size
@@ -47,7 +51,7 @@ class Census:
         most = most or int(np.clip(WORK / cost / (1 if size < 6 else 20), 100, 3_000_000))
         least = min(most, 1000 * min(period, 16))
         done = last_new = self._doubtful = 0
-        while done < most and len(self.cycles) < MOST_CYCLES:
+        while done < most and len(self.cycles) < self.most:
             count = min(max(500, done // 3), most - done, BATCH_ENTRIES // (period * size) + 1)
             known = len(self.cycles)
             self.try_starts(self.seeds.draw(count, period))
@@ -64,13 +68,15 @@ class Census:
     def try_starts(self, starts: Starts) -> None:
         traced = self.seeds.traced
         self.starts += len(starts.nodes)
-        found = newton.solve(traced.linearised, traced.values, self.seeds.lower, starts)
+        found = newton.solve(
+            traced.linearised, traced.values, traced.space, self.seeds.lower, starts
+        )
         owners = self._match(found)
         for index, count in zip(*np.unique(owners[owners >= 0], return_counts=True)):
             self.hits[index] += int(count)
         fresh = found(owners == -2)
         seen = [(self._points, self._owners)]
-        while len(fresh.nodes) and len(self.cycles) < MOST_CYCLES:
+        while len(fresh.nodes) and len(self.cycles) < self.most:
             if self._doubtful >= MOST_DOUBTFUL:
                 fresh = fresh((fresh.error < newton.TIGHT) & ~fresh.singular)
                 if self._doubtful >= 5 * MOST_DOUBTFUL or not len(fresh.nodes):
@@ -86,14 +92,17 @@ class Census:
             seen.append((points, np.full(len(points), owner)))
             fresh = fresh(~same)
         points, owners = map(np.concatenate, zip(*seen))
-        order = points[:, 0].argsort(kind="stable")
+        order = points.sum(axis=1).argsort(kind="stable")
         self._points, self._owners = points[order], owners[order]
 
     def _match(self, found: Solutions) -> np.ndarray:
         """The owner of each solution's first node, or −2 if that point is new."""
         first, tolerance = found.nodes[:, 0], _tolerance(found)
-        at = np.searchsorted(self._points[:, 0], first[:, 0] - tolerance[:, 0])
-        end = np.searchsorted(self._points[:, 0], first[:, 0] + tolerance[:, 0], "right")
+        keys, wanted, reach = self._points.sum(axis=1), first.sum(axis=1), 2 * tolerance.sum(axis=1)
+        at, end = (
+            np.searchsorted(keys, wanted - reach),
+            np.searchsorted(keys, wanted + reach, "right"),
+        )
         owners = np.full(len(first), -2)
         while len(open_ := np.flatnonzero((at < end) & (owners == -2))):
             close = (abs(self._points[at[open_]] - first[open_]) <= tolerance[open_]).all(axis=1)
@@ -105,17 +114,20 @@ class Census:
         """Refine a candidate, and list it if it is new. Returns its index, or −1 if dropped."""
         cycle = refine(self.seeds.traced, nodes, scale, self.seeds.lower)
         if cycle is not None:
-            first = np.array(cycle.nodes[0], float)
-            known = np.array(self._firsts).reshape(-1, len(first))
-            for index in np.flatnonzero(
-                (abs(known - first) <= 1e-13 * scale + 1e-15 * abs(first)).all(axis=1)
-            ):
-                self._doubtful += 1
-                return int(index)
+            first = cycle.points[0]
+            reach = 1e-13 * scale + 1e-15 * abs(first)
+            low, high = (
+                bisect.bisect(self._firsts, (first.sum() + side * 2 * reach.sum(), side * math.inf))
+                for side in (-1, 1)
+            )
+            for _, index in self._firsts[low:high]:
+                if (abs(self.cycles[index].points[0] - first) <= reach).all():
+                    self._doubtful += 1
+                    return index
             if not cycle.degenerate or self._has_room_for(cycle):
+                bisect.insort(self._firsts, (first.sum(), len(self.cycles)))
                 self.cycles.append(cycle)
                 self.hits.append(0)
-                self._firsts.append(first)
                 return len(self.cycles) - 1
         self._doubtful += 1
         return -1

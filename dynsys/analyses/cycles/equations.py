@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from dynsys.engine.batches import Batched, batched
+from dynsys.engine.circles import SEAM
+from dynsys.engine.derivatives import jacobian
 from dynsys.engine.graph import Trace
 from dynsys.engine.operations import JUMPS
-from dynsys.engine.symbols import jacobian, symbols
+from dynsys.engine.program import record
+from dynsys.engine.symbols import symbols
 
 
 def _paired(matrix: np.ndarray) -> np.ndarray:
@@ -45,7 +48,7 @@ class Derivatives:
         self.first = self.batched([*self.following, *self.slopes.flat])
 
     def batched(self, outputs: Any) -> Batched:
-        return batched(self.inputs, self.fixed, self.traced.values, outputs)
+        return batched(record(self.inputs, self.fixed, outputs), self.traced.values)
 
     @functools.cached_property
     def second(self) -> Batched:
@@ -55,9 +58,9 @@ class Derivatives:
     def switches(self) -> Batched:
         """Which piece of a piecewise map is in use."""
         program = self.traced.linearised
-        found = [
-            k for k, (name, _, _) in enumerate(program.code, program.first_result) if name in JUMPS
-        ]
+        seams = {"floor"} if self.traced.seams else set()  # a circle has no pieces
+        code = enumerate(program.code, program.first_result)
+        found = [k for k, (name, _, _) in code if name in JUMPS - seams]
         return self.batched(
             replace(program, outputs=tuple(found))(self.inputs[: self.size], self.parameters)
         )
@@ -76,7 +79,8 @@ class Equations:
 
     def rows(self, u: np.ndarray) -> np.ndarray:
         # A hair away from 0, √v has a derivative, which tends to the map's own if there is one.
-        nodes = np.where(self.nodes(u) == 0, 1e-140, self.nodes(u))
+        nodes = self.derivatives.traced.space.wrapped(self.nodes(u), SEAM)
+        nodes = np.where(nodes == 0, 1e-140, nodes)
         return np.column_stack([nodes, np.tile(u[-self.derivatives.free :], (self.period, 1))])
 
     def slopes(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -95,7 +99,8 @@ class Equations:
         blocks = np.zeros((period, size, period, size))
         blocks[steps, :, steps] = slopes[..., :size]
         blocks[steps, :, (steps + 1) % period] -= np.eye(size)
-        residual = (images - np.roll(self.nodes(u), -1, axis=0)).ravel()
+        defects = images - np.roll(self.nodes(u), -1, axis=0)
+        residual = self.derivatives.traced.space.shortest(defects).ravel()
         matrix = np.column_stack(
             [blocks.reshape(len(residual), -1), slopes[..., size:].reshape(len(residual), -1)]
         )

@@ -1,5 +1,7 @@
 """A candidate cycle in high precision: whether it is real, its prime period, its multipliers."""
 
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,12 +9,14 @@ from typing import Any
 import numpy as np
 from flint import acb_mat, arb, arb_mat
 
-from dynsys.engine.balls import ZERO, Kink, balls, points, precision
+from dynsys.checks.cycles import Box, Nodes, digits_for, enclosing, identity
+from dynsys.engine.balls import ZERO, ball, points, precision
+from dynsys.engine.circles import SEAM, Space
 from dynsys.engine.graph import Trace
 
-Nodes = list[list[arb]]
 Linearised = Callable[[Sequence[arb]], list[arb]]
 MARGINAL = 1e-12  # a multiplier this close to the unit circle is on it
+ON_SEAM = "it lies on the seam of a circle, where the rule as it is written jumps"
 
 
 @dataclass(frozen=True)
@@ -27,9 +31,15 @@ class Cycle:
     def period(self) -> int:
         return len(self.nodes)
 
-    @property
+    @functools.cached_property
     def points(self) -> np.ndarray:
         return np.array(self.nodes, float)
+
+    @property
+    def box(self) -> Box:
+        """A small one around its first point, for a proof."""
+        centre = [z.str(50 + 2 * self.period, radius=False) for z in self.nodes[0]]
+        return Box(centre, self.scale * 10.0 ** -min(20 + self.period, 200))
 
     @property
     def degenerate(self) -> bool:
@@ -37,20 +47,11 @@ class Cycle:
         return not (abs(self.multipliers - 1) > MARGINAL).all()
 
 
-def digits_for(period: int) -> int:
-    """Enclosures widen along a cycle, so longer ones are carried with more digits."""
-    return 80 + 3 * period
-
-
 def walk(step: Linearised, nodes: Nodes) -> tuple[Nodes, list[arb_mat]]:
     """The image of each node, and the Jacobian there."""
     size = len(nodes[0])
     results = [step(node) for node in nodes]
     return [r[:size] for r in results], [arb_mat(size, size, r[size:]) for r in results]
-
-
-def identity(size: int) -> arb_mat:
-    return arb_mat(size, size, [int(i == j) for i in range(size) for j in range(size)])
 
 
 def monodromy(jacobians: Sequence[arb_mat]) -> arb_mat:
@@ -62,11 +63,12 @@ def monodromy(jacobians: Sequence[arb_mat]) -> arb_mat:
 
 def refine(traced: Trace, guess: np.ndarray, scale: np.ndarray, lower: np.ndarray) -> Cycle | None:
     """The cycle near `guess`, or None if the small residual there was an accident of rounding."""
-    digits = digits_for(len(guess))
+    digits = digits_for(len(guess) * traced.period)
     with precision(digits):
         step = traced.linearised.at(points, traced.values)
-        tolerance = [arb(10) ** (14 + len(guess) - digits) * size for size in scale]
-        nodes = _newton(step, [[arb(value) for value in node] for node in guess], tolerance, lower)
+        lengths = traced.circles_in(points, [ball(value).mid() for value in traced.values])[1]
+        tolerance = [arb(10) ** (14 + len(guess) * traced.period - digits) * size for size in scale]
+        nodes = _newton(step, [list(map(arb, node)) for node in guess], tolerance, lower, lengths)
         if nodes is None:
             return None
         snapped = [
@@ -74,31 +76,60 @@ def refine(traced: Trace, guess: np.ndarray, scale: np.ndarray, lower: np.ndarra
         ]
         if snapped != nodes:
             # What converges to 0 should be 0, where √v and sign(x) behave differently.
-            nodes = _newton(step, snapped, tolerance, lower)
+            nodes = _newton(step, snapped, tolerance, lower, lengths)
             if nodes is None:
                 return None
         nodes = _prime(nodes, scale)
-        images = walk(step, nodes)[0]
         residual = max(
-            abs(a - b)
-            for image, node in zip(images, nodes[1:] + nodes)
-            for a, b in zip(image, node)
+            abs(d) for row in _defects(walk(step, nodes)[0], nodes, lengths) for d in row
         )
-        return Cycle(
-            nodes, scale, float(residual), *_multipliers(traced, step, nodes, scale, lower)
-        )
+        multipliers, obstacle = _multipliers(traced, step, nodes, scale, lower)
+        turns = _turns(nodes, traced.space)
+        if ((turns < -2 * SEAM) | (turns > 1)).any():  # the formula's, but not the map's
+            return None
+        if obstacle and (abs(turns) < 2 * SEAM).any():
+            obstacle = ON_SEAM
+        if (turns < 0).any():
+            nodes = [
+                list(
+                    map(
+                        _at_least,
+                        node,
+                        np.where(traced.space.lengths > 0, traced.space.lows, -np.inf),
+                    )
+                )
+                for node in nodes
+            ]
+            obstacle = ON_SEAM
+        return Cycle(nodes, scale, float(residual), multipliers, obstacle)
+
+
+def _turns(nodes: Nodes, space: Space) -> np.ndarray:
+    """How far round its circle each entry that lies on one is."""
+    on_circle = space.lengths != 0
+    return (np.array(nodes, float) - space.lows)[:, on_circle] / space.lengths[on_circle]
+
+
+def _defects(images: Nodes, nodes: Nodes, lengths: Sequence[Any]) -> Nodes:
+    """Each image less the next node, the short way round."""
+
+    def shortest(move: arb, length: Any) -> arb:
+        return move if length == 0 else move - length * (move / length + 0.5).mid().floor()
+
+    return [
+        [shortest(a - b, length) for a, b, length in zip(image, node, lengths)]
+        for image, node in zip(images, nodes[1:] + nodes)
+    ]
 
 
 def _newton(
-    step: Linearised, nodes: Nodes, tolerance: list[arb], lower: np.ndarray
+    step: Linearised, nodes: Nodes, tolerance: list[arb], lower: np.ndarray, lengths: Sequence[Any]
 ) -> Nodes | None:
     size, unit = len(tolerance), identity(len(tolerance))
     previous, setbacks = None, 0
     for _ in range(300):  # a degenerate cycle converges only linearly
         images, jacobians = walk(step, nodes)
-        defects = [
-            [a - b for a, b in zip(image, node)] for image, node in zip(images, nodes[1:] + nodes)
-        ]
+        defects = _defects(images, nodes, lengths)
         errors = [abs(d).mid() / limit for defect in defects for d, limit in zip(defect, tolerance)]
         if not all(error.is_finite() for error in errors):
             return None
@@ -158,14 +189,19 @@ def _multipliers(
     traced: Trace, step: Linearised, nodes: Nodes, scale: np.ndarray, lower: np.ndarray
 ) -> tuple[np.ndarray, str]:
     nudge = 1e-50 * scale
-    try:
-        surrounded = [[z + arb(0, radius) for z, radius in zip(node, nudge)] for node in nodes]
-        product = monodromy(walk(traced.linearised.at(balls, traced.values), surrounded)[1])
-        if all(entry.is_finite() for entry in product.entries()):
-            return eigenvalues(product), ""
-        obstacle = "the map is singular on the orbit, as √v is at 0"
-    except Kink:
-        obstacle = "the map has a kink or a jump on the orbit"
+    surrounded = [[z + arb(0, radius) for z, radius in zip(node, nudge)] for node in nodes]
+    images, jacobians = walk(enclosing(traced.linearised, traced.values), surrounded)
+    product = monodromy(jacobians)
+    if all(value.is_finite() for value in [*product.entries(), *itertools.chain(*images)]):
+        return eigenvalues(product), ""
+    has_slope = all(
+        entry.is_finite() for matrix in walk(step, nodes)[1] for entry in matrix.entries()
+    )
+    obstacle = (
+        "the map has a kink or a jump on the orbit"
+        if has_slope
+        else "the map is singular on the orbit, as √v is at 0"
+    )
     # The multipliers still exist if the map is continuous there and they agree from every side.
     found = []
     directions = np.random.default_rng(0).uniform(-1, 1, (6, *np.shape(nodes)))
@@ -176,7 +212,9 @@ def _multipliers(
         )
         if not all(entry.is_finite() for jacobian in jacobians for entry in jacobian.entries()):
             continue
-        jump = np.array(images, float) - np.roll(np.array(nodes, float), -1, axis=0)
+        jump = traced.space.shortest(
+            np.array(images, float) - np.roll(np.array(nodes, float), -1, axis=0)
+        )
         found.append(
             eigenvalues(monodromy(jacobians))
             if (abs(jump) < 1e-12 * scale).all()

@@ -8,12 +8,13 @@ import numpy as np
 
 from dynsys.engine import newton
 from dynsys.engine.batches import batched
+from dynsys.engine.circles import Space
+from dynsys.engine.derivatives import jacobian
+from dynsys.engine.graph import Trace
 from dynsys.engine.memory import lower_bounds
 from dynsys.engine.newton import Starts
 from dynsys.engine.numbers import floats
 from dynsys.engine.run import simulate
-from dynsys.engine.symbols import jacobian, symbols
-from dynsys.engine.trace import trace
 from dynsys.model.errors import InputError
 from dynsys.model.system import System
 from dynsys.model.values import span
@@ -33,11 +34,10 @@ def read_box(system: System, box: Mapping[str, Any]) -> np.ndarray:
 
 
 class Seeds:
-    """Draws starts for one system, the same on every run."""
+    """Draws starts for a map of one system, the same on every run."""
 
-    def __init__(self, system: System, box: np.ndarray | None = None) -> None:
-        self.system, self.box = system, box
-        self.traced = trace(system).autonomous
+    def __init__(self, system: System, traced: Trace, box: np.ndarray | None = None) -> None:
+        self.system, self.traced, self.box = system, traced, box
         self.random = np.random.default_rng(0)
         self.start = floats(system.state)
         self.size = len(self.start)
@@ -45,10 +45,8 @@ class Seeds:
         self.drawn = system.positions
         bounds = [-np.inf if low is None else float(low) for low in lower_bounds(system)]
         self.lower = np.repeat(bounds, system.dimension)
-        z, parameters = symbols(self.size), symbols(len(self.traced.values))
-        self.step = batched(
-            z, parameters, self.traced.values, self.traced.step(z, 0, parameters)[0]
-        )
+        step = traced.program.derive(lambda z, values: traced.step(z, 0, values)[0], self.size)
+        self.step = batched(step, traced.values)
 
     def around(self, states: np.ndarray, period: int) -> Starts:
         """Starts that follow the map from these states."""
@@ -91,7 +89,9 @@ class Seeds:
         starts = Starts(points[:, None], scales, np.full(count, -1))
         program = self.traced.program.derive(descent, self.drawn)
         unbounded = np.full(self.drawn, -np.inf)
-        found = newton.solve(program, self.traced.values, unbounded, starts).nodes[:, 0]
+        found = newton.solve(
+            program, self.traced.values, Space(0 * x0, 0 * x0), unbounded, starts
+        ).nodes[:, 0]
         first = np.unique(np.round(found / scales.min(), 2) + 0.0, axis=0, return_index=True)[1]
         return np.where(abs(found) > 1e-12 * scales.min(), found, 0)[np.sort(first)[:MOST_CENTRES]]
 
@@ -148,6 +148,10 @@ class Seeds:
         nodes = centres[:, None] + spread[:, None] * random.normal(size=shape)
         bounded = np.isfinite(self.lower)
         nodes[..., bounded] = self.lower[bounded] + abs(nodes[..., bounded] - self.lower[bounded])
+        lows, lengths = self.traced.space.lows, self.traced.space.lengths
+        if (on_circle := lengths != 0).any():
+            nodes[..., on_circle] = (lows + lengths * random.random(shape))[..., on_circle]
+            scales[:, on_circle] = abs(lengths[on_circle])
         if self.box is not None:
             given = np.isfinite(self.box[:, 0])
             low, high = self.box[given].T
@@ -160,7 +164,9 @@ class Seeds:
     def _run(self) -> np.ndarray:
         steps = 20_000 if self.system.is_optimizer or self.size > 8 else 400_000
         run = simulate(self.system, steps)
-        return run.columns["states"][: run.last + 1].floats()[min(100, run.last // 2) :]
+        period = self.traced.period
+        states = run.columns["states"][-self.system.t % period : run.last + 1 : period].floats()
+        return states[min(100, len(states) // 2) :]
 
     def _near_returns(self, count: int, period: int) -> Starts:
         """Stretches of the run, each the best of a few at coming back to where it began."""

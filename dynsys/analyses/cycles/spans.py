@@ -1,12 +1,14 @@
 """The parameters that continuation varies, and how far it may take them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
+from dynsys.engine.graph import Trace
+from dynsys.engine.operations import on_floats
 from dynsys.engine.trace import trace
 from dynsys.model import values
 from dynsys.model.errors import InputError, NotApplicable
@@ -48,7 +50,21 @@ def read_free(system: System, name: str | None, span: Any) -> Free:
             endings[side] = f"{name} reaches the edge of its range, {allowed}"
     if ends[0] >= ends[1]:
         raise InputError(f"the span lies outside the range of {name}, {allowed}")
+    for end in ends:
+        _require_same_limit(trace(system), name, slots[0], end)
     return Free(name, slots, ends[0], ends[1], (endings[0], endings[1]))
+
+
+def _require_same_limit(traced: Trace, name: str, slot: int, value: Fraction) -> None:
+    """The limit in t is a formula in the parameter only while that keeps the schedule's shape."""
+    if not traced.timed:
+        return
+    values = (*traced.values[:slot], value, *traced.values[slot + 1 :])
+    point = [*np.random.default_rng(0).uniform(0.1, 1, traced.size), 0]
+    programs = traced.autonomous.program, replace(traced, values=values).autonomous.program
+    here, there = (program.at(on_floats, values)(point) for program in programs)
+    if not np.allclose(here, there, rtol=1e-9, equal_nan=True):
+        raise NotApplicable(f"the rule's limit in t has another form at {name} = {float(value):g}")
 
 
 def bounds_of(frees: Sequence[Free]) -> np.ndarray:

@@ -6,8 +6,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from dynsys.analyses.lyapunov import piecewise
-from dynsys.analyses.lyapunov.admissible import Admissible
+from dynsys.checks import piecewise
+from dynsys.checks.admissible import Admissible
 from dynsys.engine.frozen import EDGE, evaluate
 
 BISECTIONS = 8

@@ -1,12 +1,9 @@
 """The other side: a periodic admissible sequence of w whose product is unstable."""
 
-from fractions import Fraction
-
 import numpy as np
 
-from dynsys.analyses.lyapunov.admissible import Admissible
-from dynsys.engine.algebra import all_positive, characteristic, schur_margins
-from dynsys.engine.frozen import EDGE, evaluate, spectral_radius
+from dynsys.checks.admissible import Admissible
+from dynsys.engine.frozen import evaluate, spectral_radius
 
 LONGEST_RAMP, LONGEST_PLATEAU = 80, 6
 SLACK = 1 + 1e-13  # keeps a rounded sequence admissible
@@ -29,7 +26,7 @@ def find_witness(problem: Admissible) -> np.ndarray | None:
     sequence = [levels[unstable[0]]] * (plateau + 1)
     for _ in range(ramp):
         sequence.insert(0, _before(problem, sequence[0]))
-    return np.array(sequence) if refutes(problem, np.array(sequence)) else None
+    return np.array(sequence) if problem.is_refuted_by(np.array(sequence)) else None
 
 
 def _before(problem: Admissible, w: np.ndarray) -> np.ndarray:
@@ -46,16 +43,3 @@ def _growth(problem: Admissible, levels: np.ndarray) -> np.ndarray:
         w = _before(problem, w)
         product = product @ evaluate(problem.frozen.matrix, w)
     return np.array(radii)
-
-
-def refutes(problem: Admissible, floats: np.ndarray) -> bool:
-    """Whether the periodic sequence is admissible and its product not Schur stable, exactly."""
-    sequence = [Fraction(w) for w in floats]
-    if not all(0 < w <= problem.top and w < EDGE for w in sequence):
-        return False
-    if any(w < problem.lowest_before(u) for w, u in zip(sequence, sequence[1:] + sequence)):
-        return False
-    product = problem.matrix_at(sequence[0])
-    for w in sequence[1:]:
-        product = problem.matrix_at(w) @ product
-    return not all_positive(schur_margins(characteristic(product)))

@@ -38,6 +38,7 @@ SHADES = {
     "ok": SKY,
     "undefined": PINK,
     "stalled": ORANGE,
+    "sensitive": YELLOW,
 }
 PIXELS, COLUMNS = 800, 4000  # cells read along each side of a map, and along a diagram
 MOST_PANELS = 6

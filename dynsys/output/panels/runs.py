@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
-from dynsys.analyses.datasets import has_w, state_names
+from dynsys.analyses.datasets import bound, has_w, state_names
 from dynsys.output import style
 from dynsys.output.style import (
     GREEN,
@@ -29,6 +29,13 @@ if TYPE_CHECKING:
 STEP = "step t"
 
 
+def _trust(result: xr.Dataset, ax: "Axes") -> None:
+    if result.get("chaotic"):
+        level(
+            ax, int(result["trusted_step"]), "other rounding parts here", vertical=True, color=GREY
+        )
+
+
 def w_panel(result: xr.Dataset, ax: "Axes") -> None:
     line(ax, result["t"], result["w"], joined=True)
     edge(ax)
@@ -40,10 +47,11 @@ def w_panel(result: xr.Dataset, ax: "Axes") -> None:
             level(
                 ax,
                 float(result[name]),
-                f"{label}, {float(result[name]):.9g}",
+                f"{label}, {bound(result[name], 9, upward=False)}",
                 color=shade,
                 linestyle=":",
             )
+    _trust(result, ax)
     style.log_if_wide(ax, result["w"])
     finish(ax, STEP, "w")
 
@@ -67,6 +75,7 @@ def _sizes(result: xr.Dataset, ax: "Axes") -> None:
         )
     if ax.dataLim.y0 < -308:
         level(ax, -308, "float64 ends here", color=GREY)
+    _trust(result, ax)
     finish(ax, STEP, "log₁₀ of the size", columns=6)
 
 
@@ -128,7 +137,14 @@ def stability(result: xr.Dataset) -> list[Panel]:
 
 
 def _lyapunov(result: xr.Dataset, ax: "Axes") -> None:
-    line(ax, result["t"], result["log10_lyapunov"], label="Lyapunov function", linewidth=2)
+    line(
+        ax,
+        result["t"],
+        result["log10_lyapunov"],
+        joined="limit" in result.attrs,
+        label="Lyapunov function",
+        linewidth=2,
+    )
     if "log10_paper_lyapunov" in result:
         line(
             ax,
@@ -147,8 +163,19 @@ def _contraction(result: xr.Dataset, ax: "Axes") -> None:
         if "w_max" in result
         else True
     )
-    line(ax, result["t"], result["contraction"].where(covered), linewidth=0.5, color=SKY)
-    level(ax, 1, "no rise, as proved")
+    line(
+        ax,
+        result["t"],
+        result["contraction"].where(covered),
+        joined="limit" in result.attrs,
+        linewidth=0.5,
+        color=SKY,
+    )
+    level(
+        ax,
+        1,
+        "no rise in the limit, as proved" if "limit" in result.attrs else "no rise, as proved",
+    )
     finish(ax, STEP, "factor on certified steps")
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from dynsys.analyses.lyapunov.admissible import Admissible
+from dynsys.checks.admissible import Admissible
 from dynsys.engine.algebra import (
     all_positive,
     characteristic,

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from dynsys.engine.algebra import each, kernel
+from dynsys.engine.algebra import all_positive, characteristic, each, kernel, schur_margins
+from dynsys.engine.family import S
 from dynsys.engine.forms import affine_part
-from dynsys.engine.frozen import EDGE, Frozen, S
+from dynsys.engine.frozen import EDGE, Frozen, with_values
 from dynsys.engine.graph import Trace
 from dynsys.engine.memory import Memory
 from dynsys.model.errors import NotApplicable
@@ -24,6 +25,7 @@ class Admissible:
     drag: Fraction  # how much the offset slows the rise
     w_max: Fraction | None
     bounded: bool  # whether p stays bounded while x does
+    buffers: tuple[int, ...]  # the states that must start at or above 0
 
     def lowest_before(self, u: Any, number: Any = Fraction) -> Any:
         return number(self.ratio) * u / (1 - number(self.drag) * u)
@@ -45,12 +47,29 @@ class Admissible:
         covered = self.w_max is not None and self.w_max < EDGE and self.w_max <= reach
         return covered and self.bounded and not any(vector[0] for vector in kernel(weight_at_zero))
 
+    def is_refuted_by(self, floats: np.ndarray) -> bool:
+        """Whether a periodic sequence of w is admissible, and its product not Schur stable."""
+        sequence = [Fraction(w) for w in floats]
+        if not all(0 < w <= self.top and w < EDGE for w in sequence):
+            return False
+        if any(w < self.lowest_before(u) for w, u in zip(sequence, sequence[1:] + sequence)):
+            return False
+        product = self.matrix_at(sequence[0])
+        for w in sequence[1:]:
+            product = self.matrix_at(w) @ product
+        return not all_positive(schur_margins(characteristic(product)))
 
-def admissible(
-    frozen: Frozen, traced: Trace, rule: Trace, count: int, buffers: Collection[int]
-) -> Admissible:
-    """For a marked rule with `count` states, of which `buffers` start at or above 0."""
-    assert traced.loss is not None
+
+def admissible(frozen: Frozen, traced: Trace, buffers: Collection[int]) -> Admissible:
+    """For a marked rule whose states numbered in `buffers` start at or above 0."""
+    assert traced.loss is not None and traced.rule is not None
+    rule, period = with_values(traced.rule).whole_period
+    if period > 1:
+        raise NotApplicable(
+            f"the rule repeats only every {period:,} steps, and p moves within them"
+        )
+    if frozen.is_local:
+        raise NotApplicable("the rule is its frozen map only where its clips do not act")
     quadratic = affine_part(traced.loss, traced.values, slice(1, None))
     if quadratic is None:
         raise NotApplicable(
@@ -66,16 +85,17 @@ def admissible(
         )
     if not (frozen.family.exact and traced.loss.exact):
         raise NotApplicable("the frozen map has irrational or rounded constants")
-    curvature = quadratic[0].item()
-    if curvature + frozen.family.shift.at() <= 0:
+    curvature, shift = quadratic[0].item(), frozen.family.shifts.item()
+    if curvature + shift <= 0:
         raise NotApplicable("the curvature is not positive")
     if frozen.threshold.lower is None:
         raise NotApplicable(
             "the frozen map is stable at every sharpness, so there is no edge to measure w by"
         )
-    memory = Memory(rule, count, buffers)
+    memory = Memory(rule, buffers)
     fall = memory.fall()
-    unit = EDGE * (curvature + frozen.family.shift.at()) / frozen.threshold.lower  # w = unit/p
+    unit = EDGE * (curvature + shift) / frozen.threshold.lower  # w = unit/p
     w_max = unit / fall.least if fall.least else None
     drag = (1 - fall.ratio) * fall.offset / unit
-    return Admissible(frozen, fall.ratio, drag, w_max, memory.bounded_with_x(curvature))
+    bounded = memory.bounded_with_x(curvature)
+    return Admissible(frozen, fall.ratio, drag, w_max, bounded, tuple(sorted(memory.nonnegative)))

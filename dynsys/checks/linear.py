@@ -1,0 +1,111 @@
+"""A fixed linear map, and whether a weight P proves it stable: P and P − AᵀPA must be definite."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from flint import arb, arb_mat
+
+from dynsys.checks.cycles import enclosing
+from dynsys.engine import expressions
+from dynsys.engine.algebra import all_positive, characteristic, each, pivots, schur_margins
+from dynsys.engine.balls import precision
+from dynsys.engine.derivatives import jacobian
+from dynsys.engine.forms import affine_part
+from dynsys.engine.graph import Trace
+from dynsys.engine.operations import JUMPS
+from dynsys.engine.rule import reached
+from dynsys.engine.symbols import node_of
+from dynsys.model.errors import NotApplicable
+
+LARGEST, LARGEST_EXACT = 150, 6
+
+
+@dataclass(frozen=True)
+class Linear:
+    """z ← Az + b on some entries of the state, which depend on no others."""
+
+    traced: Trace
+    entries: Sequence[int]
+    matrix: np.ndarray
+    offset: np.ndarray
+    rational: bool  # if not, A and b are rounded to 70 digits and checks use balls
+
+    def holds(self, weight: np.ndarray) -> bool:
+        """Whether P and P − AᵀPA are positive definite, in ball arithmetic."""
+        with precision(60 + 2 * len(weight)):
+            matrix, exact = self._enclosure(), each(arb, weight.astype(object))
+            definite = (
+                all_positive(pivots(part)) for part in (exact, exact - matrix.T @ exact @ matrix)
+            )
+            return bool((weight == weight.T).all()) and all(definite)
+
+    def is_stable(self) -> bool | None:
+        if self.rational and len(self.matrix) <= LARGEST_EXACT:
+            return all_positive(schur_margins(characteristic(self.matrix)))
+        with precision(100 + 30 * len(self.matrix)):
+            return all_positive(
+                schur_margins(arb_mat(self._enclosure().tolist()).charpoly().coeffs())
+            )
+
+    def _enclosure(self) -> np.ndarray:
+        size = self.traced.size
+        results = enclosing(self.traced.linearised, self.traced.values)([arb(1)] * size)
+        return np.array(results[size:]).reshape(size, size)[np.ix_(self.entries, self.entries)]
+
+    def centre(self) -> np.ndarray:
+        """The fixed point."""
+        return np.linalg.solve(
+            (np.eye(len(self.matrix), dtype=int) - self.matrix).astype(float),
+            self.offset.astype(float),
+        )
+
+
+def linear_map(traced: Trace) -> Linear:
+    """The autonomous map on the entries that x depends on, if it is affine there."""
+    traced = traced.autonomous
+    inputs = [expressions.leaf() for _ in range(traced.size + 1)]
+    outputs = traced.program.at(expressions.apply, traced.values)(inputs)
+    position = {node: k for k, node in enumerate(inputs[:-1])}
+    entries = sorted(
+        reached(position, outputs, set(), range(traced.loss.inputs if traced.loss else traced.size))
+    )
+    if not all(outputs[k].total for k in entries):
+        raise NotLinear(traced)
+    if len(entries) > LARGEST:
+        raise NotApplicable(
+            f"the state has {len(entries)} entries, and a certificate takes at most {LARGEST}"
+        )
+    for rounds in (False, True):
+        if (found := affine_part(traced.program, traced.values, entries, rounds)) is not None:
+            if not traced.program.exact:
+                raise NotApplicable("the rule rounds a constant, so nothing can be proved of it")
+            return Linear(traced, entries, found[0][:, entries], found[1], not rounds)
+    raise NotLinear(traced)
+
+
+class NotLinear(NotApplicable):
+    def __init__(self, traced: Trace) -> None:
+        is_quadratic = traced.loss is None or affine_part(
+            traced.loss, traced.values, slice(1, None), True
+        )
+        cause = "" if is_quadratic else "the loss is not quadratic, so "
+        super().__init__(f"{cause}the map is not linear")
+
+
+def follows_its_limit(traced: Trace, entries: Sequence[int]) -> bool:
+    """Whether every run converges if every run of the limit does, which is then affine and stable.
+
+    It does if the rule reaches that limit, or if it is affine at every t.
+    """
+    if traced.limit.is_reached:
+        return True
+    inputs = [expressions.leaf() for _ in range(traced.size + 1)]
+    outputs = traced.program.at(expressions.apply, traced.values)(inputs)
+    following = [outputs[k] for k in entries]
+    slopes = map(node_of, jacobian(following, [inputs[k] for k in entries]).flat)
+    nodes = expressions.below(following)
+    moving = expressions.downstream(nodes, inputs[:-1])
+    others = {inputs[k] for k in range(traced.size) if k not in entries}
+    is_smooth = not any(node in others or (node.name in JUMPS and node in moving) for node in nodes)
+    return is_smooth and set(inputs[:-1]).isdisjoint(expressions.below(slopes))

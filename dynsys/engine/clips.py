@@ -1,0 +1,92 @@
+"""The part of a rule that feeds back into x, with its clips and switches as they are near rest."""
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+from flint import arb
+
+from dynsys.engine import expressions
+from dynsys.engine.balls import fraction, precision
+from dynsys.engine.enclosures import Enclosure, enclosures
+from dynsys.engine.expressions import Node, apply, below, downstream, substituted
+from dynsys.engine.operations import JUMPS
+from dynsys.engine.program import record
+from dynsys.engine.rule import Rule
+from dynsys.model.errors import NotApplicable
+
+# These only choose a branch. Whether a run takes it is checked at each of its steps.
+SMALL, ANY_PRECONDITIONER, SOME_TIME = 1e-200, (1e-40, 1e40), 10
+
+
+@dataclass(frozen=True)
+class Core:
+    rule: Rule  # outputs that x never depends on are 0
+    # The whole rule, with a last output that is 1 where it takes the branches that `rule` does.
+    guard: Rule | None = None
+    watched: frozenset[int] = frozenset()  # the states on which that depends, by their number
+
+
+def core_of(rule: Rule) -> Core:
+    if rule.preconditioners > 1:
+        raise NotApplicable("the rule marks several different preconditioners")
+    parameters = [expressions.leaf() for _ in rule.values]
+    inputs, outputs = rule.graph(parameters)
+    marks = {k for span in rule.spans("mark") for k in span}
+
+    def recorded(nodes: list[Node]) -> Rule:
+        return replace(rule, program=record(inputs, parameters, nodes, rule.program.exact))
+
+    def sliced(nodes: list[Node], roots: set[int]) -> list[Node]:
+        needed = rule.feedback(inputs, nodes, roots) - marks
+        return [node if k in needed else expressions.ZERO for k, node in enumerate(nodes)]
+
+    x = set(range(rule.dimension))
+    feeding = sliced(outputs, x)
+    branches, conditions = _branches(rule, inputs, parameters, feeding)
+    if not branches:
+        return Core(recorded(feeding))
+    all_hold = expressions.ONE
+    for condition in conditions:
+        all_hold = apply("mul", all_hold, condition)
+    used = set(below([all_hold]))
+    watched = {k for k in range(rule.size) if inputs[k] in used}
+    unclipped = substituted(outputs, branches)
+    return Core(
+        recorded(sliced(unclipped, x | watched)),
+        recorded([*outputs, all_hold]),
+        frozenset(k // rule.dimension for k in watched),
+    )
+
+
+def _branches(
+    rule: Rule, inputs: list[Node], parameters: list[Node], outputs: list[Node]
+) -> tuple[dict[Node, Node], list[Node]]:
+    """What each switch that the state decides becomes for small states, and when it does."""
+    nodes = below(outputs)
+    moving = downstream(nodes, inputs[:-1])
+    switches = [node for node in nodes if node in moving and node.name in (*JUMPS, "min", "max")]
+    if not switches:
+        return {}, []
+    with precision(40):
+        known: dict[Node, Enclosure | None] = {
+            node: Enclosure(arb(-SMALL), arb(SMALL)) for node in inputs
+        }
+        for span in rule.spans("mark"):
+            known |= {inputs[k]: Enclosure(*map(arb, ANY_PRECONDITIONER)) for k in span}
+        given = zip([inputs[-1], *parameters], [Fraction(SOME_TIME), *rule.values])
+        known |= {node: enclosures("const", value, value) for node, value in given}
+        for node in nodes:
+            if node.name == "const":
+                known[node] = enclosures("const", node.value, None)
+            elif node.a is not None:
+                known[node] = enclosures(node.name, known[node.a], known[node.b])
+    branches, conditions = {}, []
+    for node in switches:
+        value, a, b = known[node], known[node.a], known[node.b]
+        if node.name in JUMPS and value is not None:
+            branches[node] = expressions.constant(fraction(value.low))
+            conditions.append(apply("eq", node, branches[node]))
+        elif node.name not in JUMPS and a and b and (a.high < b.low or b.high < a.low):
+            branches[node] = node.a if (a.high < b.low) == (node.name == "min") else node.b
+            conditions.append(apply("eq", node, branches[node]))
+    return branches, conditions

@@ -1,0 +1,34 @@
+"""How much memory this process may still take."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from dynsys.model.errors import InputError
+
+GROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+
+def require_memory(size: int, what: str, remedy: str) -> None:
+    available = min(psutil.virtual_memory().available, _room_in_container())
+    if size > available:
+        needed = f"{size / 2**30:,.1f}" if size < 2**70 else "over a trillion"
+        raise InputError(
+            f"{what} would need {needed} GB of memory, and {available / 2**30:.1f} GB is free; "
+            f"{remedy}"
+        )
+
+
+def _room_in_container() -> float:
+    """The least limit of Linux's control groups above this process, less what it holds already."""
+    limits = [float("inf")]
+    for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        for folder in (Path(group), *Path(group).parents):
+            with suppress(OSError, ValueError):  # no such controller, or no limit
+                limits.append(
+                    int((GROUPS / controllers / folder.relative_to("/") / name).read_text())
+                )
+    return max(0, min(limits) - psutil.Process().memory_info().rss)

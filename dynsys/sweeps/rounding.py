@@ -1,0 +1,138 @@
+"""Which cells rounding has decided, by the same tests as a single run's.
+
+Where rounding can hide a growing direction, or a measure names single steps, every cell is run
+again as its twin. Elsewhere only a cell that ends on an exact cycle is, from there on.
+"""
+
+import numpy as np
+from flint import fmpq
+
+from dynsys.engine import parting
+from dynsys.engine.balls import precision, rational
+from dynsys.engine.numbers import Wide, columns, narrow, widen
+from dynsys.engine.parting import APART, CLOSE, LAP, Fate
+from dynsys.engine.precise import PreciseOrbit
+from dynsys.engine.twins import NOISE
+from dynsys.model.values import exact
+from dynsys.sweeps.cells import Cells
+from dynsys.sweeps.tallies import OBSERVED
+
+LEFT = 1e-6  # a twin this far from a cycle, relative to its size, has left it
+EXACT_STEPS = 64
+# A twin's errors are larger than the run's and all of one sign, so it overstates a thousandfold.
+SAME_VALUE, SAME_LOSS = 1e-3, 0.2
+
+
+def status_of(cells: Cells) -> np.ndarray:
+    stalled, sensitive = np.zeros((2, cells.count), bool)
+    for plan in cells.plan.twins:
+        twin = Cells(plan, cells.snapshots[0], cells.values, cells.repeats, cells.poll)
+        held, decided = _compare(cells, twin)
+        stalled, sensitive = stalled | held, sensitive | decided
+    if not cells.plan.twins:
+        stalled = _is_held_on_a_cycle(cells)
+    suspects = np.flatnonzero((stalled | sensitive) & cells.alive & (_repeat(cells) == 0))
+    truly_rest = suspects[[_rests_exactly(cells, cell) for cell in suspects.tolist()]]
+    stalled[truly_rest] = sensitive[truly_rest] = False
+    return np.select(
+        [~cells.alive, stalled, sensitive], [cells.failure, "stalled", "sensitive"], "ok"
+    )
+
+
+def _gap(cells: Cells, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Between the positions of two wide states, over their size."""
+    count = cells.plan.positions
+    both = columns(Wide(*np.moveaxis(state[:, :count], -1, 0)) for state in (first, second))
+    ours, theirs = np.split(both.aligned()[0], 2, axis=1)
+    size = np.maximum(abs(ours), cells.lengths[:, :count]).max(axis=1)
+    gap = abs(cells.shortest(ours - theirs)).max(axis=1)
+    return np.where(gap == 0, 0, gap / size)
+
+
+def _repeat(cells: Cells) -> np.ndarray:
+    end = cells.plan.end
+    if end < LAP:
+        return np.full(cells.count, np.inf)
+    return _gap(cells, cells.snapshots[end], cells.snapshots[end - LAP])
+
+
+def _fate(cells: Cells) -> Fate:
+    low, high = np.split(cells.tally("range").T, 2, axis=1)
+    return Fate(low, high, cells.tally("sunk")[0] >= parting.SUNK, _repeat(cells))
+
+
+def _compare(cells: Cells, twin: Cells) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each cell is held where its twin moves on; whether anything else is decided."""
+    plan, ours, theirs = cells.plan, _fate(cells), _fate(twin)
+    size = np.maximum(abs(cells.state(0)), abs(cells.state(plan.end)))[:, : plan.positions]
+    shifts = [cells.shortest(ours.low - theirs.low), cells.shortest(ours.high - theirs.high)]
+    allowed = SAME_VALUE * (ours.high - ours.low).max(axis=1) + CLOSE * size.max(axis=1)
+    has_moved = ~twin.alive | (np.abs(shifts).max(axis=(0, 2)) > allowed)
+    has_changed = has_moved | _measures_differ(cells, twin)
+    is_chaotic = _gap(cells, cells.snapshots[plan.early], twin.snapshots[plan.early]) > APART
+    decided = ~twin.alive | (has_changed & ~is_chaotic)
+    decided |= has_moved & parting.ends_elsewhere(ours, theirs)
+    if "burst" in plan.slots and not plan.transient:
+        decided |= _first_bursts_differ(cells, twin)
+    is_left_behind = (ours.repeat == 0) & ~(theirs.repeat < APART)
+    return (has_changed | is_left_behind) & parting.held(ours, theirs), decided
+
+
+def _measures_differ(cells: Cells, twin: Cells) -> np.ndarray:
+    plan, differ = cells.plan, np.zeros(cells.count, bool)
+    for name, slot in twin.plan.slots.items():
+        if slot.reset == "measuring":
+            floor = CLOSE if plan.has_floor and name.startswith(OBSERVED) else 0
+            pair = cells.tally(name), twin.tally(name)
+            differ |= ~np.isclose(*pair, SAME_VALUE, floor, equal_nan=True).all(axis=0)
+    if plan.reads_loss:
+        unseen = plan.has_floor * CLOSE**2 * abs(cells.loss(0))
+        last = cells.loss(plan.end)
+        differ |= abs(last - twin.loss(plan.end)) > SAME_LOSS * abs(last) + unseen
+    return differ
+
+
+def _first_bursts_differ(cells: Cells, twin: Cells) -> np.ndarray:
+    (_, start, end, peak), theirs = cells.tally("burst"), twin.tally("burst")
+    has_other_peak = (end > 0) & (abs(peak - theirs[3]) > APART * peak)
+    return (start != theirs[1]) | (end != theirs[2]) | has_other_peak
+
+
+def _is_held_on_a_cycle(cells: Cells) -> np.ndarray:
+    """Whether a cell repeats to the last bit, and a twin that starts there leaves."""
+    plan, held = cells.plan, np.zeros(cells.count, bool)
+    chosen = np.flatnonzero(cells.alive & (_repeat(cells) == 0))
+    final = cells.state(plan.end)[chosen]
+    size = np.maximum(abs(final), abs(cells.state(0)[chosen]))[:, : plan.positions].max(axis=1)
+    states = cells.snapshots[plan.end][chosen, : plan.size]
+    x = states[:, : plan.positions]  # noise in proportion would not move a 0
+    x[:] = np.where(x[..., :1] == 0, widen(float(NOISE) * size)[:, None], x)
+    steps = LAP * max(1, plan.end // (4 * LAP))
+    alive = plan.tail.advance(
+        states, cells.values[chosen], plan.first + plan.end, steps, cells.repeats, cells.poll
+    )
+    moves = np.zeros((cells.count, plan.positions))
+    moves[chosen] = (narrow(states) - final)[:, : plan.positions]
+    held[chosen] = ~alive | (abs(cells.shortest(moves)[chosen]).max(axis=1) > LEFT * size)
+    return held
+
+
+def _rests_exactly(cells: Cells, cell: int) -> bool:
+    """Whether the true orbit soon lands on the very cycle that the cell ends on."""
+    plan = cells.plan
+    values = list(plan.step.values)
+    for slot, value in zip(plan.varied, narrow(cells.values[cell]).tolist()):
+        values[slot] = exact(value)
+    start = [exact(value) for value in cells.state(0)[cell].tolist()]
+    final = cells.state(plan.end)[cell, : plan.positions].tolist()
+    with precision(30):
+        orbit = PreciseOrbit(values, list(map(rational, start)))
+        visits = 0
+        for t in range(plan.first, plan.first + EXACT_STEPS):
+            x = orbit.state[: plan.positions]
+            if not all(type(value) is fmpq for value in x):
+                return False
+            visits += all(value == rational(exact(end)) for value, end in zip(x, final))
+            if visits > 2 or not orbit.advance(plan.step.program, t, 1, plan.size):
+                break
+    return visits > 2
