@@ -36,3 +36,14 @@ def two_averages(grad, x, m, slow, v):
     g = grad(x)
     m, slow, v = 0.5 * m + 0.5 * g, 0.75 * slow + 0.25 * g, 0.99 * v + 0.01 * g * g
     return x - (m + slow) / dynsys.preconditioner(np.sqrt(v) + 1e-8), m, slow, v
+
+
+def descent(step):
+    """Gradient descent whose move is `step(g)`, or `step(g, t)` if it takes two arguments."""
+    if step.__code__.co_argcount == 1:
+        return dynsys.optimizer(lambda grad, x: x - step(grad(x)))
+    return dynsys.optimizer(lambda grad, x, *, t: x - step(grad(x), t))
+
+
+def proved(result):
+    return " ".join(text for basis, text in dynsys.findings(result) if basis == "proved")

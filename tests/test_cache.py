@@ -1,9 +1,13 @@
+import errno
 import json
 import os
 
+import psutil
 import pytest
 
 import dynsys
+from dynsys.engine import resources
+from dynsys.engine.cache import compile_kernel
 
 RUN = "analyze --map gd -a trajectory --steps 3 --json"
 
@@ -62,3 +66,30 @@ def test_editing_a_helper_never_reuses_the_old_kernel(process, write):
             == 0
         )
         assert 2.718281828459045 ** dynsys.load(str(factor)).exponent[0] == pytest.approx(factor)
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks(folder, monkeypatch, code):
+    def refuse(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
+    monkeypatch.setenv("DYNSYS_CACHE", str(folder))
+    assert compile_kernel(f"def kernel(x):\n    return x + {code}\n", "int64(int64)")(0) == code
+    cells = dynsys.sweep(dynsys.system("gd"), {"eta": [0.5]}, "w_mean", steps=5, out="run")
+    assert cells.w_mean == 0.5
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [("0::/jobs/7", "jobs/memory.max"), ("4:memory:/jobs", "memory/jobs/memory.limit_in_bytes")],
+)
+def test_a_containers_memory_limit_counts(folder, monkeypatch, line, file):
+    (folder / file).parent.mkdir(parents=True)
+    (folder / file).write_text(f"{psutil.Process().memory_info().rss + 2**25}\n")
+    (folder / "membership").write_text(f"{line}\n")
+    monkeypatch.setattr(resources, "GROUPS", folder)
+    monkeypatch.setattr(resources, "MEMBERSHIP", folder / "membership")
+    assert dynsys.trajectory(dynsys.system("gd"), steps=100).status == "ok"
+    with pytest.raises(dynsys.InputError, match="memory"):
+        dynsys.trajectory(dynsys.system("gd"), steps=5_000_000)

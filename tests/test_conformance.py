@@ -45,7 +45,11 @@ def test_compiled_against_plain_python_and_high_precision(name):
     for digits in (None, 40):
         run = dynsys.trajectory(system, steps=12, digits=digits)
         np.testing.assert_allclose(
-            np.concatenate([run[state][12] for state in system.start]), z, rtol=1e-10, atol=1e-14
+            np.concatenate([run[state][12] for state in system.start]),
+            z,
+            rtol=1e-10,
+            atol=1e-14,
+            equal_nan=False,
         )
 
 
@@ -64,6 +68,7 @@ def test_derivatives_against_differences(name):
         ).reshape(len(z), -1),
         np.transpose(differences) / 2e-6,
         atol=1e-7,
+        equal_nan=False,
     )
 
 
@@ -111,16 +116,23 @@ def test_each_analysis_is_right_or_declines_with_a_reason(name, loss):
     if certificate.verdict == "proved":
         below = np.maximum(certificate.w, certificate.w.shift(t=1)) < certificate.cutoff
         assert verified(certificate) and loss == "quadratic"
-        assert (
-            certificate.contraction.where(below)[350 if system.definition.timed else 0 :].fillna(0)
-            <= 1 + 1e-9
-        ).all()
+        factors = certificate.contraction[350 if system.definition.timed else 2 :]
+        factors = factors[below.sel(t=factors.t)]
+        assert len(factors) > 10 and (factors <= 1 + 1e-9).all()
+    # w is the curvature over p, against the threshold, so it is known whenever that is.
+    assert np.isfinite(results["stability"].w[1:]).all() == (name not in ("lion", "sam"))
+    assert np.isfinite(results["exponents"].exponent[0])
     gradient = (lambda x: x) if loss == "quadratic" else (lambda x: x**3 - x)
     for points, is_proved in zip(
         np.stack([orbits[state] for state in system.start], axis=-1), orbits.proved
     ):
         if is_proved:
             np.testing.assert_allclose(
-                plain_step(system, points[0], 10**9, gradient), points[1], rtol=1e-9, atol=1e-12
+                plain_step(system, points[0], 10**9, gradient),
+                points[1],
+                rtol=1e-9,
+                atol=1e-12,
+                equal_nan=False,
             )
     assert not orbits.proved.any() or verified(orbits)
+    assert orbits.sizes["orbit"] and np.isfinite(orbits.x).all()

@@ -103,3 +103,27 @@ def test_a_cluster_survives_the_death_of_a_worker(folder, cli, write):
             ).exit_code
             == 0
         )
+
+
+def small_sweep(**options):
+    return dynsys.sweep(
+        dynsys.system("logistic"), {"r": "2.5:4.5:12"}, "exponent", out="run", chunk=3, **options
+    )
+
+
+def test_a_grid_too_large_for_the_disk_leaves_the_old_sweep_whole(folder):
+    before = small_sweep().load()
+    huge = dict.fromkeys(["r", "x"], "0:1:1000000")
+    with pytest.raises(dynsys.InputError, match="disk"):
+        dynsys.sweep(dynsys.system("logistic"), huge, "exponent", out="run", overwrite=True)
+    xr.testing.assert_identical(dynsys.load("run"), before)
+
+
+@pytest.mark.parametrize("chunk", ["exponent/1", "exponent/3", "status/0"])
+@pytest.mark.parametrize("damage", [os.remove, lambda file: os.truncate(file, 0)])
+def test_a_damaged_chunk_is_reported_and_then_repaired(folder, chunk, damage):
+    before = small_sweep().load()
+    damage(f"run/sweep.zarr/{chunk}")
+    with pytest.raises(dynsys.InputError, match=chunk):
+        dynsys.load("run")
+    xr.testing.assert_identical(small_sweep(), before)

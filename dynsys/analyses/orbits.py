@@ -297,6 +297,8 @@ def describe_cycle(cycle: xr.Dataset, multiplier: str = "multiplier") -> str:
     values = cycle[multiplier].values
     if np.isnan(values).any():
         return "No multipliers were found, since the map is not smooth there"
+    # A cycle is known to some 50 digits, so a multiplier of 0 comes out as that small a number.
+    values = np.where(abs(values) < 1e-45 * min(1, abs(values).max()), 0, values)
     shown = [number(value) for value in values if value.imag >= 0]
     return f"Multiplier{'s' * (len(values) > 1)} {', '.join(shown[:4])}{', …' * (len(shown) > 4)}"
 

@@ -133,7 +133,8 @@ def _how_the_loss_goes(run: xr.Dataset, is_chaotic: bool) -> str:
     opening = f"In {plural(steps, 'step')} the loss goes from {number(first, 3)} to"
     size, error = run["log10_abs_loss"].values[-1], float(run["log10_loss_error"])
     if run["status"] == "stalled" or not error > size - 3:
-        return f"{opening} {number(last, 3) if last else power_of_ten(size)}."
+        beyond_floats = "-" * bool(last < 0) + power_of_ten(size)
+        return f"{opening} {number(last, 3) if 0 < abs(last) < np.inf else beyond_floats}."
     if is_chaotic:
         median = np.median(run["loss"].values[steps // 2 :])
         return f"{opening} a median of {number(median, 2)} over their second half."

@@ -63,13 +63,15 @@ class Linear:
 
 def linear_map(traced: Trace) -> Linear:
     """The autonomous map on the entries that x depends on, if it is affine there."""
-    traced = traced.autonomous
+    is_timed, traced = traced.timed, traced.autonomous
     inputs = [expressions.leaf() for _ in range(traced.size + 1)]
     outputs = traced.program.at(expressions.apply, traced.values)(inputs)
     position = {node: k for k, node in enumerate(inputs[:-1])}
     entries = sorted(
         reached(position, outputs, set(), range(traced.loss.inputs if traced.loss else traced.size))
     )
+    if is_timed and all(outputs[k] is inputs[k] for k in entries):
+        raise NotApplicable("the step dies out as t grows, so its limit says nothing of its runs")
     if not all(outputs[k].total for k in entries):
         raise NotLinear(traced)
     if len(entries) > LARGEST:

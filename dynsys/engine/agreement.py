@@ -28,9 +28,8 @@ WORK = 300_000  # instructions that one comparison may spend on points after its
 
 def check_around_start(system: System, traced: Trace) -> None:
     random, start = np.random.default_rng(0), floats(system.state)
-    near = start * random.uniform(0.7, 1, (8, len(start))) + random.uniform(
-        0.01, 0.1, (8, len(start))
-    )
+    shape = (8, len(start))
+    near = start * random.uniform(0.7, 1, shape) + random.uniform(0.01, 0.1, shape)
     sizes = np.array([1, 1, 1, -1, 1e-6, -1e-3, 30, 1e3])[:, None]
     check(system, traced, near * sizes, [1, 3, 2, 10, 100, 1000, 7, 100_003], strict=2)
 
@@ -136,8 +135,8 @@ def _is_rounding(
             for k, value in zip(entries, np.nan_to_num(expected).tolist())
         ]
     are_numbers = np.isfinite(precise) & np.isfinite(expected)
-    overflows = ~np.isfinite(expected) & _overflows(program, values, inputs)
-    return bool((_agree(precise, expected) | (are_numbers & within) | overflows).all())
+    is_explained = _agree(precise, expected) | (are_numbers & within)
+    return bool(is_explained.all()) or _overflows(program, values, inputs)
 
 
 def _overflows(program: Program, values: Sequence[Fraction], inputs: np.ndarray) -> bool:

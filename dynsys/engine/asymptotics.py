@@ -17,6 +17,7 @@ from dynsys.engine.expressions import Node, apply
 from dynsys.engine.operations import COMPARISONS, OPERATIONS
 
 LONGEST_PERIOD = 2048
+CANCELLED = 1e-29  # about the square of a float's relative error
 _ODD_AT_ZERO = ("sin", "tanh", "atan", "expm1", "log1p")  # each is x + o(x)
 
 
@@ -140,7 +141,7 @@ class Asymptotics:
         if a.lead is None or b.lead is None:
             found = UNKNOWN
         elif a.settled and b.settled:
-            found = fixed(term(name, a.lead, b.lead))
+            found = fixed(self._settled(name, a.lead, b.lead))
         elif OPERATIONS[name].arity == 1:
             found = self._function(name, a)
         else:
@@ -148,6 +149,15 @@ class Asymptotics:
         if found.settled or found.rest or not (a.periods or b.periods):
             return found
         return replace(found, periods=found.periods | a.periods | b.periods)
+
+    def _settled(self, name: str, a: Term, b: Term) -> Term:
+        """1 + cos(np.pi) is 0 in floats, and is meant to be: 7e-33 is left only by rounding π."""
+        found = term(name, a, b)
+        is_sum = name in ("add", "sub") and type(found.value) is arb
+        if is_sum and found.sign and abs(arb(found.value) / a.value) < CANCELLED:
+            self.exact = False
+            return ZERO
+        return found
 
     def _function(self, name: str, a: Late) -> Late:
         assert a.lead is not None

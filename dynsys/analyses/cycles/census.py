@@ -12,6 +12,7 @@ from dynsys.engine import newton
 from dynsys.engine.newton import Solutions, Starts
 
 SAME = 1e-9  # points this close, over the scale, are on one orbit
+STARTS_PER_CYCLE = 150  # so that a search for a few, as `stability` makes, stays short
 WORK = 4e9  # operations per Newton iteration, summed over the starts for one period
 BATCH_ENTRIES = 2_000_000
 MOST_CYCLES = 20_000
@@ -49,6 +50,7 @@ class Census:
         size = self.seeds.size
         cost = period * (len(self.seeds.traced.linearised.code) + size**3 + 50)
         most = most or int(np.clip(WORK / cost / (1 if size < 6 else 20), 100, 3_000_000))
+        most = min(most, STARTS_PER_CYCLE * self.most)
         least = min(most, 1000 * min(period, 16))
         done = last_new = self._doubtful = 0
         while done < most and len(self.cycles) < self.most:

@@ -73,9 +73,13 @@ def _is_as_stated(orbit: dict[str, np.ndarray], proof: Proof, points: np.ndarray
     # A loose box proves that an orbit exists, but not that it is where the result says.
     is_there = (abs(points - middles) + radii <= 1e-14 * abs(middles) + 1e-17 * size).all()
     multipliers = eigenvalues(proof.monodromy)
+    # Those of equal modulus may come in any order.
+    are_near = np.isclose(orbit["multiplier"][:, None], multipliers, rtol=1e-6, atol=1e-6)
     return bool(
         is_there
-        and np.allclose(orbit["multiplier"], multipliers, rtol=1e-6, atol=1e-6)
+        and np.allclose(abs(orbit["multiplier"]), abs(multipliers), rtol=1e-6, atol=1e-6)
+        and are_near.any(axis=0).all()
+        and are_near.any(axis=1).all()
         and orbit["stability"] == stability_of(orbit["multiplier"])
         and orbit["stable"]
         == (proof.stable if orbit["stability_proved"] else orbit["stability"] == "attracting")

@@ -1,0 +1,86 @@
+"""Runs whose findings rounding would decide get more digits; such cells of a sweep are marked."""
+
+import threading
+
+import mpmath
+import numpy as np
+import pytest
+from helpers import adam, descent, said
+
+import dynsys
+
+ROTATED = {"matrix": [[5.05, 4.95], [4.95, 5.05]]}
+tent = dynsys.discrete_map(x=0.3)(lambda x, *, slope=2: slope * np.minimum(x, 1 - x))
+
+
+def normalised_descent(eta):
+    return dynsys.system(descent(lambda g: eta * g / dynsys.preconditioner(np.linalg.norm(g))))
+
+
+def test_the_main_job_follows_the_true_orbit_to_its_end():
+    run = dynsys.trajectory(adam())
+    assert run.status == "ok" and run.trusted_step == 30_000
+    assert (run.sizes["burst"], run.burst_start[-1]) == (12, 29496)
+    assert float(run.loss[-1]) == pytest.approx(4.2069e-30, rel=2e-5)
+    cell = dynsys.sweep(adam(), {"eta": [0.001]}, "crossings", steps=30_000)
+    assert cell.status == "sensitive"
+
+
+def test_a_direction_that_hides_below_the_rounding_of_another():
+    system = adam(**ROTATED).starting_at({"x": [1, 0.3]})
+    run = dynsys.trajectory(system, steps=19_000)
+    assert run.status == "ok" and run.burst_end[0] == 18290
+    assert float(run.burst_peak[0]) == pytest.approx(3.17031, abs=1e-5)
+    assert dynsys.sweep(system, {"eta": [0.001]}, "burst", steps=19_000).status != "ok"
+
+
+def test_the_tent_map_does_not_collapse():
+    assert dynsys.trajectory(dynsys.system(tent), steps=200).x[200] == 0.8
+    cells = dynsys.sweep(dynsys.system(tent), {"slope": [0.5, 1.9, 2]}, "behaviour")
+    assert list(cells.status) == ["ok", "ok", "stalled"]
+
+
+def test_ten_steps_of_a_tenth_land_on_0():
+    run = dynsys.trajectory(normalised_descent(0.1), steps=100)
+    assert run.status == "undefined" and run.last_step == 10 and run.x[10] == 0
+
+
+def test_a_chaotic_run_says_how_far_it_can_be_trusted():
+    run = dynsys.trajectory(dynsys.system("logistic", r=3.9), steps=5000, init={"x": 0.3})
+    last = int(run.trusted_step)
+    with mpmath.workdps(60):
+        x = mpmath.mpf("0.3")
+        for _ in range(last):
+            x = mpmath.mpf("3.9") * x * (1 - x)
+    assert run.status == "ok" and run.chaotic and 20 < last < 100 and str(last) in said(run)
+    assert float(run.x[last]) == pytest.approx(float(x), rel=1e-4)
+
+
+def test_digits_that_are_asked_for_are_kept_and_judged():
+    run = dynsys.trajectory(adam(**ROTATED), steps=19_000, init={"x": [1, 0.3]}, digits=20)
+    assert run.status != "ok" and run.trusted_step < 18290 and "20 digits" in run.arithmetic
+
+
+def test_threads_do_not_share_their_digits():
+    def last(digits):
+        return dynsys.trajectory(dynsys.system("logistic", r=4), steps=900, digits=digits).x[-1]
+
+    alone, is_done = last(400), threading.Event()
+
+    def disturb():
+        while not is_done.is_set():
+            last(20)
+
+    other = threading.Thread(target=disturb)
+    other.start()
+    try:
+        assert [last(400) for _ in range(12)] == [alone] * 12
+    finally:
+        is_done.set()
+        other.join()
+
+
+@pytest.mark.parametrize("steps", [1000, 1001, 1002])
+def test_a_cycle_has_one_description_wherever_the_run_stops(steps):
+    run = dynsys.trajectory(normalised_descent(0.3), steps=steps)
+    assert "cycle of period 2, from 1.5 to 3" in said(run) and "median" not in said(run)
