@@ -1,5 +1,7 @@
 """The `dynsys` command. Each command imports what it needs when it runs, so --help is instant."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +18,9 @@ class _Group(click.Group):
         """Bad input of any kind is one line on standard error, and exit status 2."""
         for stream in (sys.stdout, sys.stderr):
             stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+        # The libraries' objects live as long as the command, and walking them took a fifth of it.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         kwargs["standalone_mode"] = False
         try:
             sys.exit(super().main(*args, **kwargs))
