@@ -7,6 +7,7 @@ whatever the Hessian H.
 """
 
 import functools
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -184,9 +185,7 @@ class _LinearStep:
 
     def _of_factors(self, name: str, a: Ratio, b: Ratio) -> Ratio | None:
         if name in ("add", "sub", "mul") or (name == "div" and b):
-            return {"add": a.__add__, "sub": a.__sub__, "mul": a.__mul__, "div": a.__truediv__}[
-                name
-            ](b)
+            return getattr(operator, "truediv" if name == "div" else name)(a, b)
         if a.names or b.names:
             return None
         value, is_exact = on_rationals(name, a.at(), b.at())

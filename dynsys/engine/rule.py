@@ -123,9 +123,8 @@ class Rule:
         t = expressions.leaf()
         for step in steps:
             phase = replace(self, program=step)
-            states = phase.evaluate(expressions.apply, parameters, states, t, fill, fill)[
-                : self.size
-            ]
+            states = phase.evaluate(expressions.apply, parameters, states, t, fill, fill)
+            states = states[: self.size]
         exact = all(step.exact for step in steps)
         program = record([*first, *results, t], parameters, [*states, *arguments], exact)
         return replace(self, program=program, calls=self.calls * len(steps)), len(steps)
