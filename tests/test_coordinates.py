@@ -111,3 +111,21 @@ def test_alpha_and_decay_mean_beta2_only_for_rmsprop(name, alias):
     with pytest.raises(dynsys.InputError, match="only for RMSprop"):
         dynsys.system(name, **{alias: 0.1})
     assert dynsys.system("torch-rmsprop", **{alias: 0.5}).parameters["beta2"] == 0.5
+
+
+def test_a_projection_away_from_0_and_a_clipped_adaptive_step():
+    projected = dynsys.optimizer(lambda grad, x: np.clip(x - grad(x) / 2, 1, 10))
+    found = dynsys.stability(dynsys.system(projected, center=3), steps=5)
+    assert found.threshold == 4 and found.w[5] == pytest.approx(0.5) and verified(found)
+
+    @dynsys.optimizer(m=0, v=0)
+    def sophia(grad, x, m, v):
+        m, v = 0.9 * m + 0.1 * grad(x), 0.99 * v + 0.01 * grad(x) ** 2
+        return x - 0.01 * np.clip(m / dynsys.preconditioner(np.maximum(v, 1e-12)), -1, 1), m, v
+
+    assert dynsys.stability(dynsys.system(sophia), steps=5).threshold == 3800
+
+
+def test_a_kink_in_a_branch_that_is_not_taken_is_no_obstacle():
+    huber = dynsys.loss(x0=3)(lambda x: np.sum(np.where(abs(x) <= 1, x * x / 2, abs(x) - 0.5)))
+    assert list(dynsys.orbits(dynsys.system("gd", loss=huber), period=1).proved) == [True]

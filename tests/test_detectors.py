@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import adam, said
+from helpers import adam, said, verified
 
 import dynsys
 
@@ -76,3 +76,32 @@ def test_a_sweep_does_not_depend_on_the_value_that_it_overrides():
         for beta1 in (0, 0.9)
     )
     assert without.equals(with_momentum) and without.sel(source="supercritical aligned").any()
+
+
+def test_a_gradient_that_only_fades_has_no_fixed_point():
+    separable = dynsys.loss(x0=1)(lambda x: np.sum(np.log(1 + np.exp(-x))))
+    assert not dynsys.orbits(dynsys.system("gd", loss=separable), period=1).sizes["orbit"]
+    flat = dynsys.loss(x0=1)(lambda x: np.sum((x - 3) ** 4))
+    found = dynsys.orbits(dynsys.system("gd", loss=flat), period=1)
+    assert found.x.values.ravel() == pytest.approx([3])
+
+
+def test_multipliers_that_differ_in_a_thin_sliver_are_not_reported():
+    rule = dynsys.discrete_map(x=0.1, y=0.1)(
+        lambda x, y: (np.where(abs(y) < abs(x) / 1000, 2 * x, x / 2), y / 4)
+    )
+    assert list(dynsys.orbits(dynsys.system(rule), period=1).stability) == ["unknown"]
+
+
+def test_a_conservative_map_has_no_complex_crossing_and_its_cycles_verify():
+    standard = dynsys.system("standard")
+    found = dynsys.continuation(standard, parameter="K", span=(0.5, 5))
+    assert set(found.event_kind.values) == {"flip"}
+    assert found.event_parameter.values == pytest.approx(4)
+    assert verified(dynsys.orbits(standard, period=2))
+
+
+def test_a_cycle_through_0_has_its_basin():
+    newton = dynsys.discrete_map(x=0)(lambda x: x - (x**3 - 2 * x + 2) / (3 * x * x - 2))
+    found = dynsys.basins(dynsys.system(newton), over={"x": "-0.05:0.05:50"})
+    assert list(found.attractor_period) == [2] and list(found.fraction) == [1]

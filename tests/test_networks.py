@@ -135,3 +135,32 @@ def test_unusual_models_that_get_a_message(name):
     model, batch = unusual_models()[name]()
     with pytest.raises(dynsys.InputError, match=r"no second derivative|not symmetric"):
         run("gd", model, mse, batch)
+
+
+class Skipping(nn.Module):
+    """Keeps a buffer by assignment and a plain counter, and skips its layer at every third step."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer, self.calls = nn.Linear(6, 6), 0
+        self.register_buffer("mean", torch.zeros(6))
+
+    def forward(self, x):
+        self.mean, self.calls = (self.mean + x.detach().mean(0)) / 2, self.calls + 1
+        return x - self.mean if self.calls % 3 == 0 else self.layer(x - self.mean)
+
+
+def test_a_module_with_memory_that_sometimes_skips_a_layer():
+    model, batch = network(Skipping())
+    found = run("torch-adam", model, mse, batch, lr=0.01)
+    expected = trained(model, mse, batch, torch.optim.Adam(model.parameters(), 0.01), 12)
+    np.testing.assert_allclose(found.final_x, expected, atol=1e-10)
+
+
+def test_modules_that_are_refused_at_once():
+    with pytest.raises(dynsys.InputError, match="lazy"):
+        dynsys.torch_loss(nn.LazyLinear(1), mse, (torch.ones(2, 3), torch.ones(2, 1)))
+    with pytest.raises(dynsys.InputError, match="changes its own weights"):
+        dynsys.torch_loss(
+            nn.Embedding(2, 9, max_norm=0.1), mse, (torch.arange(2), torch.ones(2, 9))
+        )

@@ -100,6 +100,7 @@ CALLS = {
     "apply_along_axis": lambda x: np.apply_along_axis(np.cumsum, 0, square(x)),
     "where": lambda x: np.where(x, 1 / x, -1),
     "select": lambda x: np.select([x > 1, x > 0], [x, 2 * x], -1),
+    "choose": lambda x: np.choose(1 * (x > 0) + (x > 1), [x, 5, -x]),
     "norm": lambda x: np.stack([np.linalg.norm(x, k) for k in (None, 0, 1, 3, np.inf, -np.inf)]),
     "vector_norm": lambda x: np.linalg.vector_norm(square(x), ord=1),
     "interp": lambda x: np.interp(x, [-1, 0, 2], [3, 1, 2]),

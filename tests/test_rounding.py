@@ -84,3 +84,14 @@ def test_threads_do_not_share_their_digits():
 def test_a_cycle_has_one_description_wherever_the_run_stops(steps):
     run = dynsys.trajectory(normalised_descent(0.3), steps=steps)
     assert "cycle of period 2, from 1.5 to 3" in said(run) and "median" not in said(run)
+
+
+def test_a_cell_that_diverges_only_by_rounding_is_marked():
+    system = dynsys.system("gd", matrix=[[2, 1], [1, 2]]).starting_at({"x": [0.3, -0.3]})
+    assert list(dynsys.sweep(system, {"eta": [0.1, 0.8]}, "exponent").status) == ["ok", "sensitive"]
+    assert dynsys.sweep(system, {"eta": [0.8]}, "exponent", init={"x": [1, 0]}).status == "diverged"
+
+
+def test_a_cycle_on_a_lattice_through_0_is_healthy():
+    cells = dynsys.sweep(dynsys.system("lion"), {"eta": [0.01, 0.1]}, "period")
+    assert list(cells.period) == [4, 4]

@@ -120,3 +120,49 @@ def test_a_run_can_start_at_any_t():
     np.testing.assert_allclose(rest.w[1:], whole.w[41:], rtol=1e-12)
     with pytest.raises(dynsys.InputError, match="t must"):
         dynsys.trajectory(adam(), steps=1, init={"t": -1})
+
+
+@pytest.mark.parametrize(
+    ("rate", "always_has_a_value"),
+    [
+        (lambda t: 0.1 / (1 - 0.9**t), True),
+        (lambda t: np.where(t > 1, 0.5 + 1 / np.log(t), 0), True),
+        (lambda t: (t - 1) / (t + 2) * np.minimum(1, np.sqrt(t) / 9), True),
+        (lambda t: np.divide(0.1, 1 - 0.9 ** (t - 1)), False),
+        (lambda t: 0.5 + 0.1 / (t - 5000), False),
+        (lambda t: np.where(t < 100, np.sqrt(50 - t), 0.5), False),
+    ],
+)
+def test_runs_converge_only_if_every_step_has_a_value(rate, always_has_a_value):
+    found = dynsys.certificate(scheduled(rate), steps=5)
+    assert found.limit_converges and found.converges_globally == always_has_a_value
+    assert verified(found)
+
+
+def test_a_table_of_rates():
+    rates = np.array([0.5, 0.25, 0.125])
+    run = dynsys.trajectory(scheduled(lambda t: np.choose(t % 3, rates)), steps=3)
+    assert list(run.w[1:]) == [0.25, 0.125, 0.5]
+    with pytest.raises(dynsys.InputError, match=r"np\.choose"):
+        dynsys.trajectory(scheduled(lambda t: rates[t % 3]), steps=3)
+
+
+def test_fixed_points_of_a_period_are_called_so_where_the_frozen_map_has_none():
+    @dynsys.optimizer(v=0)
+    def lazy(grad, x, v, *, t):
+        v = np.where(t % 2 == 1, (v + grad(x) ** 2) / 2, v)
+        return x - 0.01 * grad(x) / dynsys.preconditioner(np.sqrt(v) + 1e-8), v
+
+    assert "repeats every 2 steps" in said(dynsys.stability(dynsys.system(lazy), steps=5))
+
+
+def test_a_singular_first_step_does_not_crush_an_exponent():
+    @dynsys.optimizer(old=0)
+    def fista(grad, x, old, *, t):
+        ahead = x + (t - 1) / (t + 2) * (x - old)
+        return ahead - grad(ahead) / 2, x
+
+    system = dynsys.system(fista, spectrum=[1, 0])
+    cell = dynsys.sweep(system, {"x[0]": [1]}, "spectrum", steps=20_000)
+    for exponents in (dynsys.exponents(system, steps=20_000).exponent, cell.spectrum):
+        assert exponents.sum() == pytest.approx(np.log(0.5), abs=2e-3)

@@ -53,3 +53,10 @@ def test_a_proved_bound_is_rounded_to_its_safe_side():
     ]
     assert any("1.99573525" in label for label in labels)
     assert not any("1.99573526" in label for label in labels)
+
+
+def test_slow_divergence_is_not_chaos_and_a_long_cycle_is_not_quasiperiodic():
+    assert dynsys.sweep(dynsys.system("gd"), {"eta": [2.0025]}, "behaviour").behaviour != "chaotic"
+    lion = dynsys.system("lion")
+    assert dynsys.sweep(lion, {"eta": [0.3]}, "behaviour").behaviour == "undecided"
+    assert dynsys.sweep(lion, {"eta": [0.3]}, "period", max_period=100).period == 72

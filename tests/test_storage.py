@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -83,7 +84,18 @@ def test_results_of_format_1_still_open(path, cli):
         result.attrs["format_version"] == 1 and dynsys.findings(result) and dynsys.plot(result).axes
     )
     assert cli("show", path).exit_code == 0
-    assert result.attrs["analysis"] not in ("orbits", "certificate") or verified(result)
+    if result.attrs["analysis"] in ("orbits", "certificate", "stability", "cones"):
+        assert verified(result) == ("false" not in path.name)
+
+
+def test_a_sweep_that_the_first_release_began_is_finished(folder):
+    shutil.copytree(GUARDS / "chunks.zarr", "run.zarr")
+    for chunk in ("status/2", "exponent/2", "status/3"):
+        os.remove(f"run.zarr/{chunk}")
+    kept = os.stat("run.zarr/exponent/1").st_mtime_ns
+    job = dynsys.system("logistic"), {"r": "2.5:4.5:12"}, "exponent"
+    xr.testing.assert_allclose(dynsys.sweep(*job, out="run.zarr"), dynsys.sweep(*job))
+    assert os.stat("run.zarr/exponent/1").st_mtime_ns == kept
 
 
 def test_the_guards_cover_every_kind_and_hold_their_values():

@@ -16,12 +16,19 @@ from dynsys.engine.balls import precision, rational
 from dynsys.engine.cheapening import cheapened
 from dynsys.engine.follow import follow
 from dynsys.engine.iteration import iterate
-from dynsys.engine.numbers import Wide, pairs
+from dynsys.engine.numbers import Wide, narrow, pairs
 from dynsys.engine.precise import PreciseOrbit
 from dynsys.engine.program import Program
 from dynsys.engine.progress import progress
 from dynsys.engine.run import STATUS, failure
-from dynsys.engine.tangent import carried, first_frame, orthonormalised, read_steps, window
+from dynsys.engine.tangent import (
+    carried,
+    first_frame,
+    is_orthonormal,
+    orthonormalised,
+    read_steps,
+    window,
+)
 from dynsys.engine.trace import trace
 from dynsys.engine.wide import BITS
 from dynsys.model.analysis import Finding, analysis, observed
@@ -158,7 +165,8 @@ def _growth(
             advance(after - before)
             growth[k] = Wide(*state[-modes:].T).log10() * math.log(10)
             # A frame that the transient has crushed, at a critical point, starts again.
-            keep = -modes if k or np.isfinite(growth[0]).all() else -len(fresh)
+            is_whole = k or is_orthonormal(narrow(state[size:-modes]).reshape(modes, size))
+            keep = -modes if is_whole else -len(fresh)
             state[keep:], orbit.state[keep:] = pairs(fresh[keep:]), frame[keep:]
     return growth[1:], "ok", int(times[-1]), state[:size]
 
@@ -195,4 +203,6 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         f"{', '.join(shown[:8])}{', …' * (len(shown) > 8)}. Their sum is {number(values.sum())}."
     )
     if values[0] > 3 * errors[0] + 10 / int(result["last_step"] - result["transient"]):
-        yield observed("The top one is positive: over these steps, nearby runs separate.")
+        yield observed(
+            "The top one is positive: over these steps, nearby runs separate, to first order."
+        )

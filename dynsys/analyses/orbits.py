@@ -125,13 +125,18 @@ def orbits(
     )
     decided = np.array([proof.stable for proof in proofs], float)
     result["stable"].values = np.where(np.isnan(decided), result["stable"].values, decided > 0)
-    points = np.array([np.tile(c.points, (period // c.period, 1)) for c in cycles]).reshape(
-        -1, period, len(system.state)
-    )
+    laps = [np.tile(_points(c, p), (period // c.period, 1)) for c, p in zip(cycles, proofs)]
+    points = np.reshape(laps, (len(cycles), period, len(system.state)))
     if system.is_optimizer:
         result["w"] = described(W, w_on_cycles(traced, frozen, points), ("orbit", "step"))
     add_states(result, system, points, ("orbit", "step"))
     return note_limit(result, system)
+
+
+def _points(cycle: Cycle, proof: Proof) -> np.ndarray:
+    """A point within rounding of a circle's seam goes on the side where it was proved to be."""
+    proved = np.array(proof.enclosures or cycle.points, float)
+    return np.where(abs(proved - cycle.points) > 1e-9 * cycle.scale, proved, cycle.points)
 
 
 def find_cycles(

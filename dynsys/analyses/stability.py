@@ -17,6 +17,7 @@ from dynsys.analyses.datasets import (
     from_run,
     graph_attribute,
     known_part,
+    limit_note,
     note_limit,
     plural,
     share,
@@ -94,6 +95,8 @@ def stability(
         )
     if edge is not None:
         note_limit(result, system, edge.period)
+        if result.sizes.get("fixed_point") and trace(system).autonomous.period != edge.period:
+            result.attrs["fixed_point_limit"] = limit_note(trace(system).autonomous.period)
         if result["threshold_proved"]:
             result.attrs["graph"] = graph_attribute(system)
     elif result.sizes.get("fixed_point"):
@@ -132,9 +135,7 @@ def scope_of(edge: Frozen) -> str:
     """A sentence on what a statement about the frozen map rests on; often there is none."""
     gains, sentences = edge.family.gains, []
     if edge.is_local:
-        sentences.append(
-            "The frozen map is the rule near rest, where its clips and switches do not act."
-        )
+        sentences.append("The frozen map is the rule where its clips and switches do not act.")
     if not gains.all():
         sentences.append(
             f"The rule holds {plural((gains == 0).sum(), 'coordinate')} still, and the frozen map "
@@ -235,6 +236,8 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         yield result.attrs["fixed_points"]
         return
     count, name = result.sizes["fixed_point"], state_names(result)[0]
+    if "fixed_point_limit" in result.attrs:
+        yield result.attrs["fixed_point_limit"].replace("this is", "what follows is")
     shown = name.rpartition("fixed_point_")[2]
     if not count:
         yield observed("No fixed point of the full map was found.")
@@ -274,8 +277,8 @@ def _frozen_summary(result: xr.Dataset) -> Iterator[Finding | str]:
             f"{steps if len(w) == run['sharpness'].count() else 'the steps that have a w'}. "
             "This is the frozen map's verdict, not the optimizer's."
         )
-        if "missing_w" in result.attrs:
-            yield result.attrs["missing_w"]
+    if "missing_w" in result.attrs and (len(w) or not reason):
+        yield result.attrs["missing_w"]
     negative = run["negative_curvature"].values
     if negative.any() and result["lowest_is_exact"]:
         growing = (run["lowest_radius"].values[negative] > 1).sum()

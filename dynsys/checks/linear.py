@@ -7,6 +7,7 @@ import numpy as np
 from flint import arb, arb_mat
 
 from dynsys.checks.cycles import enclosing
+from dynsys.checks.definedness import always_has_a_value
 from dynsys.engine import expressions
 from dynsys.engine.algebra import all_positive, characteristic, each, pivots, schur_margins
 from dynsys.engine.balls import precision
@@ -98,8 +99,10 @@ class NotLinear(NotApplicable):
 def follows_its_limit(traced: Trace, entries: Sequence[int]) -> bool:
     """Whether every run converges if every run of the limit does, which is then affine and stable.
 
-    It does if the rule reaches that limit, or if it is affine at every t.
+    It does if the rule has a value at every step, and reaches that limit or is always affine.
     """
+    if traced.timed and not always_has_a_value(traced, entries):
+        return False
     if traced.limit.is_reached:
         return True
     inputs = [expressions.leaf() for _ in range(traced.size + 1)]

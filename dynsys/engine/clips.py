@@ -1,4 +1,4 @@
-"""The part of a rule that feeds back into x, with its clips and switches as they are near rest."""
+"""The part of a rule that feeds back into x, where its clips and switches do not act."""
 
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -23,7 +23,7 @@ class Core:
     rule: Rule  # outputs that x never depends on are 0
     # The whole rule, with a last output that is 1 where it takes the branches that `rule` does.
     guard: Rule | None = None
-    watched: frozenset[int] = frozenset()  # the states on which that depends, by their number
+    watched: frozenset[int] = frozenset()  # further states on which that depends, by their number
 
 
 def core_of(rule: Rule) -> Core:
@@ -49,8 +49,9 @@ def core_of(rule: Rule) -> Core:
     for condition in conditions:
         all_hold = apply("mul", all_hold, condition)
     used = set(below([all_hold]))
-    watched = {k for k in range(rule.size) if inputs[k] in used}
     unclipped = substituted(outputs, branches)
+    watched = {k for k in range(rule.size) if inputs[k] in used}
+    watched -= rule.feedback(inputs, unclipped, x)
     return Core(
         recorded(sliced(unclipped, x | watched)),
         recorded([*outputs, all_hold]),
@@ -61,7 +62,10 @@ def core_of(rule: Rule) -> Core:
 def _branches(
     rule: Rule, inputs: list[Node], parameters: list[Node], outputs: list[Node]
 ) -> tuple[dict[Node, Node], list[Node]]:
-    """What each switch that the state decides becomes for small states, and when it does."""
+    """What each switch that the state decides becomes where it does not act, and when that is.
+
+    A bound on a linear quantity lets it pass. Any other switch is taken as for small states.
+    """
     nodes = below(outputs)
     moving = downstream(nodes, inputs[:-1])
     switches = [node for node in nodes if node in moving and node.name in (*JUMPS, "min", "max")]
@@ -80,13 +84,34 @@ def _branches(
                 known[node] = enclosures("const", node.value, None)
             elif node.a is not None:
                 known[node] = enclosures(node.name, known[node.a], known[node.b])
-    branches, conditions = {}, []
+    branches = _bounds(rule, inputs, nodes)
     for node in switches:
         value, a, b = known[node], known[node.a], known[node.b]
         if node.name in JUMPS and value is not None:
             branches[node] = expressions.constant(fraction(value.low))
-            conditions.append(apply("eq", node, branches[node]))
         elif node.name not in JUMPS and a and b and (a.high < b.low or b.high < a.low):
-            branches[node] = node.a if (a.high < b.low) == (node.name == "min") else node.b
-            conditions.append(apply("eq", node, branches[node]))
-    return branches, conditions
+            branches.setdefault(
+                node, node.a if (a.high < b.low) == (node.name == "min") else node.b
+            )
+    return branches, [apply("eq", node, taken) for node, taken in branches.items()]
+
+
+def _bounds(rule: Rule, inputs: list[Node], nodes: list[Node]) -> dict[Node, Node]:
+    """Each min or max of a linear quantity and a bound, as in a projection; with that quantity."""
+    marks = {k for span in rule.spans("mark") for k in span}
+    linear = {node for k, node in enumerate(inputs[:-1]) if k not in marks}
+    moving, bounds = downstream(nodes, linear), {}
+    for node in nodes:
+        operands = [operand for operand in (node.a, node.b) if operand in moving]
+        if not operands or not linear.issuperset(operands):
+            continue
+        if node.name in ("min", "max") and len(operands) == 1:
+            bounds[node] = operands[0]
+        is_scaled = (
+            operands == [node.a]
+            if node.name == "div"
+            else node.name == "mul" and len(operands) == 1
+        )
+        if node in bounds or is_scaled or node.name in ("add", "sub", "neg"):
+            linear.add(node)
+    return bounds

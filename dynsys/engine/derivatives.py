@@ -140,7 +140,8 @@ def gradient(output: Symbolic, inputs: Sequence[Symbolic]) -> Array:
             if operand not in varying:
                 continue
             term = _scaled(adjoints[node], partial)
-            if not (node.total and partial.factor.total) or partial.scaling == "div":
+            is_rough = partial.scaling == "div" or node.name in ("abs", "min", "max")
+            if is_rough or not (node.total and partial.factor.total):
                 term = apply("keep", used[node], term)
             adjoints[operand] = _plus(adjoints.get(operand), term)
             used[operand] = _either(

@@ -98,6 +98,10 @@ def frozen_from(found: Core) -> Frozen:
     try:
         family = derive_family(rule, found.watched)
     except Motionless:
+        if found.guard is not None and not found.rule.program.timed:
+            raise NotApplicable(
+                "the rule is not linear in the gradient, except where a switch holds x still"
+            ) from None
         if not found.rule.program.timed:
             raise
         raise NotApplicable("the step dies out as t grows, so its limit has no threshold") from None

@@ -66,6 +66,7 @@ def simulate_network(system: System, steps: int, digits: int | None, every: int 
     w, held = np.full(steps + 1, np.nan), np.zeros(steps + 1, bool)
     lanczos, maps = Lanczos(system.dimension, dtype), NetworkMaps(system, steps)
     last, status = 0, "ok"
+    skipped: Any = 0
     # NumPy's threads would spin against PyTorch's.
     with (
         network.training() as training,
@@ -78,8 +79,14 @@ def simulate_network(system: System, steps: int, digits: int | None, every: int 
         for row in range(1, steps + 1):
             t, step = system.t + row, _Step(training, states[0], at_x)
             own = [values.copy() for values in states]
-            following = call_rule(system.definition, step.gradient, own, t, parameters, step.mark)
-            if at_x.unused is not None:  # torch.optim skips a parameter that has no gradient
+            # torch.optim skips a parameter that has no gradient, and does not count that step.
+            is_behind = np.any(skipped * (1 if at_x.unused is None else ~at_x.unused))
+            own_t = t - skipped if is_behind else t
+            following = call_rule(
+                system.definition, step.gradient, own, own_t, parameters, step.mark
+            )
+            if at_x.unused is not None:
+                skipped = skipped + at_x.unused
                 following = [np.where(at_x.unused, *pair) for pair in zip(states, following)]
             following = [np.asarray(values, dtype) for values in following]
             is_finite = all(np.isfinite(values).all() for values in following)

@@ -288,6 +288,7 @@ def _interp(x: Any, xp: Any, fp: Any) -> Any:
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.where: _choose,
     np.select: _select,
+    np.choose: lambda a, choices: _select([a == k for k in range(len(choices))], choices, np.nan),
     np.linalg.norm: _norm,
     np.linalg.vector_norm: lambda x, *, axis=None, keepdims=False, ord=2: _norm(
         np.ravel(x) if axis is None and not keepdims else x, ord, axis, keepdims

@@ -28,6 +28,7 @@ class Fate:
     repeat: np.ndarray  # by run: the move over its last LAP steps, over its size
 
 
+@np.errstate(over="ignore")
 def held(run: Fate, twin: Fate) -> np.ndarray:
     """Whether each run sank into its rounding, while its twin went on moving."""
     size = np.maximum(abs(twin.low), abs(twin.high)).max(axis=-1)
@@ -35,6 +36,7 @@ def held(run: Fate, twin: Fate) -> np.ndarray:
     return (run.has_sunk & is_lively) | ((run.repeat == 0) & ~(twin.repeat < APART))
 
 
+@np.errstate(over="ignore")
 def ends_elsewhere(run: Fate, twin: Fate) -> np.ndarray:
     """Whether the two cover places that do not overlap, or that differ much in size."""
     widths = np.array([(fate.high - fate.low).max(axis=-1) for fate in (run, twin)])
@@ -44,6 +46,7 @@ def ends_elsewhere(run: Fate, twin: Fate) -> np.ndarray:
     return ~(is_alike & (gap <= widths.max(axis=0) / WIDER + APART * size))
 
 
+@np.errstate(over="ignore")
 def fate_of(run: Run, space: Space) -> Fate:
     x = run.columns["states"][run.last // 2 : run.last + 1, : run.system.positions]
     values, blocks = x.aligned()

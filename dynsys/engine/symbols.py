@@ -15,6 +15,8 @@ from dynsys.engine.expressions import Node
 from dynsys.model.errors import InputError
 from dynsys.model.values import exact
 
+NO_INDEX = "a count or an index cannot depend on the state or on t; use np.where or np.choose"
+
 
 def _refuse(node: Node, complaint: str, rounds: bool) -> Fraction:
     raise InputError(complaint)
@@ -69,7 +71,7 @@ class Scalar:
         return int(self._value("int() cannot take the state or t; use np.floor"))
 
     def __index__(self) -> int:
-        value = self._value("a count or an index cannot depend on the state or on t; use np.where")
+        value = self._value(NO_INDEX)
         if value.denominator != 1:
             raise InputError(f"a count must be a whole number, not {float(value)}")
         return int(value)

@@ -36,6 +36,12 @@ def orthonormalised(rows: Any) -> tuple[list[Any], list[Any]]:
     return units, lengths
 
 
+def is_orthonormal(rows: np.ndarray) -> np.ndarray:
+    """For frames by their last two axes. A singular Jacobian can crush one for good."""
+    products = rows @ rows.swapaxes(-1, -2)
+    return abs(products - np.eye(rows.shape[-2])).max(axis=(-2, -1)) < 1e-6
+
+
 def read_steps(steps: Any, transient: Any) -> tuple[int, int | None]:
     if transient is not None:
         transient = whole(transient, "transient", 0, MAX_STEPS)

@@ -46,10 +46,10 @@ def torch_loss(
 
     if not isinstance(batch, tuple | list) or len(batch) != 2:
         raise InputError("the batch must be a pair, (inputs, targets)")
-    seed, weights = (
-        whole(seed, "seed", 0, 2**63),
-        [w for w in module.parameters() if w.requires_grad],
-    )
+    seed = whole(seed, "seed", 0, 2**63)
+    weights = [weight for weight in module.parameters() if weight.requires_grad]
+    if any(map(torch.nn.parameter.is_lazy, weights)):
+        raise InputError("the module has lazy parameters; run it on the batch once first")
     if not weights:
         raise InputError("the module has no trainable parameters")
     if (kinds := {weight.dtype for weight in weights}) not in ({torch.float32}, {torch.float64}):
@@ -72,6 +72,11 @@ def torch_loss(
     network = Network(type(module).__name__, repr(module), _joined(weights), training)
     with training() as trial:
         trial.evaluate(network.start)
+        if not np.array_equal(_joined(weights), network.start, equal_nan=True):
+            raise InputError(
+                "the module's forward pass changes its own weights, as `max_norm` does, so "
+                "training it is not the optimizer's map alone"
+            )
     return network
 
 
@@ -125,7 +130,7 @@ class Training:
         """Products with the Hessian of the next evaluation, which this leaves as it would be."""
         import torch
 
-        buffers = [(buffer, buffer.clone()) for buffer in self.module.buffers()]
+        before = _Snapshot(self.module)
         # Fused attention kernels have no second derivative.
         attention = torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH)
         try:
@@ -138,8 +143,7 @@ class Training:
                 f"PyTorch has no second derivative of this model, so it has no sharpness: "
                 f"{blame(error)}"
             ) from error
-        for buffer, contents in buffers:
-            buffer.data = contents
+        before.restore()
 
     def _differentiate(self, x: np.ndarray, twice: bool) -> tuple[Any, Any]:
         import torch
@@ -178,8 +182,7 @@ class Training:
         if abs(v @ of_u - u @ of_v) > rounding:
             raise InputError(
                 "PyTorch's Hessian of this model is not symmetric, so its sharpness would be "
-                "wrong; "
-                "write out any fused layer, such as weight_norm, in plain operations"
+                "wrong; write out any fused layer, such as weight_norm, in plain operations"
             )
         self.is_symmetric = True
 

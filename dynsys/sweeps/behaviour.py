@@ -9,7 +9,7 @@ from dynsys.engine.frozen import spectral_radius
 from dynsys.engine.numbers import narrow, widen
 from dynsys.sweeps.cells import Cells
 from dynsys.sweeps.plan import CLEAR, RETURN
-from dynsys.sweeps.tallies import HUGE, UNSEEN
+from dynsys.sweeps.tallies import FEW_DIGITS, HUGE, UNSEEN
 
 BEHAVIOURS = (
     "converged",
@@ -39,30 +39,34 @@ class Returns:
 
 
 def returns(cells: Cells) -> Returns:
-    """Run on for `max_period` steps, looking for a return to the last state."""
-    plan, size = cells.plan, cells.plan.size
-    assert plan.returns is not None
-    final = cells.state(plan.end)
-    earlier = np.max([abs(cells.state(t)) for t in cells.snapshots], axis=0)
-    weight = 1 / np.maximum(
-        np.maximum(abs(final), cells.lengths), np.maximum(CLEAR * earlier, 1e-60)
-    )
-    count = plan.positions
-    tallies = widen(np.tile([0, 0, HUGE] + [HUGE] * count + [-HUGE] * count, (cells.count, 1)))
-    states = np.concatenate([cells.snapshots[plan.end][:, :size], tallies], axis=1)
-    values = np.concatenate(
-        [widen(np.where(abs(final) > 1e-70, final, 0)), widen(weight), cells.values], axis=1
-    )
-    living = np.flatnonzero(cells.alive)
-    part = states[living]
-    finite = plan.returns.advance(
-        part, values[living], plan.first + plan.end, plan.max_period, cells.repeats, cells.poll
-    )
-    states[living[finite]] = part[finite]
-    _, period, closest, *extent = narrow(states[:, size:]).T
-    low, high = np.split(np.array(extent).T, 2, axis=1)
-    converged = _converged(cells, earlier, np.maximum(abs(low), abs(high)))
+    period, closest, low, high = _run_on(cells, cells.alive, cells.plan.max_period)
+    converged = _converged(cells, _sizes(cells), np.maximum(abs(low), abs(high)))
     return Returns(np.where(converged, 1, np.where(period > 1, period, 0)), closest, high - low)
+
+
+def _sizes(cells: Cells) -> np.ndarray:
+    return np.max([abs(cells.state(t)) for t in cells.snapshots], axis=0)
+
+
+def _run_on(cells: Cells, asked: np.ndarray, steps: int) -> tuple[np.ndarray, ...]:
+    """Look for a return to the last state: its step, the closest, and the offsets' two ends."""
+    plan, size, count = cells.plan, cells.plan.size, cells.plan.positions
+    assert plan.returns is not None
+    tallies = np.tile([0, 0, HUGE] + [HUGE] * count + [-HUGE] * count, (cells.count, 1))
+    if asked.any():
+        final = cells.state(plan.end)[asked]
+        floor = np.maximum(np.maximum(CLEAR * _sizes(cells), cells.lengths), 1e-60)[asked]
+        reference, weight = (
+            np.where(abs(final) > 1e-70, final, 0),
+            1 / np.maximum(abs(final), floor),
+        )
+        states = np.concatenate([cells.snapshots[plan.end][asked, :size], widen(tallies[asked])], 1)
+        values = np.concatenate([widen(reference), widen(weight), cells.values[asked]], axis=1)
+        finite = plan.returns.advance(
+            states, values, plan.first + plan.end, steps, cells.repeats, cells.poll
+        )
+        tallies[np.flatnonzero(asked)[finite]] = narrow(states[finite, size:])
+    return tallies[:, 1], tallies[:, 2], *np.split(tallies[:, 3:], 2, axis=1)
 
 
 def _converged(cells: Cells, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
@@ -133,7 +137,9 @@ def classify(cells: Cells, found: Returns) -> np.ndarray:
     first, second = (
         cells.tally("extent", t).reshape(2, -1, cells.count) for t in (plan.last_quarter, plan.end)
     )
-    drift = abs(second - first).max(axis=(0, 1)) / (second[1] - second[0]).max(axis=0)
+    widths = np.array([(high - low).max(axis=0) for low, high in (first, second)])
+    drift = abs(second - first).max(axis=(0, 1)) / widths.min(axis=0)
+    has_width = widths[1] > FEW_DIGITS * abs(second).max(axis=(0, 1))
     reach = np.maximum(abs(np.hstack([cells.state(0), cells.state(plan.middle)])).max(axis=1), 1)
     escaped = abs(cells.state(plan.end)[:, : plan.positions]).max(axis=1) > ESCAPED * reach
     separates = (third + fourth > CHAOTIC) & (np.minimum(third, fourth) > 0)
@@ -145,12 +151,14 @@ def classify(cells: Cells, found: Returns) -> np.ndarray:
         "converged": found.period == 1,
         "periodic": found.period > 1,
         "bursting": (fell > 0) & (crest > PEAKED * path / (plan.end - plan.middle)),
-        "chaotic": separates & (drift < RECURRENT),
+        "chaotic": separates & (drift < RECURRENT) & has_width,
     }
     is_open = ~np.any(list(tests.values()), axis=0)
-    tests["quasiperiodic"] = _keeps_its_size(
+    is_steady = _keeps_its_size(
         cells, is_open & neutral & (drift < STEADY) & (found.closest > CLEAR)
     )
+    longer = _run_on(cells, is_steady, plan.end - plan.last_quarter)[0]
+    tests["quasiperiodic"] = is_steady & (longer == 0)
     return np.select(
         list(tests.values()),
         [BEHAVIOURS.index(name) for name in tests],

@@ -14,6 +14,7 @@ from dynsys.engine.numbers import Wide, narrow, widen
 from dynsys.engine.parting import LAP
 from dynsys.engine.program import Program
 from dynsys.engine.run import failure
+from dynsys.engine.tangent import is_orthonormal
 from dynsys.engine.twins import NOISE
 from dynsys.sweeps.grid import Axis
 from dynsys.sweeps.plan import Plan
@@ -104,15 +105,14 @@ class Cells:
 
     def _revive_tangents(self, states: np.ndarray) -> None:
         """Vectors that the transient has crushed, at a critical point, start again."""
-        for name, slot in self.plan.slots.items():
-            if name in ("tangent", "spectrum"):
-                sizes = abs(states[:, slot.entries, 0])
-                sizes = (
-                    sizes.max(axis=1)
-                    if name == "tangent"
-                    else sizes[:, -self.plan.size :].min(axis=1)
-                )
-                states[~(sizes > 0), slot.entries] = widen(slot.first)
+        size = self.plan.size
+        if slot := self.plan.slots.get("tangent"):
+            is_whole = abs(states[:, slot.entries, 0]).max(axis=1) > 0
+            states[~is_whole, slot.entries] = widen(slot.first)
+        if slot := self.plan.slots.get("spectrum"):
+            frames = narrow(states[:, slot.entries][:, :-size]).reshape(-1, size, size)
+            is_whole = is_orthonormal(frames) & (states[:, slot.entries][:, -size:, 0] != 0).all(1)
+            states[~is_whole, slot.entries] = widen(slot.first)
 
     def state(self, t: int) -> np.ndarray:
         return narrow(self.snapshots[t][:, : self.plan.size])

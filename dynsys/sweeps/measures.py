@@ -177,5 +177,5 @@ def read(cells: Cells, names: Sequence[str]) -> dict[str, np.ndarray]:
         values = found[name] = measure(name).read(reading)
         if values.dtype == float:
             has_no_w = measure(name).needs_edge and reading.steps_with_w == 0
-            values[~np.isin(cells.status, ("ok", "sensitive")) | has_no_w] = np.nan
+            values[~cells.alive | (cells.status == "stalled") | has_no_w] = np.nan
     return found | {"status": cells.status}

@@ -4,6 +4,8 @@ Where rounding can hide a growing direction, or a measure names single steps, ev
 again as its twin. Elsewhere only a cell that ends on an exact cycle is, from there on.
 """
 
+from typing import Any
+
 import numpy as np
 from flint import fmpq
 
@@ -19,46 +21,53 @@ from dynsys.sweeps.tallies import OBSERVED
 
 LEFT = 1e-6  # a twin this far from a cycle, relative to its size, has left it
 EXACT_STEPS = 64
+LEAP = 16  # blocks of the wide exponent; a step that overflows by more magnifies any error
 # A twin's errors are larger than the run's and all of one sign, so it overstates a thousandfold.
 SAME_VALUE, SAME_LOSS = 1e-3, 0.2
 
 
 def status_of(cells: Cells) -> np.ndarray:
-    stalled, sensitive = np.zeros((2, cells.count), bool)
+    stalled, sensitive, by_chance = np.zeros((3, cells.count), bool)
     for plan in cells.plan.twins:
         twin = Cells(plan, cells.snapshots[0], cells.values, cells.repeats, cells.poll)
         held, decided = _compare(cells, twin)
         stalled, sensitive = stalled | held, sensitive | decided
+        by_chance |= _diverges_otherwise(cells, twin)
     if not cells.plan.twins:
         stalled = _is_held_on_a_cycle(cells)
     suspects = np.flatnonzero((stalled | sensitive) & cells.alive & (_repeat(cells) == 0))
     truly_rest = suspects[[_rests_exactly(cells, cell) for cell in suspects.tolist()]]
     stalled[truly_rest] = sensitive[truly_rest] = False
     return np.select(
-        [~cells.alive, stalled, sensitive], [cells.failure, "stalled", "sensitive"], "ok"
+        [by_chance, ~cells.alive, stalled, sensitive],
+        ["sensitive", cells.failure, "stalled", "sensitive"],
+        "ok",
     )
 
 
-def _gap(cells: Cells, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Between the positions of two wide states, over their size."""
+def _gap(cells: Cells, first: np.ndarray, second: np.ndarray, reach: Any = 0) -> np.ndarray:
+    """Between the positions of two wide states, over their size or else over `reach`."""
     count = cells.plan.positions
     both = columns(Wide(*np.moveaxis(state[:, :count], -1, 0)) for state in (first, second))
-    ours, theirs = np.split(both.aligned()[0], 2, axis=1)
+    values, blocks = both.aligned()
+    ours, theirs = np.split(values, 2, axis=1)
     size = np.maximum(abs(ours), cells.lengths[:, :count]).max(axis=1)
+    size = np.where(blocks == 0, np.maximum(size, reach), size)
     gap = abs(cells.shortest(ours - theirs)).max(axis=1)
     return np.where(gap == 0, 0, gap / size)
 
 
-def _repeat(cells: Cells) -> np.ndarray:
+def _repeat(cells: Cells, reach: Any = 0) -> np.ndarray:
     end = cells.plan.end
     if end < LAP:
         return np.full(cells.count, np.inf)
-    return _gap(cells, cells.snapshots[end], cells.snapshots[end - LAP])
+    return _gap(cells, cells.snapshots[end], cells.snapshots[end - LAP], reach)
 
 
 def _fate(cells: Cells) -> Fate:
     low, high = np.split(cells.tally("range").T, 2, axis=1)
-    return Fate(low, high, cells.tally("sunk")[0] >= parting.SUNK, _repeat(cells))
+    repeat = _repeat(cells, (high - low).max(axis=1))  # a cycle may end on its point at 0
+    return Fate(low, high, cells.tally("sunk")[0] >= parting.SUNK, repeat)
 
 
 def _compare(cells: Cells, twin: Cells) -> tuple[np.ndarray, np.ndarray]:
@@ -76,6 +85,14 @@ def _compare(cells: Cells, twin: Cells) -> tuple[np.ndarray, np.ndarray]:
         decided |= _first_bursts_differ(cells, twin)
     is_left_behind = (ours.repeat == 0) & ~(theirs.repeat < APART)
     return (has_changed | is_left_behind) & parting.held(ours, theirs), decided
+
+
+def _diverges_otherwise(cells: Cells, twin: Cells) -> np.ndarray:
+    """Whether a cell overflows, but not as its twin does: rounding may have seeded that."""
+    ours, theirs = (one.snapshots[cells.plan.end] for one in (cells, twin))
+    is_gradual = (ours[:, : cells.plan.positions, 1] < LEAP).all(axis=1)
+    has_diverged = ~cells.alive & (cells.failure == "diverged") & is_gradual
+    return cells.plan.has_floor & has_diverged & (_gap(cells, ours, theirs) > APART)
 
 
 def _measures_differ(cells: Cells, twin: Cells) -> np.ndarray:

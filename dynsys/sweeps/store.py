@@ -27,7 +27,10 @@ def store_path(out: Any) -> Path:
 
 
 class Store:
-    """Opens the store at `path` if it holds the same sweep as `template`, or else makes it."""
+    """Opens the store at `path` if it holds the same sweep as `template`, or else makes it.
+
+    `run_chunk` tests the chunks of another release; it is None if those are known to differ.
+    """
 
     def __init__(
         self,
@@ -35,7 +38,7 @@ class Store:
         template: xr.Dataset,
         chunk: tuple[int, ...],
         overwrite: bool,
-        run_chunk: Callable[[Region], Arrays],
+        run_chunk: Callable[[Region], Arrays] | None,
     ) -> None:
         self.path = path
         if not path.exists() or (overwrite and "fingerprint" in self._attributes()):
@@ -53,7 +56,12 @@ class Store:
                 str(name): group[name].with_config(_EVERY_CHUNK) for name in template.data_vars
             }
             self.chunk, self.is_whole = self.arrays["status"].chunks, ALL_CHUNKS in stored
-        if not (is_same or (may_be_same and self._holds(template, run_chunk))):
+        if may_be_same and not is_same and not (run_chunk and self._holds(template, run_chunk)):
+            raise InputError(
+                f"{path} holds a sweep by release {stored.get('dynsys_version')} whose grid or "
+                "values are not this one's; choose another folder, or ask to overwrite it"
+            )
+        if not (is_same or may_be_same):
             raise InputError(
                 f"{path} holds a sweep with other settings "
                 f"({', '.join(changed) or 'the rule or the grid'}); "
@@ -78,7 +86,7 @@ class Store:
             agrees = (
                 np.isclose(found, due, 0.05, 0.02, True) if due.dtype == float else found == due
             )
-            if agrees.mean() < 0.5:
+            if agrees.mean() < 0.75:
                 return False
         return True
 

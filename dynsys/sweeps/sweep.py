@@ -117,7 +117,9 @@ def _stored(
             )
         path.parent.mkdir(parents=True, exist_ok=True)
         with _only_writer(path):
-            store = Store(path, template, sides, overwrite, work.chunk)
+            # Release 0.1.0 measured w against the limit in t, and not against each step.
+            has_own_w = work.plan.thresholds is not None and not work.plan.thresholds.is_steady
+            store = Store(path, template, sides, overwrite, None if has_own_w else work.chunk)
             work.run(store.chunk, store.write, store.is_done)
             stored = summarised(xr.open_zarr(path, chunks=None), [_summary])
             annotate(

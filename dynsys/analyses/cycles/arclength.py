@@ -181,6 +181,8 @@ class Follower:
         roots = fit.polyroots(
             fit.polyfit(offsets, [test(point) for point in points], len(offsets) - 1)
         )
+        if not len(roots):
+            return None
         root = roots[abs(roots).argmin()].real
         weights = [np.prod([(root - b) / (a - b) for b in offsets if b != a]) for a in offsets]
         return Point(

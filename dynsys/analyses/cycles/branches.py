@@ -108,10 +108,12 @@ class Tracker:
                 raise Stop("the complex pair becomes real")
             return
         turns = before.tangent[-1] * after.tangent[-1] < 0
-        found = {
-            kind: crossing(functools.partial(_determinant, kind))
-            for kind in ("fold", "flip", "complex")
-        }
+        sides = abs(np.array([before.multipliers, matched(before, after)])) > 1 + ON_CIRCLE
+        crossed = np.flatnonzero(sides[0] != sides[1])
+        found = {kind: crossing(functools.partial(_determinant, kind)) for kind in ("fold", "flip")}
+        # For a conservative map this determinant is 0 all along, and its sign is rounding's.
+        test = functools.partial(_determinant, "complex")
+        found["complex"] = crossing(test) if len(crossed) > 1 else None
         if not turns:
             found["branch"] = found.pop("fold")
         elif found["fold"] is None:  # the tip of a pitchfork
@@ -129,8 +131,6 @@ class Tracker:
             found["edge"] = crossing(lambda point: top_w(point) - EDGE)
         events = [(kind, point) for kind, point in found.items() if point is not None]
         # A determinant keeps its sign when two multipliers cross in one step, so count them too.
-        sides = abs(np.array([before.multipliers, matched(before, after)])) > 1 + ON_CIRCLE
-        crossed = np.flatnonzero(sides[0] != sides[1])
         if len(crossed) > sum({"complex": 2, "edge": 0}.get(kind, 1) for kind, _ in events):
             counted = self._each_crossing(before, length, crossed, turns)
             kinds = {kind for kind, _ in counted}

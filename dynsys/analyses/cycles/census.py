@@ -49,7 +49,8 @@ class Census:
     def _saturate(self, period: int, most: int | None) -> None:
         size = self.seeds.size
         cost = period * (len(self.seeds.traced.linearised.code) + size**3 + 50)
-        most = most or int(np.clip(WORK / cost / (1 if size < 6 else 20), 100, 3_000_000))
+        cost *= 1 if size < 6 and self.seeds.traced.period == 1 else 20  # Newton takes longer there
+        most = most or int(np.clip(WORK / cost, 100, 3_000_000))
         most = min(most, STARTS_PER_CYCLE * self.most)
         least = min(most, 1000 * min(period, 16))
         done = last_new = self._doubtful = 0

@@ -12,10 +12,12 @@ from flint import acb_mat, arb, arb_mat
 from dynsys.checks.cycles import Box, Nodes, digits_for, enclosing, identity
 from dynsys.engine.balls import ZERO, ball, points, precision
 from dynsys.engine.circles import SEAM, Space
+from dynsys.engine.enclosures import Enclosure, as_ball, enclosures
 from dynsys.engine.graph import Trace
 
 Linearised = Callable[[Sequence[arb]], list[arb]]
 MARGINAL = 1e-12  # a multiplier this close to the unit circle is on it
+UNSEEN = 1e-40
 ON_SEAM = "it lies on the seam of a circle, where the rule as it is written jumps"
 
 
@@ -101,7 +103,26 @@ def refine(traced: Trace, guess: np.ndarray, scale: np.ndarray, lower: np.ndarra
                 for node in nodes
             ]
             obstacle = ON_SEAM
-        return Cycle(nodes, scale, float(residual), multipliers, obstacle)
+        cycle = Cycle(nodes, scale, float(residual), multipliers, obstacle)
+        return None if cycle.degenerate and _only_fades(traced, nodes[0], scale) else cycle
+
+
+def _only_fades(traced: Trace, node: list[arb], scale: np.ndarray) -> bool:
+    """Whether the step adds something too small to see that is not 0 nearby, as e⁻ˣ is far out."""
+    fading = []
+
+    def watching(name: str, a: Any, b: Any) -> Enclosure | None:
+        for small, large in ((a, b), (b, a)) if name in ("add", "sub") and a and b else ():
+            is_unseen = abs(as_ball(small)) < UNSEEN * abs(as_ball(large))
+            fading.append(is_unseen and (small.low > 0 or small.high < 0))
+        return enclosures(name, a, b)
+
+    positions = traced.loss.inputs if traced.loss else traced.size
+    nearby = [z + arb(0, 1e-6 * size) for z, size in zip(node[:positions], scale)]
+    traced.program.at(watching, traced.values)(
+        map(Enclosure.of, [*nearby, *node[positions:], ZERO])
+    )
+    return any(fading)
 
 
 def _turns(nodes: Nodes, space: Space) -> np.ndarray:
@@ -205,10 +226,11 @@ def _multipliers(
     # The multipliers still exist if the map is continuous there and they agree from every side.
     found = []
     directions = np.random.default_rng(0).uniform(-1, 1, (6, *np.shape(nodes)))
-    for direction in [*directions, *-directions]:
+    sides = (step, traced.linearised.at(_other_side, traced.values))
+    for direction, side in itertools.product([*directions, *-directions], sides):
         direction = np.where(np.isfinite(lower), abs(direction), direction) * nudge
         images, jacobians = walk(
-            step, [[z + d for z, d in zip(*pair)] for pair in zip(nodes, direction.tolist())]
+            side, [[z + d for z, d in zip(*pair)] for pair in zip(nodes, direction.tolist())]
         )
         if not all(entry.is_finite() for jacobian in jacobians for entry in jacobian.entries()):
             continue
@@ -222,6 +244,12 @@ def _multipliers(
         )
     agree = found and np.allclose(found, found[0], rtol=1e-9, atol=1e-9)
     return found[0] if agree else np.full(len(scale), complex(np.nan)), obstacle
+
+
+def _other_side(name: str, a: Any, b: Any) -> arb:
+    """`points`, with each near tie decided the other way: its sliver may be too thin to sample."""
+    is_tie = name in ("lt", "le") and abs(a - b) <= UNSEEN * max(1, abs(a).mid())
+    return 1 - points(name, a, b) if is_tie else points(name, a, b)
 
 
 def eigenvalues(matrix: Any) -> np.ndarray:
