@@ -129,3 +129,23 @@ def test_a_projection_away_from_0_and_a_clipped_adaptive_step():
 def test_a_kink_in_a_branch_that_is_not_taken_is_no_obstacle():
     huber = dynsys.loss(x0=3)(lambda x: np.sum(np.where(abs(x) <= 1, x * x / 2, abs(x) - 0.5)))
     assert list(dynsys.orbits(dynsys.system("gd", loss=huber), period=1).proved) == [True]
+
+
+def test_added_noise_leaves_the_threshold_and_ends_the_certificate():
+    @dynsys.optimizer(m=0, v=0, u=1)
+    def noisy(grad, x, m, v, u):
+        g = grad(x) + (u / 101 - 0.5)
+        m, v = 0.9 * m + 0.1 * g, 0.99 * v + 0.01 * g * g
+        return x - 0.01 * m / dynsys.preconditioner(np.sqrt(v) + 1), m, v, u * 7 % 101
+
+    found = dynsys.stability(dynsys.system(noisy), steps=5)
+    assert found.threshold == 3800 and verified(found) and "leaves out" in said(found)
+    assert not proved(dynsys.certificate(dynsys.system(noisy), steps=5))
+    with pytest.raises(dynsys.NotApplicable, match="adds terms"):
+        dynsys.cones(dynsys.system(noisy), steps=5)
+
+
+def test_a_pull_toward_an_anchor_is_a_shift():
+    rule = dynsys.optimizer(lambda grad, x: x - 0.1 * (grad(x) - (1 - x) / 2))
+    found = dynsys.stability(dynsys.system(rule), steps=5)
+    assert found.threshold == 20 and found.w[5] == pytest.approx(0.15)

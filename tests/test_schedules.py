@@ -166,3 +166,8 @@ def test_a_singular_first_step_does_not_crush_an_exponent():
     cell = dynsys.sweep(system, {"x[0]": [1]}, "spectrum", steps=20_000)
     for exponents in (dynsys.exponents(system, steps=20_000).exponent, cell.spectrum):
         assert exponents.sum() == pytest.approx(np.log(0.5), abs=2e-3)
+
+
+def test_a_divisor_whose_leading_terms_cancel():
+    found = dynsys.stability(dynsys.system(descent(lambda g, t: g / (1 + t % 2))), steps=2)
+    assert found.threshold == 3 and found.crossing == "fold"

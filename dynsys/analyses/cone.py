@@ -40,6 +40,8 @@ def cone(edge: Frozen) -> Cone:
         raise NotApplicable(
             f"the rule repeats only every {edge.period:,} steps, so no one step's cone is its own"
         )
+    if edge.is_forced:
+        raise NotApplicable("the rule adds terms of its own, which can push a run out of any cone")
     if len(edge.family.matrix) == 1:
         raise NotApplicable("the frozen map has x as its only variable, so there is no cone")
     if len(edge.family.matrix) > 2:

@@ -136,6 +136,8 @@ def scope_of(edge: Frozen) -> str:
     gains, sentences = edge.family.gains, []
     if edge.is_local:
         sentences.append("The frozen map is the rule where its clips and switches do not act.")
+    if edge.is_forced:
+        sentences.append("The frozen map leaves out added terms that do not depend on x.")
     if not gains.all():
         sentences.append(
             f"The rule holds {plural((gains == 0).sum(), 'coordinate')} still, and the frozen map "

@@ -70,6 +70,8 @@ def admissible(frozen: Frozen, traced: Trace, buffers: Collection[int]) -> Admis
         )
     if frozen.is_local:
         raise NotApplicable("the rule is its frozen map only where its clips do not act")
+    if frozen.is_forced:
+        raise NotApplicable("the rule adds terms of its own, which its frozen map leaves out")
     quadratic = affine_part(traced.loss, traced.values, slice(1, None))
     if quadratic is None:
         raise NotApplicable(

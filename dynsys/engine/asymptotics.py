@@ -260,6 +260,8 @@ def _sum(a: Late, b: Late) -> Late:
 
 def _product(name: str, a: Late, b: Late) -> Late:
     assert a.lead is not None and b.lead is not None
+    if name == "div" and b.lead.sign == 0:  # its leading terms have cancelled
+        return UNKNOWN
     if name == "mul" and a.settled:
         a, b = b, a
         assert a.lead is not None and b.lead is not None

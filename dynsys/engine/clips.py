@@ -16,6 +16,7 @@ from dynsys.model.errors import NotApplicable
 
 # These only choose a branch. Whether a run takes it is checked at each of its steps.
 SMALL, ANY_PRECONDITIONER, SOME_TIME = 1e-200, (1e-40, 1e40), 10
+LINEAR = ("add", "sub", "neg", "mul", "div", "keep")
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Core:
     # The whole rule, with a last output that is 1 where it takes the branches that `rule` does.
     guard: Rule | None = None
     watched: frozenset[int] = frozenset()  # further states on which that depends, by their number
+    is_forced: bool = False  # whether `rule` leaves out added terms that do not depend on x
 
 
 def core_of(rule: Rule) -> Core:
@@ -43,20 +45,43 @@ def core_of(rule: Rule) -> Core:
     x = set(range(rule.dimension))
     feeding = sliced(outputs, x)
     branches, conditions = _branches(rule, inputs, parameters, feeding)
-    if not branches:
-        return Core(recorded(feeding))
     all_hold = expressions.ONE
     for condition in conditions:
         all_hold = apply("mul", all_hold, condition)
-    used = set(below([all_hold]))
-    unclipped = substituted(outputs, branches)
+    used, unclipped = set(below([all_hold])), substituted(outputs, branches)
     watched = {k for k in range(rule.size) if inputs[k] in used}
     watched -= rule.feedback(inputs, unclipped, x)
+    kept = sliced(unclipped, x | watched)
+    free = _unforced(rule, inputs, kept)
     return Core(
-        recorded(sliced(unclipped, x | watched)),
-        recorded([*outputs, all_hold]),
+        recorded(kept if free == kept else sliced(free, x | watched)),
+        recorded([*outputs, all_hold]) if branches else None,
         frozenset(k // rule.dimension for k in watched),
+        free != kept,
     )
+
+
+def _unforced(rule: Rule, inputs: list[Node], outputs: list[Node]) -> list[Node]:
+    """The outputs without the added terms that x does not affect, such as noise or a bias."""
+    nodes, driven = below(outputs), set(range(rule.dimension))
+    driven |= {k for span in rule.spans("gradient") for k in span}
+    while True:
+        moving = downstream(nodes, (inputs[k] for k in driven))
+        further = {k for k in range(rule.size) if outputs[k] in moving} - driven
+        if not further:
+            break
+        driven |= further
+    sums = {n for n in nodes if n.name in ("add", "sub") and (n.a in moving) != (n.b in moving)}
+    changed, new = downstream(nodes, sums), dict[Node, Node]()
+    if any(node.name not in LINEAR for node in changed):
+        return outputs
+    for node in filter(changed.__contains__, nodes):
+        operands = (
+            expressions.ZERO if node in sums and part not in moving else new.get(part, part)
+            for part in (node.a, node.b)
+        )
+        new[node] = apply(node.name, *operands)
+    return [new.get(node, node) for node in outputs]
 
 
 def _branches(

@@ -45,6 +45,7 @@ class Frozen:
     threshold: Threshold
     period: int = 1  # how many steps the family's matrix takes
     is_local: bool = False  # whether it holds only where the rule's clips do not act
+    is_forced: bool = False  # whether it leaves out added terms that do not depend on x
 
     @functools.cached_property
     def matrix(self) -> np.ndarray:
@@ -105,7 +106,7 @@ def frozen_from(found: Core) -> Frozen:
         if not found.rule.program.timed:
             raise
         raise NotApplicable("the step dies out as t grows, so its limit has no threshold") from None
-    return Frozen(family, _threshold(family), period, found.guard is not None)
+    return Frozen(family, _threshold(family), period, found.guard is not None, found.is_forced)
 
 
 def with_values(rule: Rule) -> Rule:

@@ -77,7 +77,7 @@ class Thresholds:
 
     @property
     def cone_family(self) -> Family | None:
-        case = self._limit()
+        case = None if self.edges.core.is_forced else self._limit()
         return case.family if case and case.family and len(case.family.states) == 2 else None
 
     def columns(self, free: Sequence[np.ndarray], cells: int, with_cone: bool) -> np.ndarray:
