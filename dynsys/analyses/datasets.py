@@ -105,12 +105,12 @@ def note_limit(result: xr.Dataset, system: System, period: int | None = None) ->
     return result
 
 
-def limit_note(period: int) -> str:
+def limit_note(period: int, subject: str = "this") -> str:
     if period == 1:
-        return "The rule depends on t; this is about its limit for large t."
+        return f"The rule depends on t; {subject} is about its limit for large t."
     return (
-        f"For large t the rule repeats every {period:,} steps; this is about the map of one whole "
-        f"period, from a multiple of {period:,} to the next."
+        f"For large t the rule repeats every {period:,} steps; {subject} is about the map of one "
+        f"whole period, from a multiple of {period:,} to the next."
     )
 
 

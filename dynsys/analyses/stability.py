@@ -96,7 +96,9 @@ def stability(
     if edge is not None:
         note_limit(result, system, edge.period)
         if result.sizes.get("fixed_point") and trace(system).autonomous.period != edge.period:
-            result.attrs["fixed_point_limit"] = limit_note(trace(system).autonomous.period)
+            result.attrs["fixed_point_limit"] = limit_note(
+                trace(system).autonomous.period, "what follows"
+            )
         if result["threshold_proved"]:
             result.attrs["graph"] = graph_attribute(system)
     elif result.sizes.get("fixed_point"):
@@ -239,7 +241,7 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         return
     count, name = result.sizes["fixed_point"], state_names(result)[0]
     if "fixed_point_limit" in result.attrs:
-        yield result.attrs["fixed_point_limit"].replace("this is", "what follows is")
+        yield result.attrs["fixed_point_limit"]
     shown = name.rpartition("fixed_point_")[2]
     if not count:
         yield observed("No fixed point of the full map was found.")

@@ -22,21 +22,16 @@ def cheapened(program: Program) -> Program:
     moving, timed = downstream(nodes, inputs[:-1]), downstream(nodes, inputs[-1:])
     # A schedule that rounds 2ᵏ to a whole number needs it to be one.
     rounded = set(below(node for node in nodes if node.name in JUMPS and node not in moving))
-    new: dict[Node, Node] = {}
-    for node in nodes:
-        if node.a is None:
-            continue
-        a, b = new.get(node.a, node.a), new.get(node.b, node.b)
-        is_clock = (
-            node in timed and node.a not in timed and node not in moving and node not in rounded
-        )
-        if node.name == "pow" and is_clock:
-            new[node] = _by_logarithm(Scalar(a), Scalar(b)).node
-        elif node.name == "pow" and b.name == "const" and _is_half(b.value):
-            new[node] = _by_root(Scalar(a), b.value).node
-        elif node.a in new or node.b in new:
-            new[node] = expressions.apply(node.name, a, b)
-    return record(inputs, parameters, [new.get(node, node) for node in outputs], program.exact)
+    clocks = timed - moving - rounded
+
+    def cheaper(node: Node, a: Node, b: Node) -> Node:
+        if node.name == "pow" and node in clocks and node.a not in timed:
+            return _by_logarithm(Scalar(a), Scalar(b)).node
+        if node.name == "pow" and b.name == "const" and _is_half(b.value):
+            return _by_root(Scalar(a), b.value).node
+        return expressions.rebuilt(node, a, b)
+
+    return record(inputs, parameters, expressions.rewritten(outputs, cheaper), program.exact)
 
 
 def _is_half(power: Any) -> bool:

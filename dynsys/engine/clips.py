@@ -33,21 +33,20 @@ def core_of(rule: Rule) -> Core:
         raise NotApplicable("the rule marks several different preconditioners")
     parameters = [expressions.leaf() for _ in rule.values]
     inputs, outputs = rule.graph(parameters)
-    marks = {k for span in rule.spans("mark") for k in span}
 
     def recorded(nodes: list[Node]) -> Rule:
         return replace(rule, program=record(inputs, parameters, nodes, rule.program.exact))
 
     def sliced(nodes: list[Node], roots: set[int]) -> list[Node]:
-        needed = rule.feedback(inputs, nodes, roots) - marks
+        needed = rule.feedback(inputs, nodes, roots) - rule.positions("mark")
         return [node if k in needed else expressions.ZERO for k, node in enumerate(nodes)]
 
     x = set(range(rule.dimension))
     feeding = sliced(outputs, x)
-    branches, conditions = _branches(rule, inputs, parameters, feeding)
+    branches = _branches(rule, inputs, parameters, feeding)
     all_hold = expressions.ONE
-    for condition in conditions:
-        all_hold = apply("mul", all_hold, condition)
+    for node, taken in branches.items():
+        all_hold = apply("mul", all_hold, apply("eq", node, taken))
     used, unclipped = set(below([all_hold])), substituted(outputs, branches)
     watched = {k for k in range(rule.size) if inputs[k] in used}
     watched -= rule.feedback(inputs, unclipped, x)
@@ -63,8 +62,7 @@ def core_of(rule: Rule) -> Core:
 
 def _unforced(rule: Rule, inputs: list[Node], outputs: list[Node]) -> list[Node]:
     """The outputs without the added terms that x does not affect, such as noise or a bias."""
-    nodes, driven = below(outputs), set(range(rule.dimension))
-    driven |= {k for span in rule.spans("gradient") for k in span}
+    nodes, driven = below(outputs), {*range(rule.dimension), *rule.positions("gradient")}
     while True:
         moving = downstream(nodes, (inputs[k] for k in driven))
         further = {k for k in range(rule.size) if outputs[k] in moving} - driven
@@ -72,22 +70,21 @@ def _unforced(rule: Rule, inputs: list[Node], outputs: list[Node]) -> list[Node]
             break
         driven |= further
     sums = {n for n in nodes if n.name in ("add", "sub") and (n.a in moving) != (n.b in moving)}
-    changed, new = downstream(nodes, sums), dict[Node, Node]()
-    if any(node.name not in LINEAR for node in changed):
+    if any(node.name not in LINEAR for node in downstream(nodes, sums)):
         return outputs
-    for node in filter(changed.__contains__, nodes):
-        operands = (
-            expressions.ZERO if node in sums and part not in moving else new.get(part, part)
-            for part in (node.a, node.b)
-        )
-        new[node] = apply(node.name, *operands)
-    return [new.get(node, node) for node in outputs]
+
+    def without_forcing(node: Node, a: Node, b: Node) -> Node:
+        if node in sums:
+            a, b = (a, expressions.ZERO) if node.a in moving else (expressions.ZERO, b)
+        return expressions.rebuilt(node, a, b)
+
+    return expressions.rewritten(outputs, without_forcing)
 
 
 def _branches(
     rule: Rule, inputs: list[Node], parameters: list[Node], outputs: list[Node]
-) -> tuple[dict[Node, Node], list[Node]]:
-    """What each switch that the state decides becomes where it does not act, and when that is.
+) -> dict[Node, Node]:
+    """What each switch that the state decides becomes where it does not act.
 
     A bound on a linear quantity lets it pass. Any other switch is taken as for small states.
     """
@@ -95,13 +92,13 @@ def _branches(
     moving = downstream(nodes, inputs[:-1])
     switches = [node for node in nodes if node in moving and node.name in (*JUMPS, "min", "max")]
     if not switches:
-        return {}, []
+        return {}
     with precision(40):
         known: dict[Node, Enclosure | None] = {
             node: Enclosure(arb(-SMALL), arb(SMALL)) for node in inputs
         }
-        for span in rule.spans("mark"):
-            known |= {inputs[k]: Enclosure(*map(arb, ANY_PRECONDITIONER)) for k in span}
+        for k in rule.positions("mark"):
+            known[inputs[k]] = Enclosure(*map(arb, ANY_PRECONDITIONER))
         given = zip([inputs[-1], *parameters], [Fraction(SOME_TIME), *rule.values])
         known |= {node: enclosures("const", value, value) for node, value in given}
         for node in nodes:
@@ -118,13 +115,12 @@ def _branches(
             branches.setdefault(
                 node, node.a if (a.high < b.low) == (node.name == "min") else node.b
             )
-    return branches, [apply("eq", node, taken) for node, taken in branches.items()]
+    return branches
 
 
 def _bounds(rule: Rule, inputs: list[Node], nodes: list[Node]) -> dict[Node, Node]:
     """Each min or max of a linear quantity and a bound, as in a projection; with that quantity."""
-    marks = {k for span in rule.spans("mark") for k in span}
-    linear = {node for k, node in enumerate(inputs[:-1]) if k not in marks}
+    linear = set(inputs[:-1]) - {inputs[k] for k in rule.positions("mark")}
     moving, bounds = downstream(nodes, linear), {}
     for node in nodes:
         operands = [operand for operand in (node.a, node.b) if operand in moving]

@@ -5,7 +5,7 @@ stays as it is unless x is known not to be negative, and 0·y stays unless y alw
 """
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import Any
 
@@ -188,6 +188,19 @@ def downstream(nodes: list[Node], sources: Iterable[Node]) -> set[Node]:
         if node.a in found or node.b in found:
             found.add(node)
     return found
+
+
+def rebuilt(node: Node, a: Node, b: Node) -> Node:
+    """The node's operation on these operands."""
+    return node if a is node.a and b is node.b else apply(node.name, a, b)
+
+
+def rewritten(roots: Iterable[Node], rewrite: Callable[[Node, Node, Node], Node]) -> list[Node]:
+    """The roots, with each operation replaced by `rewrite` of it and of its new operands."""
+    roots, new = list(roots), dict[Node, Node]()
+    for node in below(roots):
+        new[node] = node if node.a is None else rewrite(node, new[node.a], new[node.b])
+    return [new[root] for root in roots]
 
 
 def substituted(roots: Iterable[Node], changes: dict[Node, Node]) -> list[Node]:

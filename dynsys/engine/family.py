@@ -120,7 +120,7 @@ def _strands(rule: Rule, watched: frozenset[int]) -> Iterator[Rule]:
     parameters = [expressions.leaf() for _ in range(rule.program.parameters)]
     inputs, outputs = rule.graph(parameters)
     position = {node: k for k, node in enumerate(inputs[:-1])}
-    marks = {k for span in rule.spans("mark") for k in span}
+    marks = rule.positions("mark")
     spans, calls = list(rule.spans()), tuple(Call(call.kind, 1) for call in rule.calls)
     for i in range(rule.dimension):
         own = [*range(i, rule.size, rule.dimension), *(span[i % len(span)] for span in spans)]

@@ -49,6 +49,10 @@ class Rule:
                 yield range(first, first + call.width)
             first += call.width
 
+    def positions(self, kind: str) -> set[int]:
+        """Those of all the calls of one kind."""
+        return {k for span in self.spans(kind) for k in span}
+
     @functools.cached_property
     def preconditioners(self) -> int:
         """How many different values it marks."""
@@ -101,8 +105,7 @@ class Rule:
     def feedback(self, inputs: list[Node], outputs: list[Node], roots: Iterable[int]) -> set[int]:
         """The positions of the inputs on which those at `roots` ever depend, for a fixed p."""
         position = {node: k for k, node in enumerate(inputs[:-1])}
-        marks = {k for span in self.spans("mark") for k in span}
-        return reached(position, outputs, marks, roots)
+        return reached(position, outputs, self.positions("mark"), roots)
 
     @functools.cached_property
     def whole_period(self) -> tuple["Rule", int]:

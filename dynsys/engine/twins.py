@@ -42,22 +42,17 @@ def twin_program(
         nodes, leaves, outputs, size, whole, t.node
     )
     states = set(outputs[:size])
-    new: dict[Node, Node] = {}
-    for node in below(outputs):
-        if node.a is None:
-            continue
-        new[node] = apply(node.name, new.get(node.a, node.a), new.get(node.b, node.b))
+
+    def moved(node: Node, a: Node, b: Node) -> Node:
+        value = expressions.rebuilt(node, a, b)
         # A choice among values, such as a clip's, rounds nothing.
         is_chosen = node.name in ("min", "max") or (
             node.name == "add" and node.a.name == node.b.name == "keep"
         )
-        if (
-            node in rounded
-            and not is_chosen
-            and (node in states or node.name in ("add", "sub", *ELEMENTARY))
-        ):
-            new[node] = apply("mul", new[node], choose(factors))
-    results = [new.get(node, node) for node in outputs]
+        is_moved = node in rounded and (node in states or node.name in ("add", "sub", *ELEMENTARY))
+        return apply("mul", value, choose(factors)) if is_moved and not is_chosen else value
+
+    results = expressions.rewritten(outputs, moved)
     for entry, leader, sign in ties:
         results[entry] = apply("mul", constant(sign), results[leader])
     return record(inputs, parameters, results, program.exact)
