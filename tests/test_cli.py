@@ -321,3 +321,9 @@ def test_the_parsers_raise_nothing_but_their_own_error(text, prefix, option):
 
 
 SWEPT = dynsys.system("adam")
+
+
+def test_verify_passes_over_an_unfinished_sweep_in_the_folder(cli, folder):
+    cli("analyze --map gd -a stability --steps 3 --out out")
+    (folder / "out/sweep.zarr").mkdir()
+    assert cli("verify out").exit_code == 0

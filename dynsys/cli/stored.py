@@ -62,12 +62,10 @@ def compare(paths: Sequence[Path], out: Path | None, as_json: bool) -> None:
 
 def verify(path: Path, as_json: bool) -> int:
     """Status 0 if every proof holds, and 1 if one does not or there is none."""
-    results = {file: load(file) for file in results_in(path)}
-    if list(results) != [path]:  # a folder, in which other results are passed over
-        results = {
-            f: r for f, r in results.items() if r.attrs.get("analysis") in verification.CHECKERS
-        }
-    checks = [(file.name, check) for file, r in results.items() for check in verification.verify(r)]
+    files = results_in(path)
+    if files != [path]:  # a folder, whose other results are not even opened
+        files = [file for file in files if file.stem in verification.CHECKERS]
+    checks = [(file.name, check) for file in files for check in verification.verify(load(file))]
     passed = bool(checks) and all(check.holds for _, check in checks)
     if as_json:
         printing.as_json(
