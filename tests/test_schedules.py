@@ -171,3 +171,13 @@ def test_a_singular_first_step_does_not_crush_an_exponent():
 def test_a_divisor_whose_leading_terms_cancel():
     found = dynsys.stability(dynsys.system(descent(lambda g, t: g / (1 + t % 2))), steps=2)
     assert found.threshold == 3 and found.crossing == "fold"
+
+
+def test_a_periodic_kick_ends_on_a_cycle_and_is_not_said_to_converge():
+    kicked = dynsys.system(descent(lambda g, t: g / 2 - (t % 7 == 0)))
+    found = dynsys.certificate(kicked, steps=5)
+    assert found.limit_converges and not found.converges_globally and verified(found)
+    assert "every run of that map converges" in proved(found)
+    for center in (0, 3):
+        steady = scheduled(lambda t: np.where(t % 7 == 0, 0.5, 0.1), center=center)
+        assert dynsys.certificate(steady, steps=5).converges_globally

@@ -27,7 +27,13 @@ from dynsys.analyses.lyapunov.derived import Derived, derive
 from dynsys.analyses.lyapunov.equation import solve
 from dynsys.analyses.lyapunov.witness import find_witness
 from dynsys.checks.admissible import Admissible, admissible
-from dynsys.checks.linear import Linear, NotLinear, follows_its_limit, linear_map
+from dynsys.checks.linear import (
+    Linear,
+    NotLinear,
+    follows_its_limit,
+    linear_map,
+    rests_at_every_step,
+)
 from dynsys.checks.piecewise import exact_weights
 from dynsys.engine.batches import slices
 from dynsys.engine.follow import follow
@@ -131,7 +137,7 @@ def certificate(
 def is_rule_covered(traced: Trace, problem: Admissible | Linear | None) -> bool:
     """Whether the rule's own runs converge if those of its limit in t do."""
     if isinstance(problem, Linear):
-        return follows_its_limit(traced, problem.entries)
+        return follows_its_limit(traced, problem.entries) and rests_at_every_step(traced, problem)
     return not traced.timed
 
 
@@ -340,7 +346,9 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
 
 
 def _runs(result: xr.Dataset) -> str:
-    return "every run" if result["converges_globally"] else "every run of that limit"
+    if result["converges_globally"]:
+        return "every run"
+    return f"every run of that {'limit' if np.isfinite(result['cutoff']) else 'map'}"
 
 
 def _linear_summary(result: xr.Dataset) -> Iterator[Finding]:

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
-from flint import arb, arb_mat
+from flint import arb, arb_mat, fmpq
 
 from dynsys.checks.cycles import enclosing
 from dynsys.checks.definedness import always_has_a_value
 from dynsys.engine import expressions
-from dynsys.engine.algebra import all_positive, characteristic, each, pivots, schur_margins
-from dynsys.engine.balls import precision
+from dynsys.engine.algebra import all_positive, characteristic, each, kernel, pivots, schur_margins
+from dynsys.engine.balls import precision, rational, rationals_or_balls
 from dynsys.engine.derivatives import jacobian
 from dynsys.engine.forms import affine_part
 from dynsys.engine.graph import Trace
@@ -94,6 +95,20 @@ class NotLinear(NotApplicable):
         )
         cause = "" if is_quadratic else "the loss is not quadratic, so "
         super().__init__(f"{cause}the map is not linear")
+
+
+def rests_at_every_step(traced: Trace, linear: Linear) -> bool:
+    """Whether a stable period's fixed point is fixed by each of its steps, and is no cycle."""
+    if linear.traced.period == 1:
+        return True
+    shifted = linear.matrix - np.eye(len(linear.matrix), dtype=int)
+    (solution,) = kernel(np.column_stack([shifted, linear.offset]))
+    point = [fmpq(0)] * (traced.size + 1)
+    for entry, value in zip(linear.entries, solution):
+        point[entry] = rational(Fraction(value) / solution[-1])
+    with precision(40):
+        images = [step.at(rationals_or_balls, traced.values)(point) for step in traced.limit.steps]
+        return all(image[k] == point[k] for image in images for k in linear.entries)
 
 
 def follows_its_limit(traced: Trace, entries: Sequence[int]) -> bool:
