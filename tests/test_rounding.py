@@ -95,3 +95,18 @@ def test_a_cell_that_diverges_only_by_rounding_is_marked():
 def test_a_cycle_on_a_lattice_through_0_is_healthy():
     cells = dynsys.sweep(dynsys.system("lion"), {"eta": [0.01, 0.1]}, "period")
     assert list(cells.period) == [4, 4]
+
+
+def test_a_cell_that_rounding_takes_off_an_unstable_cycle_is_marked():
+    times = dynsys.system(dynsys.discrete_map(x=0.1)(lambda x, *, k=3: k * x % 1))
+    for start in (0.1, 0.123, 1 / 7):
+        cells = dynsys.sweep(times, {"k": [0.5, 3, 3.3]}, "behaviour", init={"x": start})
+        assert list(cells.status) == ["ok", "sensitive", "ok"]
+    # 0.6875 = 1 − 1/3.2 repels, but float64 holds it exactly, as the true orbit does.
+    cells = dynsys.sweep(dynsys.system("logistic", r=3.2), {"x": [0.6, 0.6875]}, "period")
+    assert list(cells.status) == ["ok", "ok"]
+
+
+def test_a_rotation_lands_on_the_right_side_of_its_seam():
+    rotation = dynsys.system(dynsys.discrete_map(x=0)(lambda x: (x + 0.1) % 1))
+    assert dynsys.trajectory(rotation, steps=1000).x[-1] == 0

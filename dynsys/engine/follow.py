@@ -79,8 +79,9 @@ def _reliable(
     run, verdict = _compared(simulate(system, steps, digits), every)
     if digits is None:
         assert run.trust is not None
-        has_parted = run.trust.steps < run.last or verdict > enough
-        tries_exactly = has_parted and verdict <= enough and _stays_exact(system)
+        # On a circle a run can agree with its twin, and yet be on the wrong side of the seam.
+        is_in_doubt = run.trust.steps < run.last or (enough < Verdict.LATE and trace(system).seams)
+        tries_exactly = is_in_doubt and verdict <= enough and _stays_exact(system)
         for more in _affordable_digits(system, steps):
             if verdict <= enough and not tries_exactly:
                 break

@@ -19,6 +19,7 @@ from dynsys.engine.twins import NOISE
 from dynsys.sweeps.grid import Axis
 from dynsys.sweeps.plan import Plan
 
+OPENING = 8  # steps, after which even a chaotic cell is still close to its true orbit
 Chosen = np.ndarray | slice
 
 
@@ -74,19 +75,18 @@ class Cells:
             plan.end,
             *range(max(plan.end - plan.keep + 1, 1), plan.end),
         }
+        opening = min(OPENING, plan.end)
         stops |= {plan.settled} if {"tangent", "spectrum"} & set(plan.slots) else set()
         stops |= {plan.early} if "range" in plan.slots else set()
         stops = stops.union(*(stages[slot.reset] for slot in plan.slots.values()))
         for slot in plan.slots.values():
             states[:, slot.entries] = widen(slot.first)
-        for before, after in itertools.pairwise(sorted(stops)):
+        for before, after in itertools.pairwise(sorted({opening, *stops})):
             if before == plan.settled:
                 self._revive_tangents(states)
-            self.snapshots[before] = (
-                states.copy()
-                if before in (plan.settled, plan.middle, plan.last_quarter)
-                else states[:, : plan.size].copy()
-            )
+            if before in stops:
+                has_tallies = before in (plan.settled, plan.middle, plan.last_quarter)
+                self.snapshots[before] = states[:, : None if has_tallies else plan.size].copy()
             for slot in plan.slots.values():
                 if before in stages[slot.reset]:
                     states[:, slot.entries][:, slot.lasting :] = widen(slot.first[slot.lasting :])
@@ -101,6 +101,8 @@ class Cells:
                 self.poll,
             )
             states[living] = part
+            if after == opening:
+                self.opening = narrow(states[:, : plan.size])
         self.snapshots[plan.end] = states
 
     def _revive_tangents(self, states: np.ndarray) -> None:

@@ -4,6 +4,8 @@ Where rounding can hide a growing direction, or a measure names single steps, ev
 again as its twin. Elsewhere only a cell that ends on an exact cycle is, from there on.
 """
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from flint import fmpq
 
 from dynsys.engine import parting
 from dynsys.engine.balls import precision, rational
+from dynsys.engine.circles import shortest
 from dynsys.engine.numbers import Wide, columns, narrow, widen
 from dynsys.engine.parting import APART, CLOSE, LAP, Fate
 from dynsys.engine.precise import PreciseOrbit
@@ -20,7 +23,8 @@ from dynsys.sweeps.cells import Cells
 from dynsys.sweeps.tallies import OBSERVED
 
 LEFT = 1e-6  # a twin this far from a cycle, relative to its size, has left it
-EXACT_STEPS = 64
+EXACT_STEPS, LONGEST_EXACT = 64, 2000
+DECIMALS = 10_000  # the finest start that counts as a simple fraction
 LEAP = 16  # blocks of the wide exponent; a step that overflows by more magnifies any error
 # A twin's errors are larger than the run's and all of one sign, so it overstates a thousandfold.
 SAME_VALUE, SAME_LOSS = 1e-3, 0.2
@@ -38,6 +42,7 @@ def status_of(cells: Cells) -> np.ndarray:
     suspects = np.flatnonzero((stalled | sensitive) & cells.alive & (_repeat(cells) == 0))
     truly_rest = suspects[[_rests_exactly(cells, cell) for cell in suspects.tolist()]]
     stalled[truly_rest] = sensitive[truly_rest] = False
+    by_chance |= _leaves_an_exact_cycle(cells) & ~stalled
     return np.select(
         [by_chance, ~cells.alive, stalled, sensitive],
         ["sensitive", cells.failure, "stalled", "sensitive"],
@@ -136,20 +141,54 @@ def _is_held_on_a_cycle(cells: Cells) -> np.ndarray:
 
 def _rests_exactly(cells: Cells, cell: int) -> bool:
     """Whether the true orbit soon lands on the very cycle that the cell ends on."""
-    plan = cells.plan
-    values = list(plan.step.values)
+    final = cells.state(cells.plan.end)[cell, : cells.plan.positions].tolist()
+    end = tuple(rational(exact(value)) for value in final)
+    return sum(state[: len(end)] == end for state in _exact_orbit(cells, cell, EXACT_STEPS)) > 2
+
+
+def _leaves_an_exact_cycle(cells: Cells) -> np.ndarray:
+    """Whether the true orbit is a cycle, as that of 3x mod 1 from 0.1 is, and the cell ends off it.
+
+    Twins cannot show this, since they leave too. Only cells that are still at simple fractions
+    after their opening steps are followed exactly.
+    """
+    plan, leaves = cells.plan, np.zeros(cells.count, bool)
+    if plan.step.timed:
+        return leaves
+    denominators = {exact(value).denominator for value in narrow(plan.start).tolist()}
+    units = cells.opening * math.lcm(DECIMALS, *(d for d in denominators if d < 100))
+    nearest, final = np.round(units), cells.state(plan.end)
+    is_simple = (abs(units - nearest) < 1e-5 * np.minimum(1, abs(units))) | (units == 0)
+    is_simple &= (cells.state(0) != 0) | (
+        cells.snapshots[0][:, : plan.size, 0] == 0
+    )  # no underflow
+    has_left = ~np.isclose(final, cells.opening, rtol=CLOSE, atol=0).all(axis=1)
+    for cell in np.flatnonzero((is_simple & (abs(units) < 1e9)).all(axis=1) & has_left).tolist():
+        seen: dict[tuple, int] = {}
+        for step, state in enumerate(_exact_orbit(cells, cell, min(LONGEST_EXACT, plan.end))):
+            if not all(type(value) is fmpq for value in state):
+                break
+            if (first := seen.setdefault(state, step)) < step:
+                cycle = np.array(list(seen)[first:], float)
+                gaps = shortest(cycle - final[cell], cells.lengths[cell % len(cells.lengths)])
+                size = abs(np.array(list(seen), float)).max()
+                leaves[cell] = not abs(gaps).max(axis=1).min() <= LEFT * size
+                break
+    return leaves
+
+
+def _exact_orbit(cells: Cells, cell: int, steps: int) -> Iterator[tuple]:
+    """A cell's true states, for as long as its positions are short rationals."""
+    plan, values = cells.plan, list(cells.plan.step.values)
     for slot, value in zip(plan.varied, narrow(cells.values[cell]).tolist()):
         values[slot] = exact(value)
-    start = [exact(value) for value in cells.state(0)[cell].tolist()]
-    final = cells.state(plan.end)[cell, : plan.positions].tolist()
+    start = narrow(cells.snapshots[0][cell, : plan.size]).tolist()
     with precision(30):
-        orbit = PreciseOrbit(values, list(map(rational, start)))
-        visits = 0
-        for t in range(plan.first, plan.first + EXACT_STEPS):
-            x = orbit.state[: plan.positions]
-            if not all(type(value) is fmpq for value in x):
-                return False
-            visits += all(value == rational(exact(end)) for value, end in zip(x, final))
-            if visits > 2 or not orbit.advance(plan.step.program, t, 1, plan.size):
-                break
-    return visits > 2
+        orbit = PreciseOrbit(values, [rational(exact(value)) for value in start])
+    for t in range(plan.first, plan.first + steps):
+        if not all(type(value) is fmpq for value in orbit.state[: plan.positions]):
+            return
+        yield tuple(orbit.state)
+        with precision(30):  # not held across a yield, since it is a lock
+            if not orbit.advance(plan.step.program, t, 1, plan.size):
+                return
