@@ -98,11 +98,13 @@ class NotLinear(NotApplicable):
 
 
 def rests_at_every_step(traced: Trace, linear: Linear) -> bool:
-    """Whether a stable period's fixed point is fixed by each of its steps, and is no cycle."""
+    """Whether a period's fixed point is fixed by each of its steps, and is no cycle."""
     if linear.traced.period == 1:
         return True
     shifted = linear.matrix - np.eye(len(linear.matrix), dtype=int)
-    (solution,) = kernel(np.column_stack([shifted, linear.offset]))
+    solution, *others = kernel(np.column_stack([shifted, linear.offset]))
+    if others or not solution[-1]:  # a multiplier is 1, so there is no one fixed point
+        return False
     point = [fmpq(0)] * (traced.size + 1)
     for entry, value in zip(linear.entries, solution):
         point[entry] = rational(Fraction(value) / solution[-1])
