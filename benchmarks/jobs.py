@@ -46,7 +46,7 @@ def commands():
 
 
 def calls():
-    from dynsys.engine.run import simulate  # only now: a child's peak memory starts at its parent's
+    from dynsys.engine.runs.simulate import simulate
 
     def adam(beta1=0.9, beta2=0.999, **others):
         return dynsys.system("adam", beta1=beta1, beta2=beta2, **others)

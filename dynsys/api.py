@@ -10,12 +10,12 @@ from dynsys.analyses.regimes import regime_graph, regimes
 from dynsys.analyses.stability import stability
 from dynsys.analyses.trajectory import trajectory
 from dynsys.analyses.verify import verify
+from dynsys.bridges.torch_models import torch_loss
 from dynsys.catalog import DEFINITIONS
 from dynsys.model import registry
 from dynsys.model.analysis import analysis, findings, observed, proved
 from dynsys.model.definitions import discrete_map, loss, optimizer, preconditioner
 from dynsys.model.errors import DynsysError, InputError, NotApplicable
-from dynsys.model.network import torch_loss
 from dynsys.model.system import System, system
 from dynsys.model.values import Range
 from dynsys.output.pictures import plot

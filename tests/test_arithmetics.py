@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import dynsys
-from dynsys.engine import blocks, elementary, iteration
-from dynsys.engine.balls import ball, balls, precision
-from dynsys.engine.intervals import intervals
-from dynsys.engine.trace import trace
+from dynsys.engine.arithmetic import elementary
+from dynsys.engine.arithmetic.balls import ball, balls, precision
+from dynsys.engine.arithmetic.intervals import intervals
+from dynsys.engine.kernels import ensembles, one_orbit
+from dynsys.engine.tracing.tracer import trace
 
 # Each takes two operands and a library, and is defined everywhere.
 SHAPES = [
@@ -95,8 +96,8 @@ def test_far_below_float64_the_wide_arithmetic_agrees_with_mpmath(seed):
 def test_interpreted_compiled_and_vectorised_kernels_agree_bit_for_bit(seed, monkeypatch):
     system = dynsys.system(random_rule(seed, 12)[1])
     interpreted = dynsys.trajectory(system, steps=300).x.values
-    monkeypatch.setattr(iteration, "WORTH_COMPILING", 0)
-    monkeypatch.setattr(blocks, "WORTH_VECTORISING", 0)
+    monkeypatch.setattr(one_orbit, "WORTH_COMPILING", 0)
+    monkeypatch.setattr(ensembles, "WORTH_VECTORISING", 0)
     compiled = dynsys.trajectory(system.with_parameters({}), steps=300).x.values
     vectorised = dynsys.sweep(system, {"c": [0.5, 0.6]}, "last", steps=300, keep=5)["last"].values[
         1

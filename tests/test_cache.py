@@ -7,7 +7,7 @@ import pytest
 
 import dynsys
 from dynsys.engine import resources
-from dynsys.engine.cache import compile_kernel
+from dynsys.engine.kernels.cache import compile_kernel
 
 RUN = "analyze --map gd -a trajectory --steps 3 --json"
 

@@ -6,7 +6,7 @@ import pytest
 from helpers import adam, said, two_averages, verified
 
 import dynsys
-from dynsys.engine.frozen import evaluate, frozen
+from dynsys.engine.frozen.frozen_map import evaluate, frozen
 
 
 def certify(system, **options):

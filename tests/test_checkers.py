@@ -9,15 +9,16 @@ from helpers import adam, verified
 
 import dynsys
 from dynsys.analyses.certificate import without_search
-from dynsys.analyses.lyapunov.derived import proposed_weight
 from dynsys.checks import completeness, piecewise, smooth_weights
 from dynsys.checks.cycles import Box, prove_cycle
 from dynsys.checks.linear import linear_map
 from dynsys.checks.thresholds import cone_holds, threshold_holds
-from dynsys.engine.frozen import Threshold, evaluate, frozen
-from dynsys.engine.intervals import intervals
-from dynsys.engine.trace import trace
+from dynsys.engine.arithmetic.intervals import intervals
+from dynsys.engine.frozen.frozen_map import evaluate, frozen
+from dynsys.engine.frozen.threshold import Threshold
+from dynsys.engine.tracing.tracer import trace
 from dynsys.model.analysis import summarised
+from dynsys.searches.lyapunov.derived import proposed_weight
 
 
 def traced(step):

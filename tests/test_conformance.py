@@ -5,9 +5,9 @@ import pytest
 from helpers import OPTIMIZERS, verified
 
 import dynsys
-from dynsys.engine.batches import batched_jacobian
-from dynsys.engine.calling import plain_parameters
-from dynsys.engine.trace import trace
+from dynsys.engine.tracing.batches import batched_jacobian
+from dynsys.engine.tracing.calling import plain_parameters
+from dynsys.engine.tracing.tracer import trace
 
 pytestmark = pytest.mark.parametrize("name", OPTIMIZERS)
 

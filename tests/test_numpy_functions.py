@@ -6,8 +6,8 @@ import scipy.special
 from helpers import descent
 
 import dynsys
-from dynsys.engine import numpy_functions
-from dynsys.engine.numpy_functions import PASSED_THROUGH, UFUNCS
+from dynsys.engine.tracing import numpy_functions
+from dynsys.engine.tracing.numpy_functions import PASSED_THROUGH, UFUNCS
 
 POINTS = [-2.5, -1.5, -1, -0.5, -0.25, 0, 0.25, 0.5, 1, 1.5, 3]
 ON_MASKS = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert")

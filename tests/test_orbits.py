@@ -7,7 +7,7 @@ from flint import arb
 from helpers import adam, pair, said, verified
 
 import dynsys
-from dynsys.engine.balls import ball, precision
+from dynsys.engine.arithmetic.balls import ball, precision
 
 FOLD = 0.046358671927784877
 

@@ -4,7 +4,7 @@ import xarray as xr
 from helpers import adam, renamed_adam
 
 import dynsys
-from dynsys.engine import blocks
+from dynsys.engine.kernels import ensembles
 from dynsys.sweeps.grid import axis_values
 
 OF_W = ["w_mean", "w_trough", "w_peak", "supercritical", "crossings", "burst", "loss"]
@@ -12,7 +12,7 @@ OF_W = ["w_mean", "w_trough", "w_peak", "supercritical", "crossings", "burst", "
 
 @pytest.fixture
 def vectorised(monkeypatch):
-    monkeypatch.setattr(blocks, "WORTH_VECTORISING", 0)
+    monkeypatch.setattr(ensembles, "WORTH_VECTORISING", 0)
 
 
 @pytest.mark.parametrize(
@@ -96,12 +96,12 @@ def test_rescaling_never_changes_a_result(rule, monkeypatch):
         )
 
     in_wide = run()
-    monkeypatch.setattr(blocks, "WORTH_VECTORISING", 0)
+    monkeypatch.setattr(ensembles, "WORTH_VECTORISING", 0)
     xr.testing.assert_allclose(run(), in_wide, rtol=1e-13, atol=0)
 
 
 def test_dips_are_rescaled_rather_than_run_again(vectorised, monkeypatch):
-    monkeypatch.setattr(blocks, "iterate", None)
+    monkeypatch.setattr(ensembles, "iterate", None)
     found = dynsys.sweep(adam(), {"beta1": [0.5, 0.9]}, ["burst_end", "exponent"], steps=30_000)
     assert list(found.burst_end) == [17241, 19832]
 

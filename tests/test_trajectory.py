@@ -7,7 +7,7 @@ import pytest
 from helpers import adam, renamed_adam, said
 
 import dynsys
-from dynsys.engine import follow
+from dynsys.engine.runs import digits
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_a_minimum_away_from_zero_raises_the_precision(center):
 
 def test_a_stall_that_is_too_costly_to_cure_is_reported(monkeypatch):
     assert dynsys.trajectory(adam(center=1), steps=20_000, digits=50).status == "stalled"
-    monkeypatch.setattr(follow, "PRECISION_SECONDS", 0)
+    monkeypatch.setattr(digits, "PRECISION_SECONDS", 0)
     assert "stalled" in said(dynsys.trajectory(adam(center=1), steps=20_000))
 
 

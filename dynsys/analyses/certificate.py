@@ -22,10 +22,6 @@ from dynsys.analyses.datasets import (
     plural,
     power_of_ten,
 )
-from dynsys.analyses.lyapunov import search as searching
-from dynsys.analyses.lyapunov.derived import Derived, derive
-from dynsys.analyses.lyapunov.equation import solve
-from dynsys.analyses.lyapunov.witness import find_witness
 from dynsys.checks.admissible import Admissible, admissible
 from dynsys.checks.linear import (
     Linear,
@@ -35,20 +31,25 @@ from dynsys.checks.linear import (
     rests_at_every_step,
 )
 from dynsys.checks.piecewise import exact_weights
-from dynsys.engine.batches import slices
-from dynsys.engine.follow import follow
-from dynsys.engine.frozen import EDGE, evaluate, frozen, frozen_or_none
-from dynsys.engine.graph import Trace
-from dynsys.engine.memory import buffers_from_zero_up
-from dynsys.engine.modes import mode_states
-from dynsys.engine.numbers import LOG10_BLOCK, Wide, floats
-from dynsys.engine.run import Run
-from dynsys.engine.sharpness import sharpness
-from dynsys.engine.trace import trace
+from dynsys.engine.arithmetic.wide_arrays import LOG10_BLOCK, Wide, floats
+from dynsys.engine.frozen.edge import EDGE
+from dynsys.engine.frozen.frozen_map import evaluate, frozen, frozen_or_none
+from dynsys.engine.frozen.preconditioner_bounds import buffers_from_zero_up
+from dynsys.engine.resources import slices
+from dynsys.engine.runs.follow import follow
+from dynsys.engine.runs.modes import mode_states
+from dynsys.engine.runs.run import Run
+from dynsys.engine.runs.sharpness import sharpness
+from dynsys.engine.tracing.trace import Trace
+from dynsys.engine.tracing.tracer import trace
 from dynsys.model.analysis import Finding, analysis, as_json, observed, proved
 from dynsys.model.errors import InputError, NotApplicable
 from dynsys.model.system import DEFAULT_STEPS, System
 from dynsys.model.values import exact
+from dynsys.searches.lyapunov import search as searching
+from dynsys.searches.lyapunov.derived import Derived, derive
+from dynsys.searches.lyapunov.equation import solve
+from dynsys.searches.lyapunov.witness import find_witness
 
 SHOWN = np.linspace(0, 1, 21)[1:-1]  # where a derived weight is tabulated, as shares of the cutoff
 UNSTABLE_SEQUENCE = "an admissible sequence below the edge is unstable"

@@ -6,11 +6,12 @@ from fractions import Fraction
 import numpy as np
 
 from dynsys.checks.thresholds import cone_holds
-from dynsys.engine.algebra import positive_roots
-from dynsys.engine.family import S
-from dynsys.engine.frozen import EDGE, Frozen, evaluate
-from dynsys.engine.modes import mode_states
-from dynsys.engine.run import Run
+from dynsys.engine.arithmetic.roots import positive_roots
+from dynsys.engine.frozen.edge import EDGE
+from dynsys.engine.frozen.family import S
+from dynsys.engine.frozen.frozen_map import Frozen, evaluate
+from dynsys.engine.runs.modes import mode_states
+from dynsys.engine.runs.run import Run
 from dynsys.model.errors import NotApplicable
 
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dynsys.analyses import shooting
 from dynsys.analyses.cone import Cone, alignment, cone
 from dynsys.analyses.datasets import (
     W,
@@ -23,15 +22,18 @@ from dynsys.analyses.datasets import (
     texts,
 )
 from dynsys.analyses.stability import scope_of
-from dynsys.engine.balls import MAX_DIGITS
-from dynsys.engine.follow import follow
-from dynsys.engine.frozen import EDGE, EDGE_WIDTH, Frozen, frozen, side_of_edge
-from dynsys.engine.numbers import Wide
-from dynsys.engine.run import Run, simulate
-from dynsys.engine.sharpness import sharpness
+from dynsys.engine.arithmetic.balls import MAX_DIGITS
+from dynsys.engine.arithmetic.wide_arrays import Wide
+from dynsys.engine.frozen.edge import EDGE, EDGE_WIDTH, side_of_edge
+from dynsys.engine.frozen.frozen_map import Frozen, frozen
+from dynsys.engine.runs.follow import follow
+from dynsys.engine.runs.run import Run
+from dynsys.engine.runs.sharpness import sharpness
+from dynsys.engine.runs.simulate import simulate
 from dynsys.model.analysis import Finding, analysis, observed, proved
 from dynsys.model.system import DEFAULT_STEPS, System
 from dynsys.model.values import whole
+from dynsys.searches import shooting
 
 SHOT_STEPS, SHOT_DIGITS = 200, 40
 

@@ -9,13 +9,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dynsys.analyses.cycles.arclength import Follower, Point
-from dynsys.analyses.cycles.branches import Branch, Tracker, multiplicity
-from dynsys.analyses.cycles.census import Census
-from dynsys.analyses.cycles.doubling import doubled
-from dynsys.analyses.cycles.equations import Derivatives, Equations
-from dynsys.analyses.cycles.refine import by_modulus, stability_of
-from dynsys.analyses.cycles.spans import Free, bounds_of, read_free
 from dynsys.analyses.datasets import (
     add_states,
     caveats,
@@ -27,17 +20,24 @@ from dynsys.analyses.datasets import (
     texts,
 )
 from dynsys.analyses.orbits import LATE, MAX_PERIOD, find_cycles
-from dynsys.engine.circles import SEAM
-from dynsys.engine.edges import Edges
-from dynsys.engine.expressions import ONE
-from dynsys.engine.frozen import core, frozen_or_none
-from dynsys.engine.graph import filled
-from dynsys.engine.sharpness import normalised
-from dynsys.engine.trace import trace
+from dynsys.engine.frozen.frozen_map import core, frozen_or_none
+from dynsys.engine.frozen.step_thresholds import Edges
+from dynsys.engine.runs.sharpness import normalised
+from dynsys.engine.tracing.circles import SEAM
+from dynsys.engine.tracing.expressions import ONE
+from dynsys.engine.tracing.trace import filled
+from dynsys.engine.tracing.tracer import trace
 from dynsys.model import values
 from dynsys.model.analysis import Finding, analysis, observed
 from dynsys.model.errors import InputError, NotApplicable
 from dynsys.model.system import System
+from dynsys.searches.continuation.arclength import Follower, Point
+from dynsys.searches.continuation.branches import Branch, Tracker, multiplicity
+from dynsys.searches.continuation.doubling import doubled
+from dynsys.searches.continuation.equations import Derivatives, Equations
+from dynsys.searches.continuation.spans import Free, bounds_of, read_free
+from dynsys.searches.cycles.census import Census
+from dynsys.searches.cycles.refine import by_modulus, stability_of
 
 MOST_STARTS, MOST_UNKNOWNS = 12, 600
 EVENTS = {"fold": "fold", "flip": "flip", "complex": "complex crossing", "branch": "branch point"}

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dynsys.engine.run import STATUS, Run
-from dynsys.engine.trace import trace, traced_rule
+from dynsys.engine.runs.run import STATUS, Run
+from dynsys.engine.tracing.tracer import trace, traced_rule
 from dynsys.model.analysis import Finding, as_json, observed
 from dynsys.model.network import Network
 from dynsys.model.system import System

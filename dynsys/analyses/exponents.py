@@ -12,16 +12,17 @@ import xarray as xr
 from flint import arb
 
 from dynsys.analyses.datasets import caveats, described, number
-from dynsys.engine.balls import precision, rational
-from dynsys.engine.cheapening import cheapened
-from dynsys.engine.follow import follow
-from dynsys.engine.iteration import iterate
-from dynsys.engine.numbers import Wide, narrow, pairs
-from dynsys.engine.precise import PreciseOrbit
-from dynsys.engine.program import Program
+from dynsys.engine.arithmetic.balls import precision, rational
+from dynsys.engine.arithmetic.wide import BITS
+from dynsys.engine.arithmetic.wide_arrays import Wide, narrow, pairs
+from dynsys.engine.kernels.one_orbit import iterate
+from dynsys.engine.kernels.precise_orbit import PreciseOrbit
 from dynsys.engine.progress import progress
-from dynsys.engine.run import STATUS, failure
-from dynsys.engine.tangent import (
+from dynsys.engine.runs.follow import follow
+from dynsys.engine.runs.run import STATUS, failure
+from dynsys.engine.tracing.powers import cheapened
+from dynsys.engine.tracing.program import Program
+from dynsys.engine.tracing.tangents import (
     carried,
     first_frame,
     is_orthonormal,
@@ -29,8 +30,7 @@ from dynsys.engine.tangent import (
     read_steps,
     window,
 )
-from dynsys.engine.trace import trace
-from dynsys.engine.wide import BITS
+from dynsys.engine.tracing.tracer import trace
 from dynsys.model.analysis import Finding, analysis, observed
 from dynsys.model.system import System
 from dynsys.model.values import whole

@@ -7,9 +7,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dynsys.analyses.cycles.census import MOST_CYCLES, Census
-from dynsys.analyses.cycles.refine import MARGINAL, Cycle, stability_of
-from dynsys.analyses.cycles.seeds import Seeds, read_box
 from dynsys.analyses.datasets import (
     W,
     add_states,
@@ -27,19 +24,22 @@ from dynsys.analyses.datasets import (
 )
 from dynsys.checks.completeness import remainder
 from dynsys.checks.cycles import Proof, prove_cycle
-from dynsys.engine import agreement
-from dynsys.engine.batches import batched, batched_hessian
-from dynsys.engine.frozen import Frozen, frozen_or_none
-from dynsys.engine.graph import Trace
-from dynsys.engine.newton import Starts
-from dynsys.engine.numbers import floats
-from dynsys.engine.sharpness import normalised, spectrum
-from dynsys.engine.step_maps import maps_of, unclipped
-from dynsys.engine.trace import trace
+from dynsys.engine.arithmetic.wide_arrays import floats
+from dynsys.engine.frozen.frozen_map import Frozen, frozen_or_none
+from dynsys.engine.frozen.step_maps import maps_of, unclipped
+from dynsys.engine.kernels.newton import Starts
+from dynsys.engine.runs.sharpness import normalised, spectrum
+from dynsys.engine.tracing import cross_check
+from dynsys.engine.tracing.batches import batched, batched_hessian
+from dynsys.engine.tracing.trace import Trace
+from dynsys.engine.tracing.tracer import trace
 from dynsys.model.analysis import Finding, analysis, observed, proved
 from dynsys.model.errors import InputError, NotApplicable
 from dynsys.model.system import System
 from dynsys.model.values import whole
+from dynsys.searches.cycles.census import MOST_CYCLES, Census
+from dynsys.searches.cycles.refine import MARGINAL, Cycle, stability_of
+from dynsys.searches.cycles.seeds import Seeds, read_box
 
 MAX_PERIOD = 200
 MAX_SEARCHED, MAX_GUESSED = 40, 200  # entries of the state, without a guess and with one
@@ -98,7 +98,7 @@ def orbits(
     cycles, proofs = [census.cycles[i] for i in listed], list(map(proof, listed))
     if cycles:
         nodes = np.concatenate([cycle.points for cycle in cycles])
-        agreement.check(system, trace(system), nodes, [LATE * traced.period + 1] * len(nodes))
+        cross_check.check(system, trace(system), nodes, [LATE * traced.period + 1] * len(nodes))
     result = xr.Dataset(
         {
             **describe_cycles(cycles, len(system.state), "orbit"),

@@ -16,11 +16,11 @@ from dynsys.analyses.datasets import (
     plural,
     texts,
 )
-from dynsys.engine.follow import follow
-from dynsys.engine.frozen import EDGE, EDGE_WIDTH
-from dynsys.engine.sharpness import sharpness
-from dynsys.engine.step_maps import require_w
-from dynsys.engine.trace import trace
+from dynsys.engine.frozen.edge import EDGE, EDGE_WIDTH
+from dynsys.engine.frozen.step_maps import require_w
+from dynsys.engine.runs.follow import follow
+from dynsys.engine.runs.sharpness import sharpness
+from dynsys.engine.tracing.tracer import trace
 from dynsys.model.analysis import Finding, analysis, observed
 from dynsys.model.errors import InputError
 from dynsys.model.system import DEFAULT_STEPS, System

@@ -13,12 +13,13 @@ from dynsys.analyses.cone import alignment, cone
 from dynsys.analyses.datasets import W, caveats, described, from_run, plural, share, texts
 from dynsys.analyses.stability import jacobian_radius
 from dynsys.analyses.trajectory import describe_run
-from dynsys.engine.follow import follow
-from dynsys.engine.frozen import EDGE_WIDTH, frozen, side_of_edge
-from dynsys.engine.run import Run
-from dynsys.engine.sharpness import sharpness
-from dynsys.engine.step_maps import require_w
-from dynsys.engine.trace import trace
+from dynsys.engine.frozen.edge import EDGE_WIDTH, side_of_edge
+from dynsys.engine.frozen.frozen_map import frozen
+from dynsys.engine.frozen.step_maps import require_w
+from dynsys.engine.runs.follow import follow
+from dynsys.engine.runs.run import Run
+from dynsys.engine.runs.sharpness import sharpness
+from dynsys.engine.tracing.tracer import trace
 from dynsys.model.analysis import Finding, analysis, observed
 from dynsys.model.errors import InputError, NotApplicable, blame
 from dynsys.model.system import DEFAULT_STEPS, System

@@ -26,13 +26,16 @@ from dynsys.analyses.datasets import (
 from dynsys.analyses.orbits import describe_cycle, describe_cycles, describe_point, find_cycles
 from dynsys.analyses.w_sentences import note_missing_w
 from dynsys.checks.thresholds import threshold_holds
-from dynsys.engine.batches import batched_jacobian, slices
-from dynsys.engine.follow import follow
-from dynsys.engine.frozen import EDGE_WIDTH, Frozen, frozen, side_of_edge, spectral_radius
-from dynsys.engine.run import Run
-from dynsys.engine.sharpness import sharpness
-from dynsys.engine.step_maps import changes_with_t, frozen_radius
-from dynsys.engine.trace import trace
+from dynsys.engine.arithmetic.spectral_radius import spectral_radius
+from dynsys.engine.frozen.edge import EDGE_WIDTH, side_of_edge
+from dynsys.engine.frozen.frozen_map import Frozen, frozen
+from dynsys.engine.frozen.step_maps import changes_with_t, frozen_radius
+from dynsys.engine.resources import slices
+from dynsys.engine.runs.follow import follow
+from dynsys.engine.runs.run import Run
+from dynsys.engine.runs.sharpness import sharpness
+from dynsys.engine.tracing.batches import batched_jacobian
+from dynsys.engine.tracing.tracer import trace
 from dynsys.model.analysis import Finding, analysis, as_json, observed, proved
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import DEFAULT_STEPS, System

@@ -21,11 +21,11 @@ from dynsys.analyses.datasets import (
     state_names,
 )
 from dynsys.analyses.w_sentences import describe_w, note_missing_w
-from dynsys.engine.bursts import bursts_of
-from dynsys.engine.follow import follow
-from dynsys.engine.parting import CLOSE
-from dynsys.engine.run import Run
-from dynsys.engine.sharpness import sharpness
+from dynsys.engine.runs.bursts import bursts_of
+from dynsys.engine.runs.follow import follow
+from dynsys.engine.runs.parting import CLOSE
+from dynsys.engine.runs.run import Run
+from dynsys.engine.runs.sharpness import sharpness
 from dynsys.model.analysis import Finding, analysis, as_json, observed
 from dynsys.model.system import DEFAULT_STEPS, System
 

@@ -6,11 +6,12 @@ import numpy as np
 import xarray as xr
 
 from dynsys.analyses.datasets import number, plural, power_of_ten, state_names
-from dynsys.engine.bursts import Bursts, bursts_of
-from dynsys.engine.frozen import EDGE, core
-from dynsys.engine.run import Run
-from dynsys.engine.sharpness import sharpness
-from dynsys.engine.step_maps import changes_with_t, why_no_w
+from dynsys.engine.frozen.edge import EDGE
+from dynsys.engine.frozen.frozen_map import core
+from dynsys.engine.frozen.step_maps import changes_with_t, why_no_w
+from dynsys.engine.runs.bursts import Bursts, bursts_of
+from dynsys.engine.runs.run import Run
+from dynsys.engine.runs.sharpness import sharpness
 
 SETTLED = 1e-3  # w has settled on the edge if it stays this near to 2
 LONGEST_CYCLE, REPEATS = 64, 4

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from dynsys.engine.algebra import all_positive, characteristic, each, kernel, schur_margins
-from dynsys.engine.family import S
-from dynsys.engine.forms import affine_part
-from dynsys.engine.frozen import EDGE, Frozen, with_values
-from dynsys.engine.graph import Trace
-from dynsys.engine.memory import Memory
+from dynsys.engine.arithmetic.matrices import all_positive, characteristic, each, kernel
+from dynsys.engine.arithmetic.schur import schur_margins
+from dynsys.engine.frozen.edge import EDGE
+from dynsys.engine.frozen.family import S
+from dynsys.engine.frozen.frozen_map import Frozen, with_values
+from dynsys.engine.frozen.preconditioner_bounds import Memory
+from dynsys.engine.tracing.linearity import affine_part
+from dynsys.engine.tracing.trace import Trace
 from dynsys.model.errors import NotApplicable
 
 

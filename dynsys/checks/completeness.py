@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from dynsys.checks.cycles import Proof
-from dynsys.engine import intervals
-from dynsys.engine.graph import Trace
-from dynsys.engine.intervals import SMOOTH, Graded, graded
+from dynsys.engine.arithmetic import intervals
+from dynsys.engine.arithmetic.intervals import SMOOTH, Graded, graded
+from dynsys.engine.tracing.trace import Trace
 
 BATCH = 20_000
 INFLATION = 0.6  # half-width of the tested box over the width, so that a root on a face is inside

@@ -7,12 +7,13 @@ from fractions import Fraction
 import numpy as np
 from flint import arb, arb_mat
 
-from dynsys.engine.algebra import all_positive, pivots, schur_margins
-from dynsys.engine.balls import ball, balls, precision
-from dynsys.engine.enclosures import Enclosure, as_ball, enclosures
-from dynsys.engine.frozen import Frozen
-from dynsys.engine.graph import Trace
-from dynsys.engine.program import Program
+from dynsys.engine.arithmetic.balls import ball, balls, precision
+from dynsys.engine.arithmetic.enclosures import Enclosure, as_ball, enclosures
+from dynsys.engine.arithmetic.matrices import all_positive, pivots
+from dynsys.engine.arithmetic.schur import schur_margins
+from dynsys.engine.frozen.frozen_map import Frozen
+from dynsys.engine.tracing.program import Program
+from dynsys.engine.tracing.trace import Trace
 
 Nodes = list[list[arb]]
 Enclosing = Callable[[Sequence[arb]], list[arb]]

@@ -5,10 +5,10 @@ from typing import Any
 
 from flint import arb
 
-from dynsys.engine.balls import ONE, ZERO, precision
-from dynsys.engine.enclosures import INFINITY, Enclosure, enclosures
-from dynsys.engine.graph import Trace
-from dynsys.engine.operations import COMPARISONS
+from dynsys.engine.arithmetic.balls import ONE, ZERO, precision
+from dynsys.engine.arithmetic.enclosures import INFINITY, Enclosure, enclosures
+from dynsys.engine.arithmetic.operations import COMPARISONS
+from dynsys.engine.tracing.trace import Trace
 
 MOST_PIECES = 400
 

@@ -9,15 +9,17 @@ from flint import arb, arb_mat, fmpq
 
 from dynsys.checks.cycles import enclosing
 from dynsys.checks.definedness import always_has_a_value
-from dynsys.engine import expressions
-from dynsys.engine.algebra import all_positive, characteristic, each, kernel, pivots, schur_margins
-from dynsys.engine.balls import precision, rational, rationals_or_balls
-from dynsys.engine.derivatives import jacobian
-from dynsys.engine.forms import affine_part
-from dynsys.engine.graph import Trace
-from dynsys.engine.operations import JUMPS
-from dynsys.engine.rule import reached
-from dynsys.engine.symbols import node_of
+from dynsys.engine.arithmetic.balls import precision, rational
+from dynsys.engine.arithmetic.matrices import all_positive, characteristic, each, kernel, pivots
+from dynsys.engine.arithmetic.operations import JUMPS
+from dynsys.engine.arithmetic.rationals import rationals_or_balls
+from dynsys.engine.arithmetic.schur import schur_margins
+from dynsys.engine.tracing import expressions
+from dynsys.engine.tracing.derivatives import jacobian
+from dynsys.engine.tracing.linearity import affine_part
+from dynsys.engine.tracing.rule import reached
+from dynsys.engine.tracing.symbols import node_of
+from dynsys.engine.tracing.trace import Trace
 from dynsys.model.errors import NotApplicable
 
 LARGEST, LARGEST_EXACT = 150, 6

@@ -16,16 +16,10 @@ from typing import Any
 import numpy as np
 
 from dynsys.checks.admissible import Admissible
-from dynsys.engine.algebra import (
-    all_positive,
-    characteristic,
-    each,
-    kernel,
-    pivots,
-    schur_margins,
-    univariate,
-)
-from dynsys.engine.balls import fraction, rational
+from dynsys.engine.arithmetic.balls import fraction, rational
+from dynsys.engine.arithmetic.matrices import all_positive, characteristic, each, kernel, pivots
+from dynsys.engine.arithmetic.rational_functions import univariate
+from dynsys.engine.arithmetic.schur import schur_margins
 from dynsys.model.errors import NotApplicable
 
 

@@ -9,9 +9,11 @@ from fractions import Fraction
 import numpy as np
 
 from dynsys.checks.admissible import Admissible
-from dynsys.engine.algebra import Ratio, each, kernel, pivots, positive_until
-from dynsys.engine.family import S
-from dynsys.engine.frozen import EDGE
+from dynsys.engine.arithmetic.matrices import each, kernel, pivots
+from dynsys.engine.arithmetic.rational_functions import Ratio
+from dynsys.engine.arithmetic.roots import positive_until
+from dynsys.engine.frozen.edge import EDGE
+from dynsys.engine.frozen.family import S
 
 
 def reach(problem: Admissible, weight: np.ndarray, critical: np.ndarray) -> Fraction:

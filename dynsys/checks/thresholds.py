@@ -4,9 +4,12 @@ from fractions import Fraction
 
 import numpy as np
 
-from dynsys.engine.algebra import Ratio, all_positive, positive_roots, positive_until, schur_margins
-from dynsys.engine.family import Family, S
-from dynsys.engine.frozen import Threshold
+from dynsys.engine.arithmetic.matrices import all_positive
+from dynsys.engine.arithmetic.rational_functions import Ratio
+from dynsys.engine.arithmetic.roots import positive_roots, positive_until
+from dynsys.engine.arithmetic.schur import schur_margins
+from dynsys.engine.frozen.family import Family, S
+from dynsys.engine.frozen.threshold import Threshold
 
 NEAR = Fraction(1, 10**50)  # an irrational threshold is known to within this share
 

@@ -1,5 +1,7 @@
-"""How much memory this process may still take."""
+"""The machine's cores and memory, and batches that fit in them."""
 
+import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import psutil
 
 from dynsys.model.errors import InputError
 
+BATCH_ENTRIES = 2_000_000  # bounds the memory of one batch of outputs
 GROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
@@ -32,3 +35,14 @@ def _room_in_container() -> float:
                     int((GROUPS / controllers / folder.relative_to("/") / name).read_text())
                 )
     return max(0, min(limits) - psutil.Process().memory_info().rss)
+
+
+def cores() -> int:
+    """How many threads this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def slices(rows: int, entries_per_row: int) -> Iterator[slice]:
+    """Consecutive slices of rows, each small enough for one batch."""
+    size = max(1, BATCH_ENTRIES // entries_per_row)
+    return (slice(first, min(first + size, rows)) for first in range(0, rows, size))

@@ -11,9 +11,10 @@ from dynsys.analyses.certificate import certificate
 from dynsys.analyses.datasets import described, number, plural, texts
 from dynsys.analyses.passages import passages
 from dynsys.catalog import DEFINITIONS
-from dynsys.engine.follow import follow
-from dynsys.engine.modes import mode_states, quadratic_part
-from dynsys.engine.numbers import LOG10_BLOCK, Wide
+from dynsys.engine.arithmetic.wide_arrays import LOG10_BLOCK, Wide
+from dynsys.engine.runs.follow import follow
+from dynsys.engine.runs.modes import mode_states
+from dynsys.engine.tracing.linearity import quadratic_part
 from dynsys.model.analysis import Finding, observed
 from dynsys.model.network import Network
 from dynsys.model.system import System

@@ -17,8 +17,8 @@ from dynsys.analyses.passages import passages
 from dynsys.analyses.stability import stability
 from dynsys.analyses.trajectory import trajectory
 from dynsys.analyses.verify import verify
-from dynsys.engine.balls import ball, balls, precision
-from dynsys.engine.trace import trace
+from dynsys.engine.arithmetic.balls import ball, balls, precision
+from dynsys.engine.tracing.tracer import trace
 from dynsys.model.system import System, system
 from dynsys.paper.formulas import Adam
 

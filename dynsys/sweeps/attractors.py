@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from dynsys.engine.circles import Space
-from dynsys.engine.run import simulate
-from dynsys.engine.trace import trace
+from dynsys.engine.runs.simulate import simulate
+from dynsys.engine.tracing.circles import Space
+from dynsys.engine.tracing.tracer import trace
 from dynsys.model.system import System
 from dynsys.sweeps.behaviour import BEHAVIOURS
 

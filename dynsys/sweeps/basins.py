@@ -19,10 +19,10 @@ from dynsys.analyses.datasets import (
     texts,
 )
 from dynsys.analyses.orbits import describe_point
-from dynsys.engine.numbers import narrow
+from dynsys.engine.arithmetic.wide_arrays import narrow
 from dynsys.engine.resources import require_memory
-from dynsys.engine.run import WIDE
-from dynsys.engine.tangent import read_steps
+from dynsys.engine.runs.run import WIDE
+from dynsys.engine.tracing.tangents import read_steps
 from dynsys.model.analysis import Finding, analysis, as_json, observed
 from dynsys.model.errors import InputError
 from dynsys.model.system import System

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dynsys.engine.frozen import spectral_radius
-from dynsys.engine.numbers import narrow, widen
+from dynsys.engine.arithmetic.spectral_radius import spectral_radius
+from dynsys.engine.arithmetic.wide_arrays import narrow, widen
 from dynsys.sweeps.cells import Cells
 from dynsys.sweeps.plan import CLEAR, RETURN
 from dynsys.sweeps.tallies import FEW_DIGITS, HUGE, UNSEEN

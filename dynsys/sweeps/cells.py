@@ -7,15 +7,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dynsys.engine.circles import shortest
-from dynsys.engine.frozen import spectral_radius
-from dynsys.engine.iteration import iterate
-from dynsys.engine.numbers import Wide, narrow, widen
-from dynsys.engine.parting import LAP
-from dynsys.engine.program import Program
-from dynsys.engine.run import failure
-from dynsys.engine.tangent import is_orthonormal
-from dynsys.engine.twins import NOISE
+from dynsys.engine.arithmetic.spectral_radius import spectral_radius
+from dynsys.engine.arithmetic.wide_arrays import Wide, narrow, widen
+from dynsys.engine.kernels.one_orbit import iterate
+from dynsys.engine.runs.parting import LAP
+from dynsys.engine.runs.run import failure
+from dynsys.engine.runs.twins import NOISE
+from dynsys.engine.tracing.circles import shortest
+from dynsys.engine.tracing.program import Program
+from dynsys.engine.tracing.tangents import is_orthonormal
 from dynsys.sweeps.grid import Axis
 from dynsys.sweeps.plan import Plan
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dynsys.engine.trace import trace
+from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import InputError, unknown
 from dynsys.model.system import LOSS, System
 from dynsys.model.values import exact, exact_array, tidy, whole

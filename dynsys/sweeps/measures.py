@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dynsys.engine.numbers import narrow
+from dynsys.engine.arithmetic.wide_arrays import narrow
 from dynsys.model import registry
 from dynsys.model.errors import InputError, NotApplicable, unknown
 from dynsys.model.system import System

@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 import networkx as nx
 import numpy as np
 
-from dynsys.engine.blocks import Ensemble
-from dynsys.engine.cheapening import cheapened
-from dynsys.engine.derivatives import jacobian
-from dynsys.engine.expressions import apply
-from dynsys.engine.forms import affine_part
-from dynsys.engine.graph import Trace
-from dynsys.engine.numbers import pairs
-from dynsys.engine.parting import EARLY
-from dynsys.engine.program import Program, record
-from dynsys.engine.symbols import node_of, symbols
-from dynsys.engine.tangent import window
-from dynsys.engine.trace import trace
-from dynsys.engine.twins import is_abrupt, twin_program
+from dynsys.engine.arithmetic.wide_arrays import pairs
+from dynsys.engine.kernels.ensembles import Ensemble
+from dynsys.engine.runs.parting import EARLY
+from dynsys.engine.runs.twins import is_abrupt, twin_program
+from dynsys.engine.tracing.derivatives import jacobian
+from dynsys.engine.tracing.expressions import apply
+from dynsys.engine.tracing.linearity import affine_part
+from dynsys.engine.tracing.powers import cheapened
+from dynsys.engine.tracing.program import Program, record
+from dynsys.engine.tracing.symbols import node_of, symbols
+from dynsys.engine.tracing.tangents import window
+from dynsys.engine.tracing.trace import Trace
+from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
 from dynsys.model.values import exact

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from flint import fmpq
 
-from dynsys.engine import parting
-from dynsys.engine.balls import precision, rational
-from dynsys.engine.circles import shortest
-from dynsys.engine.numbers import Wide, columns, narrow, widen
-from dynsys.engine.parting import APART, CLOSE, LAP, Fate
-from dynsys.engine.precise import PreciseOrbit
-from dynsys.engine.twins import NOISE
+from dynsys.engine.arithmetic.balls import precision, rational
+from dynsys.engine.arithmetic.wide_arrays import Wide, columns, narrow, widen
+from dynsys.engine.kernels.precise_orbit import PreciseOrbit
+from dynsys.engine.runs import parting
+from dynsys.engine.runs.parting import APART, CLOSE, LAP, Fate
+from dynsys.engine.runs.twins import NOISE
+from dynsys.engine.tracing.circles import shortest
 from dynsys.model.values import exact
 from dynsys.sweeps.cells import Cells
 from dynsys.sweeps.tallies import OBSERVED

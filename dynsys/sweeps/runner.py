@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from dynsys.engine.batches import cores
+from dynsys.engine.kernels.rescaling import LANES
 from dynsys.engine.progress import progress
-from dynsys.engine.rescaling import LANES
+from dynsys.engine.resources import cores
 from dynsys.model.errors import InputError
 from dynsys.sweeps.cells import Cells, starts_of
 from dynsys.sweeps.grid import Axis, Region, cells_in, chunk_shape, regions

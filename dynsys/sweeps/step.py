@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from dynsys.engine import expressions
-from dynsys.engine.circles import shortest
-from dynsys.engine.frozen import EDGE, EDGE_WIDTH
-from dynsys.engine.graph import Trace, filled
-from dynsys.engine.numpy_functions import converted
-from dynsys.engine.symbols import is_zero, node_of, symbols, vector, wrapped
-from dynsys.engine.trace import trace
+from dynsys.engine.frozen.edge import EDGE, EDGE_WIDTH
+from dynsys.engine.tracing import expressions
+from dynsys.engine.tracing.circles import shortest
+from dynsys.engine.tracing.numpy_functions import converted
+from dynsys.engine.tracing.symbols import is_zero, node_of, symbols, vector, wrapped
+from dynsys.engine.tracing.trace import Trace, filled
+from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
 from dynsys.sweeps.thresholds import StepMap, Thresholds

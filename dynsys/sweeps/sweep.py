@@ -15,8 +15,8 @@ from filelock import FileLock, Timeout
 
 from dynsys.analyses.datasets import described, number, plural, share
 from dynsys.engine.resources import require_memory
-from dynsys.engine.run import STATUS, WIDE
-from dynsys.engine.tangent import read_steps
+from dynsys.engine.runs.run import STATUS, WIDE
+from dynsys.engine.tracing.tangents import read_steps
 from dynsys.model.analysis import Finding, observed, provenance, require_system, summarised
 from dynsys.model.errors import InputError
 from dynsys.model.system import System

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from dynsys.analyses import regimes
-from dynsys.engine import parting
-from dynsys.engine.derivatives import jacobian
-from dynsys.engine.forms import affine_part
-from dynsys.engine.frozen import EDGE_WIDTH, planar_radius
-from dynsys.engine.numpy_functions import converted
-from dynsys.engine.tangent import carried, first_frame, orthonormalised
-from dynsys.engine.trace import trace
+from dynsys.engine.arithmetic.spectral_radius import planar_radius
+from dynsys.engine.frozen.edge import EDGE_WIDTH
+from dynsys.engine.runs import parting
+from dynsys.engine.tracing.derivatives import jacobian
+from dynsys.engine.tracing.linearity import affine_part
+from dynsys.engine.tracing.numpy_functions import converted
+from dynsys.engine.tracing.tangents import carried, first_frame, orthonormalised
+from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import InputError, NotApplicable, blame, unknown
 from dynsys.model.system import LOSS, System
 from dynsys.sweeps.step import Step

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dynsys.engine.clips import core_of
-from dynsys.engine.edges import Case, Edges
-from dynsys.engine.family import Family
-from dynsys.engine.graph import Trace
+from dynsys.engine.frozen.core import core_of
+from dynsys.engine.frozen.family import Family
+from dynsys.engine.frozen.step_thresholds import Case, Edges
+from dynsys.engine.tracing.trace import Trace
 from dynsys.model.errors import NotApplicable
 
 MOST_CHOICES = 5

@@ -12,7 +12,7 @@ from dynsys.analyses.verify.certificates import check_certificate
 from dynsys.analyses.verify.claims import Check, sentences_follow
 from dynsys.analyses.verify.cycles import check_orbits
 from dynsys.analyses.verify.frozen_maps import check_cone, check_threshold
-from dynsys.engine.graph import Trace
+from dynsys.engine.tracing.trace import Trace
 from dynsys.model.analysis import findings
 from dynsys.model.errors import DynsysError, InputError
 

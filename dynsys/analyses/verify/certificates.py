@@ -9,14 +9,14 @@ import numpy as np
 import xarray as xr
 
 from dynsys.analyses import certificate
-from dynsys.analyses.lyapunov.derived import Derived, proposed_weight
 from dynsys.analyses.verify.claims import Check, all_same, is_same, limit_is_noted
 from dynsys.analyses.verify.frozen_maps import checked_frozen_map
 from dynsys.checks import piecewise, smooth_weights
 from dynsys.checks.admissible import Admissible, admissible
 from dynsys.checks.linear import linear_map
-from dynsys.engine.frozen import EDGE
-from dynsys.engine.graph import Trace
+from dynsys.engine.frozen.edge import EDGE
+from dynsys.engine.tracing.trace import Trace
+from dynsys.searches.lyapunov.derived import Derived, proposed_weight
 
 
 def check_certificate(result: xr.Dataset, traced: Trace) -> Iterator[Check]:

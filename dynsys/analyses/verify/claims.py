@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from dynsys.analyses.datasets import limit_note
-from dynsys.engine.graph import Trace
+from dynsys.engine.tracing.trace import Trace
 from dynsys.model import registry
 from dynsys.model.analysis import findings, summarised
 from dynsys.version import VERSION

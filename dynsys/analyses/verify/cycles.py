@@ -8,16 +8,16 @@ import numpy as np
 import xarray as xr
 from flint import arb
 
-from dynsys.analyses.cycles.refine import eigenvalues, stability_of
 from dynsys.analyses.datasets import state_names
 from dynsys.analyses.orbits import w_on_cycles
 from dynsys.analyses.verify.claims import Check, is_same, limit_is_noted
 from dynsys.checks.completeness import remainder
 from dynsys.checks.cycles import Box, Proof, prove_cycle, touches
-from dynsys.engine.frozen import frozen_of
-from dynsys.engine.graph import Trace
-from dynsys.engine.numbers import floats
+from dynsys.engine.arithmetic.wide_arrays import floats
+from dynsys.engine.frozen.frozen_map import frozen_of
+from dynsys.engine.tracing.trace import Trace
 from dynsys.model.values import span
+from dynsys.searches.cycles.refine import eigenvalues, stability_of
 
 LEAST_BUDGET = 1_000_000
 

@@ -13,15 +13,15 @@ import xarray as xr
 
 from dynsys.analyses.certificate import describe_bounds
 from dynsys.checks.admissible import admissible
-from dynsys.engine import expressions
-from dynsys.engine.clips import core_of
-from dynsys.engine.expressions import UNDEFINED, Node
-from dynsys.engine.frozen import frozen_from
-from dynsys.engine.graph import Trace
-from dynsys.engine.operations import on_floats
-from dynsys.engine.program import record
-from dynsys.engine.rule import Call, Rule
-from dynsys.engine.trace import trace
+from dynsys.engine.arithmetic.operations import on_floats
+from dynsys.engine.frozen.core import core_of
+from dynsys.engine.frozen.frozen_map import frozen_from
+from dynsys.engine.tracing import expressions
+from dynsys.engine.tracing.expressions import UNDEFINED, Node
+from dynsys.engine.tracing.program import record
+from dynsys.engine.tracing.rule import Call, Rule
+from dynsys.engine.tracing.trace import Trace
+from dynsys.engine.tracing.tracer import trace
 from dynsys.model import registry
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import bind

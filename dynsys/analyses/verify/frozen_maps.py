@@ -10,9 +10,9 @@ from dynsys.analyses.cones import describe_cone
 from dynsys.analyses.stability import describe_threshold
 from dynsys.analyses.verify.claims import Check, all_same, limit_is_noted
 from dynsys.checks.thresholds import threshold_holds
-from dynsys.engine.clips import core_of
-from dynsys.engine.frozen import Frozen, frozen_from
-from dynsys.engine.graph import Trace
+from dynsys.engine.frozen.core import core_of
+from dynsys.engine.frozen.frozen_map import Frozen, frozen_from
+from dynsys.engine.tracing.trace import Trace
 from dynsys.model.errors import NotApplicable
 
 

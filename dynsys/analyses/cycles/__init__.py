@@ -1,1 +1,0 @@
-"""Finding, refining and proving periodic orbits."""

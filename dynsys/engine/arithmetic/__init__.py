@@ -1,0 +1,1 @@
+"""Kinds of number, each of which implements the one table of operations; and exact algebra."""

@@ -1,0 +1,102 @@
+"""A graph read as linear combinations of atoms, of which only a sign may be known.
+
+This is enough to see that a map is linear, or that v ← βv + (1−β)g² never falls below βv, however
+the rule arranges its terms.
+"""
+
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any
+
+from dynsys.engine.arithmetic.rationals import on_rationals
+
+_NEVER_NEGATIVE = {"abs", "sqrt", "exp", "lt", "le", "eq"}
+_BOUNDED_ON_BOUNDED = {"mul", "keep", "exp", "sin", "cos", "tanh", "atan", "abs", "sign"}
+_BOUNDED_ON_BOUNDED |= {"floor", "min", "max", "lt", "le", "eq"}
+UNBOUNDED = frozenset({-1})  # as `needs`: nothing that is known keeps the atom bounded
+
+
+@dataclass(frozen=True, eq=False)
+class Atom:
+    nonnegative: bool
+    needs: frozenset[int]  # it is bounded while these inputs are
+    away_from_zero: bool = False
+
+
+@dataclass(frozen=True)
+class Form:
+    terms: dict[Atom, Fraction] = field(default_factory=dict)
+    constant: Fraction = Fraction(0)
+
+    @staticmethod
+    def of(atom: Atom) -> "Form":
+        return Form({atom: Fraction(1)})
+
+    def plus(self, other: "Form", factor: Fraction | int = 1) -> "Form":
+        terms = dict(self.terms)
+        for atom, weight in other.terms.items():
+            terms[atom] = terms.get(atom, 0) + factor * weight
+            if not terms[atom]:
+                del terms[atom]
+        return Form(terms, self.constant + factor * other.constant)
+
+    def times(self, factor: Fraction | int) -> "Form":
+        return Form().plus(self, factor)
+
+    def weight(self, atom: Atom | None) -> Fraction:
+        """The atom's coefficient; for None, the constant."""
+        return self.constant if atom is None else self.terms.get(atom, Fraction(0))
+
+    @property
+    def nonnegative(self) -> bool:
+        return self.constant >= 0 and all(a.nonnegative and w > 0 for a, w in self.terms.items())
+
+    @property
+    def needs(self) -> frozenset[int]:
+        return frozenset().union(*(atom.needs for atom in self.terms))
+
+
+@dataclass(frozen=True)
+class Forms:
+    """The arithmetic. max(a, b) is the one with more of the `favoured`, plus something ≥ 0."""
+
+    favoured: frozenset[Atom] = frozenset()
+    rounds: bool = False  # whether an irrational constant is rounded, or made an atom
+
+    def __call__(self, name: str, a: Any, b: Any) -> Form:
+        if name == "const":
+            return Form(constant=a)
+        if name in ("add", "sub"):
+            return a.plus(b, 1 if name == "add" else -1)
+        if name == "neg":
+            return a.times(-1)
+        if not a.terms and not b.terms:
+            value, is_exact = on_rationals(name, a.constant, b.constant)
+            if value is not None and (is_exact or self.rounds):
+                return Form(constant=value)
+            return Form.of(Atom(value is not None and name in _NEVER_NEGATIVE, frozenset()))
+        if name == "keep" and not a.terms:
+            return b.times(bool(a.constant))
+        if name == "mul" and not (a.terms and b.terms):
+            return a.times(b.constant) if a.terms else b.times(a.constant)
+        if name == "div" and not b.terms and b.constant:
+            return a.times(1 / b.constant)
+        needs = a.needs | b.needs if name in _BOUNDED_ON_BOUNDED else UNBOUNDED
+        if name == "sqrt" and a.nonnegative:
+            needs = a.needs
+        if name == "div" and b.nonnegative and any(atom.away_from_zero for atom in b.terms):
+            needs = a.needs
+        if name == "max":
+            b, a = sorted((a, b), key=lambda form: (form.nonnegative, self._share(form)))
+            return a.plus(Form.of(Atom(True, b.needs if a.nonnegative else needs)))
+        if name == "mul":
+            atom, weight = next(iter(a.terms.items()))
+            if b == a.times(ratio := b.weight(atom) / weight):
+                return Form.of(Atom(True, needs)).times(ratio)
+        keeps_sign = (
+            name in ("mul", "div", "min", "keep", "pow") and a.nonnegative and b.nonnegative
+        )
+        return Form.of(Atom(keeps_sign or name in _NEVER_NEGATIVE, needs))
+
+    def _share(self, form: Form) -> Fraction:
+        return sum((w for atom, w in form.terms.items() if atom in self.favoured), Fraction(0))

@@ -1,0 +1,138 @@
+"""The part of a rule that feeds back into x, where its clips and switches do not act."""
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+from flint import arb
+
+from dynsys.engine.arithmetic.balls import fraction, precision
+from dynsys.engine.arithmetic.enclosures import Enclosure, enclosures
+from dynsys.engine.arithmetic.operations import JUMPS
+from dynsys.engine.tracing import expressions
+from dynsys.engine.tracing.expressions import Node, apply, below, downstream, substituted
+from dynsys.engine.tracing.program import record
+from dynsys.engine.tracing.rule import Rule
+from dynsys.model.errors import NotApplicable
+
+# These only choose a branch. Whether a run takes it is checked at each of its steps.
+SMALL, ANY_PRECONDITIONER, SOME_TIME = 1e-200, (1e-40, 1e40), 10
+LINEAR = ("add", "sub", "neg", "mul", "div", "keep")
+
+
+@dataclass(frozen=True)
+class Core:
+    rule: Rule  # outputs that x never depends on are 0
+    # The whole rule, with a last output that is 1 where it takes the branches that `rule` does.
+    guard: Rule | None = None
+    watched: frozenset[int] = frozenset()  # further states on which that depends, by their number
+    is_forced: bool = False  # whether `rule` leaves out added terms that do not depend on x
+
+
+def core_of(rule: Rule) -> Core:
+    if rule.preconditioners > 1:
+        raise NotApplicable("the rule marks several different preconditioners")
+    parameters = [expressions.leaf() for _ in rule.values]
+    inputs, outputs = rule.graph(parameters)
+
+    def recorded(nodes: list[Node]) -> Rule:
+        return replace(rule, program=record(inputs, parameters, nodes, rule.program.exact))
+
+    def sliced(nodes: list[Node], roots: set[int]) -> list[Node]:
+        needed = rule.feedback(inputs, nodes, roots) - rule.positions("mark")
+        return [node if k in needed else expressions.ZERO for k, node in enumerate(nodes)]
+
+    x = set(range(rule.dimension))
+    feeding = sliced(outputs, x)
+    branches = _branches(rule, inputs, parameters, feeding)
+    all_hold = expressions.ONE
+    for node, taken in branches.items():
+        all_hold = apply("mul", all_hold, apply("eq", node, taken))
+    used, unclipped = set(below([all_hold])), substituted(outputs, branches)
+    watched = {k for k in range(rule.size) if inputs[k] in used}
+    watched -= rule.feedback(inputs, unclipped, x)
+    kept = sliced(unclipped, x | watched)
+    free = _unforced(rule, inputs, kept)
+    return Core(
+        recorded(kept if free == kept else sliced(free, x | watched)),
+        recorded([*outputs, all_hold]) if branches else None,
+        frozenset(k // rule.dimension for k in watched),
+        free != kept,
+    )
+
+
+def _unforced(rule: Rule, inputs: list[Node], outputs: list[Node]) -> list[Node]:
+    """The outputs without the added terms that x does not affect, such as noise or a bias."""
+    nodes, driven = below(outputs), {*range(rule.dimension), *rule.positions("gradient")}
+    while True:
+        moving = downstream(nodes, (inputs[k] for k in driven))
+        further = {k for k in range(rule.size) if outputs[k] in moving} - driven
+        if not further:
+            break
+        driven |= further
+    sums = {n for n in nodes if n.name in ("add", "sub") and (n.a in moving) != (n.b in moving)}
+    if any(node.name not in LINEAR for node in downstream(nodes, sums)):
+        return outputs
+
+    def without_forcing(node: Node, a: Node, b: Node) -> Node:
+        if node in sums:
+            a, b = (a, expressions.ZERO) if node.a in moving else (expressions.ZERO, b)
+        return expressions.rebuilt(node, a, b)
+
+    return expressions.rewritten(outputs, without_forcing)
+
+
+def _branches(
+    rule: Rule, inputs: list[Node], parameters: list[Node], outputs: list[Node]
+) -> dict[Node, Node]:
+    """What each switch that the state decides becomes where it does not act.
+
+    A bound on a linear quantity lets it pass. Any other switch is taken as for small states.
+    """
+    nodes = below(outputs)
+    moving = downstream(nodes, inputs[:-1])
+    switches = [node for node in nodes if node in moving and node.name in (*JUMPS, "min", "max")]
+    if not switches:
+        return {}
+    with precision(40):
+        known: dict[Node, Enclosure | None] = {
+            node: Enclosure(arb(-SMALL), arb(SMALL)) for node in inputs
+        }
+        for k in rule.positions("mark"):
+            known[inputs[k]] = Enclosure(*map(arb, ANY_PRECONDITIONER))
+        given = zip([inputs[-1], *parameters], [Fraction(SOME_TIME), *rule.values])
+        known |= {node: enclosures("const", value, value) for node, value in given}
+        for node in nodes:
+            if node.name == "const":
+                known[node] = enclosures("const", node.value, None)
+            elif node.a is not None:
+                known[node] = enclosures(node.name, known[node.a], known[node.b])
+    branches = _bounds(rule, inputs, nodes)
+    for node in switches:
+        value, a, b = known[node], known[node.a], known[node.b]
+        if node.name in JUMPS and value is not None:
+            branches[node] = expressions.constant(fraction(value.low))
+        elif node.name not in JUMPS and a and b and (a.high < b.low or b.high < a.low):
+            branches.setdefault(
+                node, node.a if (a.high < b.low) == (node.name == "min") else node.b
+            )
+    return branches
+
+
+def _bounds(rule: Rule, inputs: list[Node], nodes: list[Node]) -> dict[Node, Node]:
+    """Each min or max of a linear quantity and a bound, as in a projection; with that quantity."""
+    linear = set(inputs[:-1]) - {inputs[k] for k in rule.positions("mark")}
+    moving, bounds = downstream(nodes, linear), {}
+    for node in nodes:
+        operands = [operand for operand in (node.a, node.b) if operand in moving]
+        if not operands or not linear.issuperset(operands):
+            continue
+        if node.name in ("min", "max") and len(operands) == 1:
+            bounds[node] = operands[0]
+        is_scaled = (
+            operands == [node.a]
+            if node.name == "div"
+            else node.name == "mul" and len(operands) == 1
+        )
+        if node in bounds or is_scaled or node.name in ("add", "sub", "neg"):
+            linear.add(node)
+    return bounds

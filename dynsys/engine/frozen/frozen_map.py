@@ -1,0 +1,108 @@
+"""The frozen map of a system, and its threshold. For a rule in t, that of its limit."""
+
+import functools
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dynsys.engine.arithmetic.matrices import each
+from dynsys.engine.arithmetic.rational_functions import Ratio
+from dynsys.engine.frozen.core import Core, core_of
+from dynsys.engine.frozen.edge import EDGE
+from dynsys.engine.frozen.family import Family, Motionless, S, derive_family
+from dynsys.engine.frozen.threshold import Threshold, threshold_of
+from dynsys.engine.tracing import expressions
+from dynsys.engine.tracing.program import record
+from dynsys.engine.tracing.rule import Rule
+from dynsys.engine.tracing.trace import Trace
+from dynsys.engine.tracing.tracer import traced_rule
+from dynsys.model.errors import NotApplicable
+from dynsys.model.network import Network
+from dynsys.model.system import System
+
+LONGEST_PERIOD = 128  # of a schedule whose whole period gets a threshold
+
+
+@dataclass(frozen=True)
+class Frozen:
+    family: Family
+    threshold: Threshold
+    period: int = 1  # how many steps the family's matrix takes
+    is_local: bool = False  # whether it holds only where the rule's clips do not act
+    is_forced: bool = False  # whether it leaves out added terms that do not depend on x
+
+    @functools.cached_property
+    def matrix(self) -> np.ndarray:
+        """A as a function of w = 2S/S*, which keeps the variable's name S."""
+        if self.threshold.lower is None:
+            raise NotApplicable("the frozen map is stable at every sharpness, so it has no edge")
+        (w,) = Ratio.variables(S)
+        sharpness = w * (self.threshold.lower / EDGE)
+        return each(lambda entry: w.like(entry.at({S: sharpness})), self.family.matrix)
+
+
+def core(system: System) -> Core:
+    return system.derived("core", lambda: core_of(traced_rule(system)))
+
+
+def frozen(system: System) -> Frozen:
+    """An optimizer's frozen map. Raises NotApplicable, with the reason, where it has none."""
+
+    def make() -> Frozen:
+        found = frozen_from(core(system))
+        if not isinstance(system.loss, Network):
+            return found
+        # A network runs the rule on arrays, and not its trace, so nothing is proved of it.
+        return replace(found, family=replace(found.family, exact=False))
+
+    return system.derived("frozen", make)
+
+
+def frozen_or_none(system: System) -> Frozen | None:
+    try:
+        return frozen(system)
+    except NotApplicable:
+        return None
+
+
+def frozen_of(traced: Trace) -> Frozen | None:
+    """The same for a stored trace."""
+    try:
+        return frozen_from(core_of(traced.rule)) if traced.rule else None
+    except NotApplicable:
+        return None
+
+
+def frozen_from(found: Core) -> Frozen:
+    rule, period = with_values(found.rule).whole_period
+    if period > LONGEST_PERIOD:
+        raise NotApplicable(
+            f"the rule repeats every {period:,} steps, and a threshold is derived for periods of "
+            f"up to {LONGEST_PERIOD}"
+        )
+    try:
+        family = derive_family(rule, found.watched)
+    except Motionless:
+        if found.guard is not None and not found.rule.program.timed:
+            raise NotApplicable(
+                "the rule is not linear in the gradient, except where a switch holds x still"
+            ) from None
+        if not found.rule.program.timed:
+            raise
+        raise NotApplicable("the step dies out as t grows, so its limit has no threshold") from None
+    return Frozen(family, threshold_of(family), period, found.guard is not None, found.is_forced)
+
+
+def with_values(rule: Rule) -> Rule:
+    """The rule with its parameters written in as constants."""
+    inputs, outputs = rule.graph([expressions.constant(value) for value in rule.values])
+    return replace(rule, program=record(inputs, [], outputs, rule.program.exact), values=())
+
+
+def evaluate(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """A matrix of Ratios in S at many points, in float64."""
+    values = np.empty(np.shape(points) + matrix.shape)
+    with np.errstate(all="ignore"):
+        for index, entry in np.ndenumerate(matrix):
+            values[(..., *index)] = entry.at({S: points}, float)
+    return values

@@ -1,0 +1,174 @@
+"""What a rule's buffers guarantee for any gradient: their signs, and how fast p can fall."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from dynsys.engine.arithmetic.affine_forms import UNBOUNDED, Atom, Form, Forms
+from dynsys.engine.arithmetic.balls import ball, fraction, precision
+from dynsys.engine.arithmetic.rationals import on_rationals
+from dynsys.engine.tracing.rule import Rule
+from dynsys.engine.tracing.tracer import traced_rule
+from dynsys.model.errors import NotApplicable
+from dynsys.model.system import System
+
+
+@dataclass(frozen=True)
+class Fall:
+    """A quantity offset + F for which F ≥ floor ≥ 0, and each next F is at least ratio·F."""
+
+    offset: Fraction
+    ratio: Fraction
+    floor: Fraction
+
+    @property
+    def least(self) -> Fraction:
+        return self.offset + self.floor
+
+
+class Memory:
+    """For a rule that ignores t, whose buffers numbered in `starts` start at or above 0."""
+
+    def __init__(self, rule: Rule, starts: Collection[int]) -> None:
+        self.rule, self.count = rule, rule.size // rule.dimension
+        self.nonnegative = set(starts)
+        while lost := {state for state in self.nonnegative if not self._stays_nonnegative(state)}:
+            self.nonnegative -= lost
+
+    def _entries(self, state: int) -> range:
+        return range(state * self.rule.dimension, (state + 1) * self.rule.dimension)
+
+    def _forms(
+        self, favoured: int | None, curvature: Fraction | None = None
+    ) -> tuple[list[Atom], list[Form]]:
+        """An atom for each entry of the state, and the outputs: for any loss, or a quadratic."""
+        states = [entry // self.rule.dimension for entry in range(self.rule.size)]
+        atoms = [Atom(state in self.nonnegative, frozenset({state})) for state in states]
+        arithmetic = Forms(frozenset(a for a, state in zip(atoms, states) if state == favoured))
+
+        def gradient(point: list[Form]) -> list[Form]:
+            if curvature is None:
+                return [Form.of(Atom(False, UNBOUNDED)) for _ in point]
+            # The minimum's place is some constant, of either sign.
+            return [x.times(curvature).plus(Form.of(Atom(False, frozenset()))) for x in point]
+
+        def mark(p: list[Form]) -> list[Form]:
+            return [Form.of(Atom(True, UNBOUNDED, away_from_zero=True)) for _ in p]
+
+        values = [Form(constant=value) for value in self.rule.values]
+        return atoms, self.rule.evaluate(
+            arithmetic, values, map(Form.of, atoms), None, gradient, mark
+        )
+
+    def _stays_nonnegative(self, state: int) -> bool:
+        forms = self._forms(state)[1]
+        return all(forms[entry].nonnegative for entry in self._entries(state))
+
+    def fall(self) -> Fall:
+        """How fast the marked preconditioner can fall, in one dimension."""
+        program = self.rule.program
+        known: dict[int, Fall] = {}
+        for state in self.nonnegative:
+            atoms, forms = self._forms(state)
+            ratio = min(forms[state].weight(atoms[state]), Fraction(1))
+            readings = (forms[state], self._forms(None)[1][state])
+            floor = max(form.constant for form in readings if form.nonnegative)
+            known[program.outputs[state]] = Fall(Fraction(0), ratio, floor)
+            known[state] = Fall(Fraction(0), ratio, Fraction(0))
+        registers: list[Any] = [known.get(index) for index in range(program.inputs)]
+        registers += [*self.rule.values, *program.constants]
+        for name, a, b in program.code:
+            registers.append(
+                known.get(len(registers)) or _combine(name, registers[a], registers[b])
+            )
+        fall = _as_fall(registers[program.outputs[self._mark]])
+        if fall is None:
+            raise NotApplicable(
+                "no bound was found on how fast the preconditioner can fall: it must grow with "
+                "buffers that only gain terms ≥ 0, as v ← βv + (1−β)g² does"
+            )
+        return fall
+
+    @property
+    def _mark(self) -> int:
+        return next(self.rule.spans("mark")).start
+
+    def bounded_with_x(self, curvature: Fraction) -> bool:
+        """Whether every buffer and p stay bounded while x does, given that p stays above 0."""
+        bounded = {0}
+        for _ in range(self.count):
+            for state in set(range(self.count)) - bounded:
+                atoms, forms = self._forms(state, curvature)
+                own = forms[state].weight(atoms[state])
+                if abs(own) < 1 and forms[state].plus(Form.of(atoms[state]), -own).needs <= bounded:
+                    bounded.add(state)
+        p = self._forms(None, curvature)[1][self._mark]
+        return len(bounded) == self.count and p.needs <= bounded
+
+
+def buffers_from_zero_up(system: System) -> list[int]:
+    return [i for i, start in enumerate(system.start.values()) if i and min(start) >= 0]
+
+
+def lower_bounds(system: System) -> list[Fraction | None]:
+    """For each state, its declared lower bound, or 0 if the rule can never take it below that."""
+    bounds = [state.range.low for state in system.definition.states]
+    if system.is_optimizer:
+        try:
+            memory = Memory(traced_rule(system).whole_period[0], buffers_from_zero_up(system))
+        except NotApplicable:
+            return bounds
+        for state in memory.nonnegative:
+            bounds[state] = max(bounds[state] or Fraction(0), Fraction(0))
+    return bounds
+
+
+def _as_fall(value: Any) -> Fall | None:
+    if isinstance(value, Fraction):
+        return Fall(value, Fraction(1), Fraction(0)) if value >= 0 else None
+    return value
+
+
+def _combine(name: str, a: Any, b: Any) -> Fraction | Fall | None:
+    """An operation on constants (Fractions), on Falls, or on what is unknown (None)."""
+    if isinstance(a, Fraction) and isinstance(b, Fraction):
+        value, is_exact = on_rationals(name, a, b)
+        if is_exact:
+            return value
+    if name in ("mul", "keep") and 0 in (a, b):
+        return Fraction(0)
+    if name == "keep" and isinstance(a, Fraction):
+        return b
+    if name == "div" and isinstance(b, Fraction) and b > 0:
+        name, b = "mul", 1 / b
+    power = Fraction(1, 2) if name == "sqrt" else b if name == "pow" else None
+    if isinstance(a, Fraction) and name != "pow":
+        a, b = b, a
+    factor = b if isinstance(b, Fraction) else None
+    a, b = _as_fall(a), _as_fall(b)
+    if a is None or b is None:
+        return None
+    ratio = min(a.ratio, b.ratio)
+    if name == "add":
+        return Fall(a.offset + b.offset, ratio, a.floor + b.floor)
+    if name == "mul" and factor is not None:
+        return Fall(a.offset * factor, a.ratio, a.floor * factor)
+    if name == "mul":
+        return Fall(Fraction(0), a.ratio * b.ratio, a.least * b.least)
+    if name in ("min", "max", "abs"):
+        return Fall(Fraction(0), ratio, (min if name == "min" else max)(a.least, b.least))
+    if isinstance(power, Fraction) and power > 0:
+        return Fall(Fraction(0), _power_below(a.ratio, power), _power_below(a.least, power))
+    return None
+
+
+def _power_below(base: Fraction, power: Fraction) -> Fraction:
+    """base^power, rounded down if it is irrational."""
+    value, is_exact = on_rationals(
+        *(("sqrt", base, base) if 2 * power == 1 else ("pow", base, power))
+    )
+    if (is_exact and value is not None) or not base:
+        return value or Fraction(0)
+    with precision(30):
+        return fraction((ball(base) ** ball(power)).lower())

@@ -1,0 +1,120 @@
+"""The frozen map of a rule on a network too large to trace it on.
+
+The rule is then traced on a few coordinates. That stand-in is tested against the rule on arrays
+of the full size, which also gives each coordinate's gain.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dynsys.engine.arithmetic.operations import on_floats
+from dynsys.engine.frozen.frozen_map import core, frozen_or_none
+from dynsys.engine.frozen.step_maps import step_maps
+from dynsys.engine.frozen.step_thresholds import StepMaps
+from dynsys.engine.tracing.calling import call_rule, plain_parameters
+from dynsys.model.errors import NotApplicable
+from dynsys.model.system import System
+
+TINY = 2.0**-200  # far inside any clip
+TOLERANCE = 1e-9
+UNLIKE = (
+    "on the whole network the rule's coordinates differ by more than a learning rate, so no one "
+    "threshold holds for them all"
+)
+
+
+class NetworkMaps:
+    """Each step's frozen map, at the network's own size."""
+
+    def __init__(self, system: System, steps: int) -> None:
+        self.system, self.parameters = system, plain_parameters(system)
+        self.reason, self.scale = "", 1.0  # the true gains are `scale` times the stand-in's
+        try:
+            self.core = core(system)
+        except NotApplicable:
+            self.core = None  # type: ignore[assignment]
+        self.is_stand_in = self.core is not None and self.core.rule.dimension < system.dimension
+        self.gains: np.ndarray | None = None  # if they are the same at every step that was tried
+        if self.is_stand_in:
+            times = {
+                system.t + steps * k // 3 + 1 for k in range(4 if system.definition.timed else 1)
+            }
+            tried = [self._gains(t) for t in sorted(times)]
+            if all(np.allclose(gains, tried[0], rtol=TOLERANCE, atol=0) for gains in tried):
+                self.gains = tried[0]
+
+    def at(self, t: int) -> StepMaps:
+        maps = step_maps(self.system, np.array([t]))
+        if not self.is_stand_in:
+            return maps
+        gains = self._gains(t) if self.gains is None else self.gains
+        shifts = maps.shifts[:, [maps.gains.argmax()]]
+        if not gains.min() >= 0:
+            self.reason = UNLIKE
+            return replace(maps, inverse=np.array([np.nan]), gains=np.ones((1, 1)), shifts=shifts)
+        self.scale = gains.max() or 1.0
+        return StepMaps(maps.inverse * self.scale, gains[None] / self.scale, shifts, maps.marked)
+
+    def is_unclipped(self, t: int, states: list[np.ndarray], gradients: list[Any], p: Any) -> bool:
+        """Whether step t, which had these gradients and this p, was that of very small states."""
+        if self.core is None or self.core.guard is None:
+            return True
+
+        def move(factor: float) -> np.ndarray:
+            given = iter(gradients)
+            scaled = [factor * state.astype(float) for state in states]
+            following = self._step(t, scaled, lambda _: factor * next(given).astype(float), p)
+            return following[0] / factor - states[0]
+
+        return np.allclose(move(1), move(TINY), rtol=1e-6, atol=1e-14 * abs(states[0]).max())
+
+    def _step(
+        self, t: int, states: list[Any], gradient: Callable[[Any], Any], p: Any = None
+    ) -> list[Any]:
+        def mark(value: Any) -> Any:
+            return np.ones_like(value) if p is None else p
+
+        following = call_rule(self.system.definition, gradient, states, t, self.parameters, mark)
+        return [np.array(values, float) for values in following]
+
+    def _gains(self, t: int) -> np.ndarray:
+        """Against the stand-in's leading coordinate; NaN if the two are not the same step."""
+        maps, size = step_maps(self.system, np.array([t])), self.system.dimension
+        leader, rule = int(maps.gains.argmax()), self.core.rule
+        found = frozen_or_none(self.system)
+        depth = len(found.family.states) if found and found.period == 1 else len(self.system.start)
+        values = [on_floats("const", value, None) for value in rule.values]
+
+        def stand_in(states: list[Any], gradient: Callable[[Any], Any]) -> list[Any]:
+            entries = [state for state in states for _ in range(rule.dimension)]
+            outputs = rule.evaluate(
+                on_floats,
+                values,
+                entries,
+                float(t),
+                lambda points: [gradient(points[leader])] * rule.dimension,
+                lambda p: [1.0] * len(p),
+            )
+            return outputs[leader : rule.size : rule.dimension]
+
+        def after(step: Any, x: Any, gradient: Callable[[Any], Any]) -> Any:
+            states = [x, *(0 * x for _ in list(self.system.start)[1:])]
+            for _ in range(depth):
+                states = step(states, gradient)
+            return states[0]
+
+        whole, shift = functools.partial(self._step, t), maps.shifts[0, leader]
+        x, curvature = np.random.default_rng(0).uniform(0.5, 1, (2, size))
+        x, curvature = TINY * x, curvature / (maps.inverse[0] if maps.inverse[0] > 0 else 1)
+        with np.errstate(all="ignore"):
+            pushed = after(whole, np.zeros(size), lambda point: TINY - shift * point)
+            expected = after(stand_in, np.zeros(1), lambda point: TINY - shift * point)
+            gains = np.where(pushed == expected, 1, pushed / expected)
+            real = after(whole, x.copy(), lambda point: (curvature - shift) * point)
+            predicted = after(stand_in, x, lambda point: (gains * curvature - shift) * point)
+        is_same = np.allclose(real, predicted, rtol=TOLERANCE, atol=TOLERANCE * TINY)
+        return gains if is_same else np.full(size, np.nan)

@@ -1,0 +1,1 @@
+"""One run of a system, how far it can be trusted, and the sharpness along it."""

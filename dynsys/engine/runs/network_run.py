@@ -1,0 +1,131 @@
+"""A run on a network: the same rule called on NumPy arrays, keeping no history of states."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from dynsys.engine.arithmetic.wide_arrays import Wide
+from dynsys.engine.frozen.edge import side_of_edge
+from dynsys.engine.frozen.stand_in import NetworkMaps
+from dynsys.engine.frozen.step_thresholds import StepMaps
+from dynsys.engine.progress import progress
+from dynsys.engine.resources import require_memory
+from dynsys.engine.runs.lanczos import Lanczos
+from dynsys.engine.runs.run import Run, Trust
+from dynsys.engine.runs.sharpness import Sharpness, normalised
+from dynsys.engine.tracing.calling import call_rule, plain_parameters
+from dynsys.model.errors import InputError
+from dynsys.model.network import Evaluation, Network, Training
+from dynsys.model.system import System
+
+EVERY = 10
+
+
+@dataclass
+class _Step:
+    """One call of the rule, with what it asked for on the way."""
+
+    training: Training
+    x: np.ndarray
+    at_x: Evaluation
+    gradients: list[np.ndarray] = field(default_factory=list)
+    marks: list[Any] = field(default_factory=list)
+
+    def gradient(self, point: np.ndarray) -> np.ndarray:
+        is_x = np.array_equal(np.ravel(point), self.x)
+        found = self.at_x if is_x else self.training.evaluate(np.ravel(point).astype(self.x.dtype))
+        self.gradients.append(found.gradient.reshape(np.shape(point)))
+        return self.gradients[-1].copy()
+
+    def mark(self, p: Any) -> Any:
+        self.marks.append(np.copy(p))
+        return p
+
+    @property
+    def p(self) -> np.ndarray:
+        if any(not np.array_equal(mark, self.marks[0]) for mark in self.marks[1:]):
+            return np.full((1, 1), np.nan)
+        return np.reshape(self.marks[0] if self.marks else 1.0, (1, -1))
+
+
+def simulate_network(system: System, steps: int, digits: int | None, every: int | None) -> Run:
+    network = system.loss
+    assert isinstance(network, Network)
+    if digits is not None:
+        raise InputError(
+            "a PyTorch model runs in its own precision; for more, call .double() on it"
+        )
+    require_memory(100 * steps, f"{steps:,} steps", "use fewer steps")
+    every, dtype, parameters = every or EVERY, network.start.dtype, plain_parameters(system)
+    # A buffer's start is usually one rational, broadcast: convert it once.
+    starts = (values if values.strides[0] else values[:1] for values in system.start.values())
+    states = [np.full(system.dimension, values.astype(dtype)) for values in starts]
+    loss, eigenvalues = np.full((steps + 1, 1), np.nan), np.full((steps + 1, 2), np.nan)
+    w, held = np.full(steps + 1, np.nan), np.zeros(steps + 1, bool)
+    lanczos, maps = Lanczos(system.dimension, dtype), NetworkMaps(system, steps)
+    last, status = 0, "ok"
+    skipped: Any = 0
+    # NumPy's threads would spin against PyTorch's.
+    with (
+        network.training() as training,
+        progress("steps", steps) as advance,
+        threadpool_limits(1, "blas"),
+        np.errstate(all="ignore"),
+    ):
+        at_x = training.evaluate(states[0])
+        loss[0] = at_x.value
+        for row in range(1, steps + 1):
+            t, step = system.t + row, _Step(training, states[0], at_x)
+            own = [values.copy() for values in states]
+            # torch.optim skips a parameter that has no gradient, and does not count that step.
+            is_behind = np.any(skipped * (1 if at_x.unused is None else ~at_x.unused))
+            own_t = t - skipped if is_behind else t
+            following = call_rule(
+                system.definition, step.gradient, own, own_t, parameters, step.mark
+            )
+            if at_x.unused is not None:
+                skipped = skipped + at_x.unused
+                following = [np.where(at_x.unused, *pair) for pair in zip(states, following)]
+            following = [np.asarray(values, dtype) for values in following]
+            is_finite = all(np.isfinite(values).all() for values in following)
+            if is_finite and (row % every == 0 or row == steps):
+                frozen = maps.at(t)
+                eigenvalues[row] = _extremes(step, following[0], frozen, lanczos)
+                if maps.is_unclipped(t, states, step.gradients, next(iter(step.marks), None)):
+                    w[row] = normalised(eigenvalues[row, 1], frozen)[0]
+                rounding = np.finfo(dtype)
+                held[row] = np.allclose(
+                    step.x, following[0], rtol=4 * rounding.eps, atol=rounding.tiny
+                )
+            if is_finite:
+                at_x = training.evaluate(following[0])
+            if not (is_finite and np.isfinite(at_x.value)):
+                is_undefined = np.isnan(following[0]).any() and loss[row - 1] <= loss[0]
+                status = "undefined" if is_undefined else "diverged"
+                eigenvalues[row] = w[row] = np.nan
+                break
+            states, loss[row], last = following, at_x.value, row
+            advance(1)
+
+    derived = {"sharpness": Sharpness(eigenvalues, w, every), "final states": states, "maps": maps}
+    columns = {"loss": Wide(loss, np.zeros_like(loss))}
+    run = Run(system, steps, last, status, dtype.name, columns, derived=derived)
+    if (held & (side_of_edge(w) > 0)).any():
+        return replace(run, status="stalled", trust=Trust(int(held.argmax())))
+    return run
+
+
+def _extremes(step: _Step, x: np.ndarray, maps: StepMaps, lanczos: Lanczos) -> tuple[float, float]:
+    """Of gain·(H + shift)/p, on the parameters that are trained."""
+    root, shift = (maps.divisor(step.p)[0] ** -0.5).astype(x.dtype), maps.shifts[0].astype(x.dtype)
+    if step.at_x.unused is not None:
+        root = np.where(step.at_x.unused, 0, root)
+    with step.training.hessian_at(x) as times:
+
+        def preconditioned(vector: np.ndarray) -> np.ndarray:
+            scaled = root * vector
+            return root * (times(scaled) + shift * scaled if shift.any() else times(scaled))
+
+        return lanczos(preconditioned)

@@ -1,0 +1,111 @@
+"""A run's twin: the same program with other rounding.
+
+Every sum, elementary function and new state is moved by a few hundred units in its last place.
+The move is never 0, so a twin cannot be held where rounding holds the run.
+"""
+
+import math
+import random
+from collections.abc import Collection, Sequence
+from fractions import Fraction
+
+from dynsys.engine.arithmetic.operations import ELEMENTARY, JUMPS
+from dynsys.engine.kernels.precise_orbit import Ties
+from dynsys.engine.tracing import expressions
+from dynsys.engine.tracing.expressions import Node, apply, below, constant, downstream, is_positive
+from dynsys.engine.tracing.program import Program, record
+from dynsys.engine.tracing.symbols import Scalar, Symbolic
+
+NOISE_BITS = 9  # beyond float64's own rounding
+NOISE = Fraction(2) ** (NOISE_BITS - 53)
+_TURNS = [Fraction(math.sqrt(prime) % 1) for prime in (2, 3, 5, 7, 11)]
+_KEEP_WHOLE = ("add", "sub", "mul", "neg", "abs", "min", "max")
+
+
+def twin_program(
+    program: Program, size: int, push: int, whole: Collection[int] = (), ties: Ties = ()
+) -> Program:
+    """For a step whose first `size` inputs are the map's own state, and whose last is t.
+
+    Values move toward 0 if `push` is 1, and away from it if it is −1. `whole` has the registers
+    of the states and parameters that start as whole numbers: counting is not rounded.
+    """
+    inputs = [expressions.leaf() for _ in range(program.inputs)]
+    parameters = [expressions.leaf() for _ in range(program.parameters)]
+    outputs = program.bind(apply, parameters)(inputs)
+    t: Symbolic = Scalar(inputs[-1])
+    choose = random.Random(0).choice
+    factors = [(1 - push * NOISE / 2 * (1 + t * turn % 1)).node for turn in _TURNS]
+    nodes = below(outputs[:size])
+    leaves = [*inputs, *parameters]
+    rounded = downstream(nodes, inputs[:size]) - _counts(
+        nodes, leaves, outputs, size, whole, t.node
+    )
+    states = set(outputs[:size])
+
+    def moved(node: Node, a: Node, b: Node) -> Node:
+        value = expressions.rebuilt(node, a, b)
+        # A choice among values, such as a clip's, rounds nothing.
+        is_chosen = node.name in ("min", "max") or (
+            node.name == "add" and node.a.name == node.b.name == "keep"
+        )
+        is_moved = node in rounded and (node in states or node.name in ("add", "sub", *ELEMENTARY))
+        return apply("mul", value, choose(factors)) if is_moved and not is_chosen else value
+
+    results = expressions.rewritten(outputs, moved)
+    for entry, leader, sign in ties:
+        results[entry] = apply("mul", constant(sign), results[leader])
+    return record(inputs, parameters, results, program.exact)
+
+
+def _counts(
+    nodes: list[Node],
+    leaves: list[Node],
+    outputs: list[Node],
+    size: int,
+    whole: Collection[int],
+    t: Node,
+) -> set[Node]:
+    """The nodes that are whole numbers at every step."""
+    given = set(whole)
+    while True:
+        found = {t, *(leaves[k] for k in given)}
+        for node in nodes:
+            if (
+                node.name in JUMPS
+                or (node.name == "const" and node.value and node.value.denominator == 1)
+                or node.equals(0)
+                or (node.name in _KEEP_WHOLE and node.a in found and node.b in found)
+                or (node.name == "keep" and node.b in found)
+            ):
+                found.add(node)
+        lost = {k for k in given if k < size and outputs[k] not in found}
+        if not lost:
+            return found
+        given -= lost
+
+
+def nudged(values: Sequence[Fraction], push: int) -> list[Fraction]:
+    """Those that float64 cannot hold are moved, each by an amount that depends on it alone."""
+
+    def moved(value: Fraction) -> Fraction:
+        is_held = value.denominator.bit_count() == 1 and value.numerator.bit_length() <= 53
+        share = Fraction(hash(abs(value)) * 2654435761 % 1009, 1009)
+        return value if is_held else value * (1 - push * NOISE * (1 + share) / 16)
+
+    return list(map(moved, values))
+
+
+def is_abrupt(program: Program, values: Sequence[Fraction], seams: int = 0) -> bool:
+    """Whether a state can meet a jump, other than so many seams of circles, or a pole.
+
+    Which side it falls on may then be decided by rounding, and it takes a twin on each side to see.
+    """
+    inputs = [expressions.leaf() for _ in range(program.inputs)]
+    nodes = below(program.at(apply, values)(inputs))
+    moving = downstream(nodes, inputs[:-1])
+    jumps = sum(node.name in JUMPS for node in nodes if node in moving)
+    poles = any(
+        node.name == "div" and node.b in moving and not is_positive(node.b) for node in nodes
+    )
+    return poles or jumps > seams

@@ -1,0 +1,152 @@
+"""Comparing a trace with the user's own functions, called on floats.
+
+That is done around the start, along each run, and at the points of each cycle. It can refute a
+trace, as of a rule with random numbers or with memory of its own.
+"""
+
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from flint import arb
+
+from dynsys.engine.arithmetic.balls import balls, points, precision
+from dynsys.engine.arithmetic.operations import on_floats
+from dynsys.engine.arithmetic.wide_arrays import floats
+from dynsys.engine.tracing.calling import call_loss, call_rule, plain_parameters
+from dynsys.engine.tracing.program import Program
+from dynsys.engine.tracing.trace import Trace
+from dynsys.model.definitions import Definition
+from dynsys.model.errors import InputError
+from dynsys.model.system import LOSS, System
+
+TOLERANCE = 1e-9
+SAFE = 1e70  # a state beyond this, or below its reciprocal, may take floats out of their range
+WORK = 300_000  # instructions that one comparison may spend on points after its first few
+
+
+def check_around_start(system: System, traced: Trace) -> None:
+    random, start = np.random.default_rng(0), floats(system.state)
+    shape = (8, len(start))
+    near = start * random.uniform(0.7, 1, shape) + random.uniform(0.01, 0.1, shape)
+    sizes = np.array([1, 1, 1, -1, 1e-6, -1e-3, 30, 1e3])[:, None]
+    check(system, traced, near * sizes, [1, 3, 2, 10, 100, 1000, 7, 100_003], strict=2)
+
+
+def check(
+    system: System, traced: Trace, states: np.ndarray, times: Iterable[int], strict: int = 0
+) -> None:
+    """Raise an InputError unless step t agrees from each state.
+
+    An error in the user's code counts only at the first `strict` points: elsewhere Python's own
+    numbers may overflow, as 2**t does, where the rule has a value.
+    """
+    sizes = abs(np.where(states == 0, 1, states))
+    usable = np.all((sizes < SAFE) & (sizes > 1 / SAFE), axis=1).tolist()
+    chosen = [(state, int(t)) for state, t, use in zip(states, times, usable) if use]
+    chosen = chosen[: max(4, WORK // (len(traced.program.code) + 50))]
+    program = traced.rule.program if traced.rule else traced.program
+    of_loss = traced.loss and traced.loss.at(on_floats, traced.values)
+    parameters, of_the_loss = plain_parameters(system), plain_parameters(system, LOSS)
+    steps: list[tuple[np.ndarray, np.ndarray]] = []
+    losses: list[tuple[np.ndarray, np.ndarray]] = []
+    for index, (state, t) in enumerate(chosen):
+        try:
+            steps.append(_plain_step(system, parameters, of_loss, state, t))
+            if isinstance(system.loss, Definition):
+                x = state[: system.dimension]
+                losses.append((x, np.array([call_loss(system.loss, x, of_the_loss)], float)))
+        except InputError:
+            if index < strict:
+                raise
+    _compare(system.definition, program, traced.values, steps)
+    if isinstance(system.loss, Definition) and traced.loss:
+        _compare(system.loss, traced.loss, traced.values, losses)
+
+
+def _plain_step(
+    system: System, parameters: dict[str, Any], of_loss: Any, state: np.ndarray, t: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The inputs of the rule's program, with what each call gave; and the outputs to expect."""
+    results: list[np.ndarray] = []
+    called_with: list[np.ndarray] = []
+
+    def note(argument: Any, result: Any) -> Any:
+        called_with.append(np.array(argument, float).ravel())
+        results.append(np.array(result, float).ravel())
+        return result
+
+    def grad(point: Any) -> Any:
+        return note(point, np.reshape(of_loss(np.ravel(point))[1:], np.shape(point))[()])
+
+    own = list(state.reshape(len(system.start), -1).copy()) if system.is_optimizer else list(state)
+    following = call_rule(system.definition, grad, own, t, parameters, lambda p: note(p, p))
+    outputs = np.concatenate([*following, *called_with])
+    if np.iscomplexobj(outputs):  # Python's root of a negative number, where NumPy's is NaN
+        raise InputError(f"{system.definition.place} gives a complex number")
+    return np.concatenate([state, *results, [t]]), outputs.astype(float)
+
+
+def _compare(
+    definition: Definition,
+    program: Program,
+    values: Sequence[Fraction],
+    cases: list[tuple[np.ndarray, np.ndarray]],
+) -> None:
+    if any(len(inputs) != program.inputs for inputs, _ in cases):
+        raise InputError(f"{definition.place} makes other calls on floats than on symbols")
+    if not cases:
+        return
+    inputs, expected = map(np.array, zip(*cases))
+    outputs = program.at(on_floats, values)(inputs.T)[: expected.shape[1]]
+    found = np.column_stack([np.broadcast_to(column, len(inputs)) for column in outputs])
+    differs = ~_agree(found, expected)
+    for row in np.flatnonzero(differs.any(axis=1)):
+        entries = np.flatnonzero(differs[row])
+        if not _is_rounding(program, values, inputs[row], entries, expected[row, entries]):
+            raise InputError(
+                f"{definition.place} gives {expected[row, entries[0]]:.9g} on floats where its "
+                f"trace gives {found[row, entries[0]]:.9g}; it must depend on its arguments alone, "
+                "with no random numbers and no memory of its own, and build arrays with np.stack"
+            )
+
+
+def _agree(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    neither_is_finite = ~np.isfinite(found) & ~np.isfinite(expected)
+    return neither_is_finite | np.isclose(found, expected, rtol=TOLERANCE, atol=1e-290)
+
+
+def _is_rounding(
+    program: Program,
+    values: Sequence[Fraction],
+    inputs: np.ndarray,
+    entries: np.ndarray,
+    expected: np.ndarray,
+) -> bool:
+    """Whether cancellation, overflow or a tie at a jump accounts for each difference."""
+    with precision(60):
+        precise = np.array(program.at(points, values)(map(arb, inputs)), float)[entries]
+    with precision(13):
+        blurred = [arb(value, 1e-13 * abs(value)) for value in inputs[:-1]]
+        reach = program.at(balls, values)([*blurred, arb(inputs[-1])])
+        within = [
+            not reach[k].is_finite() or (reach[k] + arb(0, 1e-13 * abs(value))).contains(value)
+            for k, value in zip(entries, np.nan_to_num(expected).tolist())
+        ]
+    are_numbers = np.isfinite(precise) & np.isfinite(expected)
+    is_explained = _agree(precise, expected) | (are_numbers & within)
+    return bool(is_explained.all()) or _overflows(program, values, inputs)
+
+
+def _overflows(program: Program, values: Sequence[Fraction], inputs: np.ndarray) -> bool:
+    seen = []
+
+    def watching(name: str, a: Any, b: Any) -> Any:
+        value = on_floats(name, a, b)
+        seen.append(name not in ("const", "div", "log") and np.isinf(value) and np.isfinite(a + b))
+        return value
+
+    with np.errstate(all="ignore"):
+        program.at(watching, values)(inputs)
+    return any(seen)

@@ -1,0 +1,51 @@
+"""Powers in forms that kernels compute faster. Derivatives are taken before this."""
+
+from typing import Any
+
+import numpy as np
+
+from dynsys.engine.arithmetic.operations import JUMPS
+from dynsys.engine.tracing import expressions
+from dynsys.engine.tracing.expressions import LARGEST_EXPANDED_POWER, Node, below, downstream
+from dynsys.engine.tracing.program import Program, record
+from dynsys.engine.tracing.symbols import Scalar, Symbolic
+
+
+def cheapened(program: Program) -> Program:
+    """For a program whose last input is t: x^2.5 by a root, and βᵗ as exp(t·log β)."""
+    if not any(name == "pow" for name, _, _ in program.code):
+        return program
+    inputs = [expressions.leaf() for _ in range(program.inputs)]
+    parameters = [expressions.leaf() for _ in range(program.parameters)]
+    outputs = program.bind(expressions.apply, parameters)(inputs)
+    nodes = below(outputs)
+    moving, timed = downstream(nodes, inputs[:-1]), downstream(nodes, inputs[-1:])
+    # A schedule that rounds 2ᵏ to a whole number needs it to be one.
+    rounded = set(below(node for node in nodes if node.name in JUMPS and node not in moving))
+    clocks = timed - moving - rounded
+
+    def cheaper(node: Node, a: Node, b: Node) -> Node:
+        if node.name == "pow" and node in clocks and node.a not in timed:
+            return _by_logarithm(Scalar(a), Scalar(b)).node
+        if node.name == "pow" and b.name == "const" and _is_half(b.value):
+            return _by_root(Scalar(a), b.value).node
+        return expressions.rebuilt(node, a, b)
+
+    return record(inputs, parameters, expressions.rewritten(outputs, cheaper), program.exact)
+
+
+def _is_half(power: Any) -> bool:
+    return power.denominator == 2 and abs(power) <= LARGEST_EXPANDED_POWER
+
+
+def _by_root(base: Symbolic, power: Any) -> Any:
+    value = base ** int(abs(power)) * np.sqrt(base)
+    return value if power > 0 else 1 / value
+
+
+def _by_logarithm(base: Any, power: Any) -> Any:
+    size = np.where(
+        base == 0, np.where(power < 0, np.inf, power == 0), np.exp(power * np.log(abs(base)))
+    )
+    turns = np.where(power % 1 == 0, 1 - 2 * (power % 2), np.nan)
+    return np.where(base < 0, turns, 1) * size

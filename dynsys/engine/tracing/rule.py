@@ -1,0 +1,162 @@
+"""An optimizer's step as it was traced, with a hole for each call of `grad` and of the mark.
+
+The real step and the frozen map are both this one graph, with the holes filled in two ways.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any, Literal, NamedTuple
+
+from dynsys.engine.arithmetic.operations import Arithmetic
+from dynsys.engine.tracing import expressions
+from dynsys.engine.tracing.expressions import Node
+from dynsys.engine.tracing.program import Instruction, Program, record
+from dynsys.engine.tracing.schedules import limit
+
+Filler = Callable[[list[Any]], Iterable[Any]]
+
+
+class Call(NamedTuple):
+    kind: Literal["gradient", "mark"]
+    width: int
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Inputs: the states, each call's result, and t. Outputs: the next states, each call's
+    argument, and then any further values.
+
+    So the output at an input's own position is what that input comes from.
+    """
+
+    program: Program
+    dimension: int
+    calls: tuple[Call, ...]
+    values: tuple[Fraction, ...]  # of the program's parameters
+
+    @property
+    def size(self) -> int:
+        """The entries of the state."""
+        return self.program.inputs - 1 - sum(call.width for call in self.calls)
+
+    def spans(self, kind: str | None = None) -> Iterator[range]:
+        """The positions of each call, or of each of one kind."""
+        first = self.size
+        for call in self.calls:
+            if kind in (None, call.kind):
+                yield range(first, first + call.width)
+            first += call.width
+
+    def positions(self, kind: str) -> set[int]:
+        """Those of all the calls of one kind."""
+        return {k for span in self.spans(kind) for k in span}
+
+    @functools.cached_property
+    def preconditioners(self) -> int:
+        """How many different values it marks."""
+        outputs = self.program.outputs
+        return len({outputs[span.start : span.stop] for span in self.spans("mark")})
+
+    def evaluate(
+        self,
+        arithmetic: Arithmetic,
+        parameters: Iterable[Any],
+        states: Iterable[Any],
+        t: Any,
+        gradient: Filler,
+        mark: Filler,
+    ) -> list[Any]:
+        """Every output, with each hole filled by a function of its call's argument."""
+        program, (first, *later) = self.program, self._stages
+        registers = [*states, *[None] * (program.inputs - 1 - self.size), t]
+        registers += program.prepared(arithmetic, parameters)
+        registers += [None] * (len(program.code) - program.setup)
+
+        def run(stage: list[tuple[int, Instruction]]) -> None:
+            for index, (name, a, b) in stage:
+                registers[index] = arithmetic(name, registers[a], registers[b])
+
+        run(first)
+        for call, span, stage in zip(self.calls, self.spans(), later):
+            fill = gradient if call.kind == "gradient" else mark
+            registers[span.start : span.stop] = fill([registers[program.outputs[k]] for k in span])
+            run(stage)
+        return [registers[index] for index in program.outputs]
+
+    @functools.cached_property
+    def _stages(self) -> list[list[tuple[int, Instruction]]]:
+        """The instructions that need no call, then those for which each call is the last needed."""
+        program = self.program
+        stages: list[list[tuple[int, Instruction]]] = [[] for _ in range(len(self.calls) + 1)]
+        needs = {k: number for number, span in enumerate(self.spans(), 1) for k in span}
+        body = enumerate(program.code[program.setup :], program.first_result + program.setup)
+        for index, (name, a, b) in body:
+            needs[index] = max(needs.get(a, 0), needs.get(b, 0))
+            stages[needs[index]].append((index, (name, a, b)))
+        return stages
+
+    def graph(self, parameters: Sequence[Node]) -> tuple[list[Node], list[Node]]:
+        """Fresh nodes for the inputs, and the outputs on them, with the holes left open."""
+        inputs = [expressions.leaf() for _ in range(self.program.inputs)]
+        return inputs, self.program.bind(expressions.apply, parameters)(inputs)
+
+    def feedback(self, inputs: list[Node], outputs: list[Node], roots: Iterable[int]) -> set[int]:
+        """The positions of the inputs on which those at `roots` ever depend, for a fixed p."""
+        position = {node: k for k, node in enumerate(inputs[:-1])}
+        return reached(position, outputs, self.positions("mark"), roots)
+
+    @functools.cached_property
+    def whole_period(self) -> tuple["Rule", int]:
+        """The limit for large t, as the step of one whole period; and that period."""
+        if not self.program.timed:
+            return self, 1
+        steps = limit(self.program, self.values).steps
+        parameters = [expressions.leaf() for _ in self.values]
+        states = first = [expressions.leaf() for _ in range(self.size)]
+        results: list[Node] = []
+        arguments: list[Node] = []
+
+        def fill(argument: list[Node]) -> list[Node]:
+            arguments.extend(argument)
+            results.extend(expressions.leaf() for _ in argument)
+            return results[-len(argument) :]
+
+        t = expressions.leaf()
+        for step in steps:
+            phase = replace(self, program=step)
+            states = phase.evaluate(expressions.apply, parameters, states, t, fill, fill)
+            states = states[: self.size]
+        exact = all(step.exact for step in steps)
+        program = record([*first, *results, t], parameters, [*states, *arguments], exact)
+        return replace(self, program=program, calls=self.calls * len(steps)), len(steps)
+
+    def to_data(self) -> dict[str, Any]:
+        """Plain data for JSON, without the values of the parameters."""
+        return {"program": self.program.to_data(), "dimension": self.dimension, "calls": self.calls}
+
+    @staticmethod
+    def from_data(data: dict[str, Any], values: tuple[Fraction, ...]) -> "Rule":
+        calls = tuple(Call(*call) for call in data["calls"])
+        return Rule(Program.from_data(data["program"]), data["dimension"], calls, values)
+
+
+def reached(
+    position: dict[Node, int], outputs: Sequence[Node], ends: set[int], roots: Iterable[int]
+) -> set[int]:
+    """Walks from outputs to inputs, and on from each input to its own output, except at `ends`."""
+    found = set(roots)
+    waiting, seen = [outputs[k] for k in found], set[Node]()
+    while waiting:
+        node = waiting.pop()
+        if node in seen:
+            continue
+        seen.add(node)
+        if node.a is not None:
+            waiting += [node.a, node.b]
+        elif node in position:
+            found.add(position[node])
+            if position[node] not in ends:
+                waiting.append(outputs[position[node]])
+    return found

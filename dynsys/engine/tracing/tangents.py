@@ -1,0 +1,53 @@
+"""The tangent map: vectors carried along by the Jacobian, as further states of a program."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from dynsys.engine.tracing.derivatives import tangents
+from dynsys.model.values import whole
+
+MAX_STEPS = 10**11
+
+
+@functools.cache
+def first_frame(size: int, count: int) -> np.ndarray:
+    """Orthonormal rows in general position, so that none lies in an invariant subspace."""
+    return np.linalg.qr(np.random.default_rng(1).normal(size=(count, size)).T)[0].T
+
+
+def carried(following: Iterable[Any], z: Any, rows: Any) -> Any:
+    """Each row, multiplied by the Jacobian."""
+    return tangents(following, z, rows.T).T
+
+
+def orthonormalised(rows: Any) -> tuple[list[Any], list[Any]]:
+    """Q's rows and R's diagonal, by modified Gram–Schmidt. A row that vanishes stays 0."""
+    units: list[Any] = []
+    lengths = []
+    for row in rows:
+        # Twice, since badly scaled states leave a row almost inside the span of those before it.
+        for unit in units * 2:
+            row = row - (unit @ row) * unit
+        lengths.append(np.linalg.norm(row))
+        units.append(row * np.where(lengths[-1] == 0, 0, 1 / lengths[-1]))
+    return units, lengths
+
+
+def is_orthonormal(rows: np.ndarray) -> np.ndarray:
+    """For frames by their last two axes. A singular Jacobian can crush one for good."""
+    products = rows @ rows.swapaxes(-1, -2)
+    return abs(products - np.eye(rows.shape[-2])).max(axis=(-2, -1)) < 1e-6
+
+
+def read_steps(steps: Any, transient: Any) -> tuple[int, int | None]:
+    if transient is not None:
+        transient = whole(transient, "transient", 0, MAX_STEPS)
+    return whole(steps, "steps", most=MAX_STEPS), transient
+
+
+def window(steps: int, transient: int | None) -> tuple[int, int]:
+    """The steps between which exponents are measured. Left to choose, skip the first tenth."""
+    return (steps // 10, steps) if transient is None else (transient, transient + steps)

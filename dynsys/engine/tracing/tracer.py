@@ -1,0 +1,174 @@
+"""Tracing a system: its rule and its loss are each called once, on symbols."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from dynsys.engine.tracing import expressions
+from dynsys.engine.tracing.calling import call_loss, call_rule
+from dynsys.engine.tracing.circles import Circles, find_circles
+from dynsys.engine.tracing.cross_check import check_around_start
+from dynsys.engine.tracing.derivatives import gradient
+from dynsys.engine.tracing.expressions import Node, below, substituted
+from dynsys.engine.tracing.program import Program, record
+from dynsys.engine.tracing.rule import Call, Rule
+from dynsys.engine.tracing.symbols import Scalar, on_concrete, symbols
+from dynsys.engine.tracing.trace import Trace
+from dynsys.model.definitions import Definition
+from dynsys.model.errors import InputError, NotApplicable, blame
+from dynsys.model.network import Network
+from dynsys.model.system import LOSS, System, arguments
+
+MAX_TRACED_STATES = 20_000
+LARGEST_NETWORK, STAND_IN = 2000, 2  # a larger network's rule is traced on this many coordinates
+
+
+class _Parameters:
+    """A system's parameters as symbols. Python control flow on one of them pins its value."""
+
+    def __init__(self, system: System, dimension: int) -> None:
+        self.given = dict(system.parameters)
+        self.nodes: list[Node] = []
+        self.slots: list[str] = []
+        self.values: list[Fraction] = []
+        self.pinned: set[str] = set()
+        self.exact = True
+        self.refusals: list[InputError] = []
+        variables = system.variables
+        for name, value in system.parameters.items():
+            if value is None or variables[name].form not in ("number", "array"):
+                continue
+            if dimension < system.dimension == np.size(value):
+                value = np.full(dimension, np.max(value))
+            fresh = symbols(np.size(value))
+            self.given[name] = (
+                fresh.reshape(np.shape(value)) if np.ndim(value) else Scalar(fresh[0].node)
+            )
+            self.nodes += [entry.node for entry in fresh]
+            self.slots += [name] * len(fresh)
+            self.values += list(np.ravel(value))
+        self.index = {node: k for k, node in enumerate(self.nodes)}
+
+    def concrete(self, node: Node, complaint: str, rounds: bool) -> Fraction:
+        leaves = [each for each in below([node]) if each.name == "leaf"]
+        if not all(each in self.index for each in leaves):
+            self.refusals.append(InputError(complaint))
+            raise self.refusals[-1]
+        self.pinned |= {self.slots[self.index[each]] for each in leaves}
+        values = {each: expressions.constant(self.values[self.index[each]]) for each in leaves}
+        (known,) = substituted([node], values)
+        if known.value is None:
+            raise InputError("this has no value at these parameters")
+        self.exact &= not rounds
+        return known.value
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = on_concrete.set(self.concrete)
+        try:
+            yield
+        finally:
+            on_concrete.reset(token)
+        for refusal in self.refusals:  # which a `try` in the user's code has caught
+            raise InputError(blame(refusal))
+
+
+def trace(system: System) -> Trace:
+    """The system's graph, checked against its functions on floats."""
+    return system.derived("trace", lambda: _trace(system))
+
+
+def traced_rule(system: System) -> Rule:
+    """An optimizer's rule. A network's may stand on fewer coordinates than the network has."""
+    if not system.is_optimizer:
+        raise NotApplicable("a plain map has no frozen map; that belongs to optimizers")
+    if isinstance(system.loss, Network):
+        return system.derived("rule", lambda: _network_rule(system))
+    rule = trace(system).rule
+    assert rule is not None
+    return rule
+
+
+def _trace(system: System) -> Trace:
+    if isinstance(system.loss, Network):
+        raise NotApplicable("a PyTorch model is not traced, so only its run can be followed")
+    size = len(system.state)
+    if size > MAX_TRACED_STATES:
+        raise InputError(
+            f"the state has {size:,} entries and at most {MAX_TRACED_STATES:,} are traced; "
+            "give a larger loss as a PyTorch model, with dynsys.torch_loss"
+        )
+    parameters = _Parameters(system, system.dimension)
+    x, slots = symbols(system.dimension), tuple(parameters.slots)
+    if system.loss is not None:
+        with parameters.active():
+            value = call_loss(system.loss, x, arguments(parameters.given, LOSS))
+    rule, circles = _rule(system.definition, parameters, system.dimension)
+    if system.loss is None:
+        traced = Trace(rule.program, slots, rule.values)
+    else:
+        loss = _with_gradient(record(x, parameters.nodes, [value], parameters.exact))
+        traced = Trace.of_optimizer(rule, loss, slots)
+    traced = replace(traced, pinned=frozenset(parameters.pinned), circles=circles)
+    check_around_start(system, traced)
+    return traced
+
+
+def _with_gradient(loss: Program) -> Program:
+    def build(x: Any, parameters: Any) -> list[Any]:
+        (value,) = loss(x, parameters)
+        return [value, *gradient(value, x)]
+
+    return loss.derive(build)
+
+
+def _network_rule(system: System) -> Rule:
+    dimension = system.dimension if system.dimension <= LARGEST_NETWORK else STAND_IN
+    try:
+        return _rule(system.definition, _Parameters(system, dimension), dimension)[0]
+    except InputError as error:
+        raise NotApplicable(
+            f"the rule cannot be traced on {dimension:,} coordinates ({error})"
+        ) from error
+
+
+def _rule(definition: Definition, parameters: _Parameters, dimension: int) -> tuple[Rule, Circles]:
+    z, t = symbols(len(definition.states) * dimension), Scalar(expressions.leaf())
+    calls: list[Call] = []
+    results: list[Any] = []
+    called_with: list[Any] = []
+
+    def hole(call: Call, argument: Any) -> Any:
+        called_with.extend(np.ravel(np.asarray(argument, object)))
+        fresh = symbols(call.width, total=False)
+        calls.append(call)
+        results.extend(fresh)
+        return fresh.reshape(np.shape(argument))[()]
+
+    def grad(point: Any) -> Any:
+        if np.size(point) != dimension:
+            raise InputError(f"grad takes a point with {dimension} coordinates")
+        return hole(Call("gradient", dimension), point)
+
+    states = (
+        [part.copy() for part in z.reshape(-1, dimension)]
+        if definition.kind == "optimizer"
+        else list(z)
+    )
+    with parameters.active():
+        following = call_rule(
+            definition,
+            grad,
+            states,
+            t,
+            arguments(parameters.given, ""),
+            lambda p: hole(Call("mark", np.size(p)), p),
+        )
+    outputs = [*(entry for part in following for entry in part), *called_with]
+    program = record([*z, *results, t], parameters.nodes, outputs, parameters.exact)
+    rule = Rule(program, dimension, tuple(calls), tuple(parameters.values))
+    return rule, find_circles(outputs[: len(z)], parameters.nodes)

@@ -1,0 +1,1 @@
+"""What proposes: searches for cycles, branches and Lyapunov functions. `checks` judges."""

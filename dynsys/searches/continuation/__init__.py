@@ -1,0 +1,1 @@
+"""Following cycles and their bifurcations through parameters."""

@@ -1,0 +1,184 @@
+"""A branch of cycles with its events, and the doubled branch that a flip gives rise to."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from dynsys.engine.frozen.edge import EDGE, EDGE_WIDTH
+from dynsys.searches.continuation.arclength import Follower, Point, Stop, matched
+from dynsys.searches.continuation.equations import determinant
+
+SAME = 1e-6
+ON_CIRCLE = 1e-9  # a conservative map's multipliers stay this near to it
+
+
+@dataclass
+class Branch:
+    points: list[Point]
+    events: list[tuple[str, Point]] = field(default_factory=list)
+    endings: list[str] = field(default_factory=list)
+    # Where it meets its first parameter value again.
+    passes: list[Point] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Tracker:
+    follower: Follower
+    top_w: Callable[[Point], float] | None = None
+
+    def both_ways(self, u: np.ndarray) -> Branch:
+        try:
+            start = self.follower.begin(u)
+        except Stop as stop:
+            return Branch([Point(self.follower.equations, u, 0 * u)], endings=[str(stop)] * 2)
+        forward = self.one_way(start)
+        if "closes" in forward.endings[0]:
+            return replace(forward, endings=forward.endings * 2)
+        back = self.one_way(replace(start, tangent=-start.tangent))
+        # An event at the start itself may be seen from both sides.
+        behind = [
+            (kind, point)
+            for kind, point in back.events
+            if not any(
+                kind == other and self.is_same(point, seen, 1e-9) for other, seen in forward.events
+            )
+        ]
+        return Branch(
+            back.points[:0:-1] + forward.points,
+            behind[::-1] + forward.events,
+            back.endings + forward.endings,
+            back.passes + forward.passes,
+        )
+
+    def one_way(self, start: Point, from_flip: bool = False) -> Branch:
+        branch = Branch([start])
+        try:
+            with np.errstate(all="ignore"):
+                for before, length, after in self.follower.walk(start):
+                    if not (from_flip and before is start):
+                        self._look(branch, before, length, after)
+                    branch.points.append(after)
+        except Stop as stop:
+            branch.endings.append(str(stop))
+        branch.passes.append(branch.points[-1])
+        return branch
+
+    def doubled(self, flip: Point) -> tuple["Tracker", Branch]:
+        equations = flip.equations
+        values, vectors = np.linalg.eig(flip.monodromy)
+        pushes = [vectors[:, abs(values + 1).argmin()].real]
+        for slope in np.tile(equations.slopes(flip.u)[1][..., :-1], (2, 1, 1))[:-1]:
+            pushes.append(slope @ pushes[-1])
+        twice = replace(equations, period=2 * equations.period)
+        tracker = replace(self, follower=replace(self.follower, equations=twice))
+        start = Point(twice, np.append(np.tile(flip.u[:-1], 2), flip.u[-1]), np.append(pushes, 0))
+        branch = tracker.one_way(start, from_flip=True)
+        branch.endings.insert(0, "it is born at a flip")
+        return tracker, branch
+
+    def is_same(self, a: Point, b: Point, within: float = SAME) -> bool:
+        """Whether two points are one cycle, whichever node comes first."""
+        free, scale = len(self.follower.bounds), self.follower.scale(a.u)
+        gaps = (
+            abs(a.equations.derivatives.traced.space.shortest(b.nodes - a.nodes[0]))
+            / scale[: a.nodes.shape[1]]
+        )
+        return bool(
+            (gaps.max(axis=1) < SAME).any()
+            and (abs(a.u[-free:] - b.u[-free:]) < within * scale[-free:]).all()
+        )
+
+    def _look(self, branch: Branch, before: Point, length: float, after: Point) -> None:
+        """Record the events within one step."""
+
+        def crossing(test: Callable[[Point], float]) -> Point | None:
+            changes = (test(before) > 0) != (test(after) > 0)
+            return self.follower.locate(before, length, test) if changes else None
+
+        start = branch.points[0]
+        if before is not start and (again := crossing(lambda point: point.u[-1] - start.u[-1])):
+            branch.passes.append(again)
+            if self.is_same(start, again) and again.tangent[-1] * start.tangent[-1] > 0:
+                branch.points.append(again)
+                raise Stop("the curve closes on itself")
+        if held := self.follower.equations.event:
+            if held == "complex" and not _on_circle(after):
+                raise Stop("the complex pair becomes real")
+            return
+        turns = before.tangent[-1] * after.tangent[-1] < 0
+        sides = abs(np.array([before.multipliers, matched(before, after)])) > 1 + ON_CIRCLE
+        crossed = np.flatnonzero(sides[0] != sides[1])
+        found = {kind: crossing(functools.partial(_determinant, kind)) for kind in ("fold", "flip")}
+        # For a conservative map this determinant is 0 all along, and its sign is rounding's.
+        test = functools.partial(_determinant, "complex")
+        found["complex"] = crossing(test) if len(crossed) > 1 else None
+        if not turns:
+            found["branch"] = found.pop("fold")
+        elif found["fold"] is None:  # the tip of a pitchfork
+            found["branch"] = crossing(
+                lambda point: (
+                    point.tangent[-1]
+                    / np.linalg.norm(point.tangent / self.follower.scale(before.u))
+                )
+            )
+        if found["complex"] is not None and not _on_circle(found["complex"]):
+            found["complex"] = None  # two real multipliers whose product is 1
+        if (top_w := self.top_w) and min(
+            abs(top_w(point) - EDGE) for point in (before, after)
+        ) > 100 * EDGE_WIDTH:
+            found["edge"] = crossing(lambda point: top_w(point) - EDGE)
+        events = [(kind, point) for kind, point in found.items() if point is not None]
+        # A determinant keeps its sign when two multipliers cross in one step, so count them too.
+        if len(crossed) > sum({"complex": 2, "edge": 0}.get(kind, 1) for kind, _ in events):
+            counted = self._each_crossing(before, length, crossed, turns)
+            kinds = {kind for kind, _ in counted}
+            events = counted + [event for event in events if event[0] not in kinds]
+        for kind, point in sorted(events, key=lambda event: np.linalg.norm(event[1].u - before.u)):
+            branch.points.append(point)
+            if kind == "branch" and turns and self._repeats(point):
+                raise Stop("it merges with a cycle of shorter period")
+            branch.events.append((kind, point))
+
+    def _each_crossing(
+        self, before: Point, length: float, crossed: np.ndarray, turns: bool
+    ) -> list[tuple[str, Point]]:
+        """Where each of these multipliers meets the unit circle; once if several do so together."""
+        events: list[tuple[str, Point]] = []
+        for k in crossed:
+            point = self.follower.locate(before, length, functools.partial(_outside, before, k))
+            if point is None or abs(_outside(before, k, point)) > 1e-4:
+                continue
+            value = matched(before, point)[k]
+            kind = "flip" if value.real < 0 else "fold" if turns else "branch"
+            kind = "complex" if abs(value.imag) > SAME else kind
+            if not any(kind == other and self.is_same(point, seen, 1e-9) for other, seen in events):
+                events.append((kind, point))
+        return events
+
+    def _repeats(self, point: Point) -> bool:
+        return bool(
+            (abs(point.nodes[1:] - point.nodes[0]) < SAME * self.follower.typical).all(axis=1).any()
+        )
+
+
+def multiplicity(kind: str, point: Point) -> int:
+    """How many multipliers, or complex pairs, are on the unit circle at an event."""
+    values = point.multipliers
+    if kind == "complex":
+        return max(1, int(((abs(abs(values) - 1) < 1e-8) & (values.imag > SAME)).sum()))
+    near = values[abs(values - (-1 if kind == "flip" else 1)) < 1e-8]
+    return max(1, len(near))
+
+
+def _outside(origin: Point, k: int, point: Point) -> float:
+    return abs(matched(origin, point)[k]) - 1
+
+
+def _determinant(kind: str, point: Point) -> float:
+    return determinant(kind, point.monodromy)
+
+
+def _on_circle(point: Point) -> bool:
+    return bool(((abs(abs(point.multipliers) - 1) < 1e-6) & (point.multipliers.imag != 0)).any())

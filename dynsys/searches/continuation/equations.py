@@ -1,0 +1,143 @@
+"""The equations of a cycle in one free parameter, or of its bifurcation in two."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dynsys.engine.arithmetic.operations import JUMPS
+from dynsys.engine.tracing.batches import Batched, batched
+from dynsys.engine.tracing.circles import SEAM
+from dynsys.engine.tracing.derivatives import jacobian
+from dynsys.engine.tracing.program import record
+from dynsys.engine.tracing.symbols import symbols
+from dynsys.engine.tracing.trace import Trace
+
+
+def _paired(matrix: np.ndarray) -> np.ndarray:
+    """The second compound, whose eigenvalues are the products of pairs of the matrix's."""
+    i, j = np.triu_indices(len(matrix), 1)
+    return matrix[np.ix_(i, i)] * matrix[np.ix_(j, j)] - matrix[np.ix_(i, j)] * matrix[np.ix_(j, i)]
+
+
+# For each kind of event, a matrix made from the monodromy that is singular there.
+SINGULAR_AT: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "fold": lambda m: np.eye(len(m)) - m,
+    "flip": lambda m: np.eye(len(m)) + m,
+    "complex": lambda m: np.eye(len(m) * (len(m) - 1) // 2) - _paired(m),
+}
+
+
+def determinant(kind: str, monodromy: np.ndarray) -> float:
+    return float(np.linalg.det(SINGULAR_AT[kind](monodromy)))
+
+
+class Derivatives:
+    """The map and its exact derivatives at rows of (state..., free parameters...)."""
+
+    def __init__(self, traced: Trace, slots: Sequence[Sequence[int]]) -> None:
+        self.traced, self.size, self.free = traced, traced.size, len(slots)
+        self.inputs, self.fixed = symbols(self.size + self.free), symbols(len(traced.values))
+        self.parameters = self.fixed.copy()
+        for places, symbol in zip(slots, self.inputs[self.size :]):
+            self.parameters[list(places)] = symbol
+        self.following = traced.step(self.inputs[: self.size], 0, self.parameters)[0]
+        self.slopes = jacobian(self.following, self.inputs)
+        self.first = self.batched([*self.following, *self.slopes.flat])
+
+    def batched(self, outputs: Any) -> Batched:
+        return batched(record(self.inputs, self.fixed, outputs), self.traced.values)
+
+    @functools.cached_property
+    def second(self) -> Batched:
+        return self.batched(jacobian(self.slopes[:, : self.size].flat, self.inputs).flat)
+
+    @functools.cached_property
+    def switches(self) -> Batched:
+        """Which piece of a piecewise map is in use."""
+        program = self.traced.linearised
+        seams = {"floor"} if self.traced.seams else set()  # a circle has no pieces
+        code = enumerate(program.code, program.first_result)
+        found = [k for k, (name, _, _) in code if name in JUMPS - seams]
+        return self.batched(
+            replace(program, outputs=tuple(found))(self.inputs[: self.size], self.parameters)
+        )
+
+
+@dataclass(frozen=True)
+class Equations:
+    """The unknowns u are the cycle's nodes, then the free parameters."""
+
+    derivatives: Derivatives
+    period: int
+    event: str | None = None  # the bifurcation that is held, with two free parameters
+
+    def nodes(self, u: np.ndarray) -> np.ndarray:
+        return u[: -self.derivatives.free].reshape(self.period, -1)
+
+    def rows(self, u: np.ndarray) -> np.ndarray:
+        # A hair away from 0, √v has a derivative, which tends to the map's own if there is one.
+        nodes = self.derivatives.traced.space.wrapped(self.nodes(u), SEAM)
+        nodes = np.where(nodes == 0, 1e-140, nodes)
+        return np.column_stack([nodes, np.tile(u[-self.derivatives.free :], (self.period, 1))])
+
+    def slopes(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each node's image, and its derivatives by the state and the parameters."""
+        size = self.derivatives.size
+        values = self.derivatives.first(self.rows(u))
+        return values[:, :size], values[:, size:].reshape(self.period, size, -1)
+
+    def monodromy(self, u: np.ndarray) -> np.ndarray:
+        return functools.reduce(np.matmul, self.slopes(u)[1][::-1, :, : self.derivatives.size])
+
+    def __call__(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The residual, which has one entry fewer than u, and its Jacobian."""
+        size, period, steps = self.derivatives.size, self.period, np.arange(self.period)
+        images, slopes = self.slopes(u)
+        blocks = np.zeros((period, size, period, size))
+        blocks[steps, :, steps] = slopes[..., :size]
+        blocks[steps, :, (steps + 1) % period] -= np.eye(size)
+        defects = images - np.roll(self.nodes(u), -1, axis=0)
+        residual = self.derivatives.traced.space.shortest(defects).ravel()
+        matrix = np.column_stack(
+            [blocks.reshape(len(residual), -1), slopes[..., size:].reshape(len(residual), -1)]
+        )
+        if self.event is None:
+            return residual, matrix
+        value, gradient = self._condition(u, slopes[..., :size])
+        return np.append(residual, value), np.vstack([matrix, gradient])
+
+    def _condition(self, u: np.ndarray, jacobians: np.ndarray) -> tuple[float, np.ndarray]:
+        """The event's determinant and its gradient, by Jacobi's formula."""
+        assert self.event is not None
+        size, singular = self.derivatives.size, SINGULAR_AT[self.event]
+        before, after = [np.eye(size)], [np.eye(size)]
+        for k in range(self.period):
+            before.append(jacobians[k] @ before[-1])
+            after.insert(0, after[0] @ jacobians[-1 - k])
+        monodromy = before[-1]
+        if not np.isfinite(monodromy).all():
+            return np.nan, np.full(len(u), np.nan)
+        left, values, right = np.linalg.svd(singular(monodromy))
+        cofactors = [np.prod(np.delete(values, k)) for k in range(len(values))]
+        adjugate = np.linalg.det(left @ right) * (right.T * cofactors) @ left.T
+        # `singular` is at most quadratic, so its central difference is its derivative.
+        units = np.eye(size * size).reshape(-1, size, size)
+        by_entry = np.reshape(
+            [
+                np.trace(adjugate @ (singular(monodromy + e) - singular(monodromy - e))) / 2
+                for e in units
+            ],
+            (size, size),
+        )
+        second = self.derivatives.second(self.rows(u)).reshape(self.period, size, size, -1)
+        parts = np.array(
+            [
+                np.einsum("ab,abv->v", after[k + 1].T @ by_entry @ before[k].T, second[k])
+                for k in range(self.period)
+            ]
+        )
+        gradient = np.append(parts[:, :size], parts[:, size:].sum(axis=0))
+        return determinant(self.event, monodromy), gradient

@@ -1,0 +1,150 @@
+"""Collecting cycles from batch after batch of Newton starts, until no new ones appear."""
+
+import bisect
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dynsys.engine.kernels import newton
+from dynsys.engine.kernels.newton import Solutions, Starts
+from dynsys.searches.cycles.refine import Cycle, refine
+from dynsys.searches.cycles.seeds import Seeds
+
+SAME = 1e-9  # points this close, over the scale, are on one orbit
+STARTS_PER_CYCLE = 150  # so that a search for a few, as `stability` makes, stays short
+WORK = 4e9  # operations per Newton iteration, summed over the starts for one period
+BATCH_ENTRIES = 2_000_000
+MOST_CYCLES = 20_000
+MOST_DOUBTFUL = 40  # candidates refined in vain before doubtful ones are ignored
+FAMILY_MEMBERS = 3  # listed for each period, where cycles form a continuum
+RARE = 3  # while some cycle has been hit fewer times than this, others are probably unseen
+
+
+@dataclass
+class Census:
+    seeds: Seeds
+    cycles: list[Cycle] = field(default_factory=list)
+    hits: list[int] = field(default_factory=list)
+    most: int = MOST_CYCLES
+    starts: int = 0
+    saturated: bool = True
+    _doubtful: int = 0
+    _firsts: list[tuple[float, int]] = field(default_factory=list)  # sorted: (Σ first point, cycle)
+    # Every point seen, with the index of its cycle or −1, sorted by the sum of its entries.
+    _points: np.ndarray = field(init=False)
+    _owners: np.ndarray = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._points, self._owners = np.empty((0, self.seeds.size)), np.empty(0, int)
+
+    def search(self, period: int, most: int | None = None) -> None:
+        """Look for cycles of each prime period that divides `period`."""
+        self.try_starts(self.seeds.rest_points())
+        for divisor in range(1, period + 1):
+            if period % divisor == 0:
+                self._saturate(divisor, most)
+        self.saturated &= len(self.cycles) < self.most
+
+    def _saturate(self, period: int, most: int | None) -> None:
+        size = self.seeds.size
+        cost = period * (len(self.seeds.traced.linearised.code) + size**3 + 50)
+        cost *= 1 if size < 6 and self.seeds.traced.period == 1 else 20  # Newton takes longer there
+        most = most or int(np.clip(WORK / cost, 100, 3_000_000))
+        most = min(most, STARTS_PER_CYCLE * self.most)
+        least = min(most, 1000 * min(period, 16))
+        done = last_new = self._doubtful = 0
+        while done < most and len(self.cycles) < self.most:
+            count = min(max(500, done // 3), most - done, BATCH_ENTRIES // (period * size) + 1)
+            known = len(self.cycles)
+            self.try_starts(self.seeds.draw(count, period))
+            done += count
+            last_new = done if len(self.cycles) > known else last_new
+            rare = any(
+                hits < RARE and cycle.period == period and not (cycle.obstacle or cycle.degenerate)
+                for cycle, hits in zip(self.cycles, self.hits)
+            )
+            if done >= max(least, (6 if rare else 2) * last_new):
+                return
+        self.saturated = False
+
+    def try_starts(self, starts: Starts) -> None:
+        traced = self.seeds.traced
+        self.starts += len(starts.nodes)
+        found = newton.solve(
+            traced.linearised, traced.values, traced.space, self.seeds.lower, starts
+        )
+        owners = self._match(found)
+        for index, count in zip(*np.unique(owners[owners >= 0], return_counts=True)):
+            self.hits[index] += int(count)
+        fresh = found(owners == -2)
+        seen = [(self._points, self._owners)]
+        while len(fresh.nodes) and len(self.cycles) < self.most:
+            if self._doubtful >= MOST_DOUBTFUL:
+                fresh = fresh((fresh.error < newton.TIGHT) & ~fresh.singular)
+                if self._doubtful >= 5 * MOST_DOUBTFUL or not len(fresh.nodes):
+                    break
+            points, owner = fresh.nodes[0], self.add(fresh.nodes[0], fresh.scales[0])
+            same = (
+                (abs(fresh.nodes[:, :1] - points) <= _tolerance(fresh)[:, None])
+                .all(axis=2)
+                .any(axis=1)
+            )
+            if owner >= 0:
+                self.hits[owner] += int(same.sum())
+            seen.append((points, np.full(len(points), owner)))
+            fresh = fresh(~same)
+        points, owners = map(np.concatenate, zip(*seen))
+        order = points.sum(axis=1).argsort(kind="stable")
+        self._points, self._owners = points[order], owners[order]
+
+    def _match(self, found: Solutions) -> np.ndarray:
+        """The owner of each solution's first node, or −2 if that point is new."""
+        first, tolerance = found.nodes[:, 0], _tolerance(found)
+        keys, wanted, reach = self._points.sum(axis=1), first.sum(axis=1), 2 * tolerance.sum(axis=1)
+        at, end = (
+            np.searchsorted(keys, wanted - reach),
+            np.searchsorted(keys, wanted + reach, "right"),
+        )
+        owners = np.full(len(first), -2)
+        while len(open_ := np.flatnonzero((at < end) & (owners == -2))):
+            close = (abs(self._points[at[open_]] - first[open_]) <= tolerance[open_]).all(axis=1)
+            owners[open_[close]] = self._owners[at[open_[close]]]
+            at += 1
+        return owners
+
+    def add(self, nodes: np.ndarray, scale: np.ndarray) -> int:
+        """Refine a candidate, and list it if it is new. Returns its index, or −1 if dropped."""
+        cycle = refine(self.seeds.traced, nodes, scale, self.seeds.lower)
+        if cycle is not None:
+            first = cycle.points[0]
+            reach = 1e-13 * scale + 1e-15 * abs(first)
+            low, high = (
+                bisect.bisect(self._firsts, (first.sum() + side * 2 * reach.sum(), side * math.inf))
+                for side in (-1, 1)
+            )
+            for _, index in self._firsts[low:high]:
+                if (abs(self.cycles[index].points[0] - first) <= reach).all():
+                    self._doubtful += 1
+                    return index
+            if not cycle.degenerate or self._has_room_for(cycle):
+                bisect.insort(self._firsts, (first.sum(), len(self.cycles)))
+                self.cycles.append(cycle)
+                self.hits.append(0)
+                return len(self.cycles) - 1
+        self._doubtful += 1
+        return -1
+
+    def _has_room_for(self, cycle: Cycle) -> bool:
+        """Members of a family are listed only for a few distinct values of the first state."""
+        x = slice(self.seeds.drawn)
+        others = [c.points[0, x] for c in self.cycles if c.degenerate and c.period == cycle.period]
+        distinct = all(
+            (abs(other - cycle.points[0, x]) > SAME * cycle.scale[x]).any() for other in others
+        )
+        return distinct and len(others) < FAMILY_MEMBERS
+
+
+def _tolerance(found: Solutions) -> np.ndarray:
+    relative = np.maximum(SAME, 30 * found.error)[:, None]
+    return relative * found.scales + 1e-15 * abs(found.nodes[:, 0])

@@ -1,0 +1,186 @@
+"""Where Newton starts: near-returns of a real run, and random states at the map's own scale."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dynsys.engine.arithmetic.wide_arrays import floats
+from dynsys.engine.frozen.preconditioner_bounds import lower_bounds
+from dynsys.engine.kernels import newton
+from dynsys.engine.kernels.newton import Starts
+from dynsys.engine.runs.simulate import simulate
+from dynsys.engine.tracing.batches import batched
+from dynsys.engine.tracing.circles import Space
+from dynsys.engine.tracing.derivatives import jacobian
+from dynsys.engine.tracing.trace import Trace
+from dynsys.model.errors import InputError
+from dynsys.model.system import System
+from dynsys.model.values import span
+
+SIZES = 10.0 ** np.arange(-140, 140, 0.5)
+MOST_CENTRES = 12
+
+
+def read_box(system: System, box: Mapping[str, Any]) -> np.ndarray:
+    """A (low, high) row for each entry of the state; infinite for states that `box` omits."""
+    if not isinstance(box, Mapping):
+        raise InputError("a box gives (low, high) by state, as in {'x': (-2, 2)}")
+    ends = dict.fromkeys(system.start, (-np.inf, np.inf))
+    for name, value in box.items():
+        ends[system.state_variable(name).name] = tuple(floats(span(value, f"the box for {name}")))
+    return np.repeat(list(ends.values()), system.dimension, axis=0)
+
+
+class Seeds:
+    """Draws starts for a map of one system, the same on every run."""
+
+    def __init__(self, system: System, traced: Trace, box: np.ndarray | None = None) -> None:
+        self.system, self.traced, self.box = system, traced, box
+        self.random = np.random.default_rng(0)
+        self.start = floats(system.state)
+        self.size = len(self.start)
+        # An optimizer's buffers follow from x; a plain map's states are all drawn.
+        self.drawn = system.positions
+        bounds = [-np.inf if low is None else float(low) for low in lower_bounds(system)]
+        self.lower = np.repeat(bounds, system.dimension)
+        step = traced.program.derive(lambda z, values: traced.step(z, 0, values)[0], self.size)
+        self.step = batched(step, traced.values)
+
+    def around(self, states: np.ndarray, period: int) -> Starts:
+        """Starts that follow the map from these states."""
+        nodes = np.repeat(states[:, None], period, axis=1)
+        return Starts(
+            nodes, np.maximum(abs(states), self.patches[1].min(axis=0)), np.zeros(len(states), int)
+        )
+
+    def rest_points(self) -> Starts:
+        """Where an optimizer rests, Newton's basin can be as small as ε, so start on the spot."""
+        return self.around(self.centres, 1)
+
+    def draw(self, count: int, period: int) -> Starts:
+        returns = self._near_returns(count * (2 if self.system.is_optimizer else 4) // 5, period)
+        return Starts(
+            *map(np.concatenate, zip(returns, self._scattered(count - len(returns.nodes), period)))
+        )
+
+    @functools.cached_property
+    def centres(self) -> np.ndarray:
+        """States to search around: critical points of the loss, or else 0 and the start."""
+        points = np.array([0 * self.start[: self.drawn], self.start[: self.drawn]])
+        if self.system.is_optimizer and len(critical := self._critical_points()):
+            points = critical
+        centres = np.tile(self.start, (len(points), 1))
+        centres[:, : self.drawn] = points
+        if self.system.is_optimizer:
+            centres[:, self.drawn :] = 0
+        return np.maximum(centres, self.lower)
+
+    def _critical_points(self) -> np.ndarray:
+        def descent(x: Any, parameters: Any) -> list[Any]:
+            following = x - self.traced.gradient(x, parameters)[1]
+            return [*following, *jacobian(following, x).flat]
+
+        x0, count = self.start[: self.drawn], 200
+        scales = max(1, abs(x0).max()) * 10 ** self.random.uniform(-1, 1.5, (count, 1)) + 0 * x0
+        points = self.random.normal(0, scales)
+        points[:2] = x0, 0 * x0
+        starts = Starts(points[:, None], scales, np.full(count, -1))
+        program = self.traced.program.derive(descent, self.drawn)
+        unbounded = np.full(self.drawn, -np.inf)
+        found = newton.solve(
+            program, self.traced.values, Space(0 * x0, 0 * x0), unbounded, starts
+        ).nodes[:, 0]
+        first = np.unique(np.round(found / scales.min(), 2) + 0.0, axis=0, return_index=True)[1]
+        return np.where(abs(found) > 1e-12 * scales.min(), found, 0)[np.sort(first)[:MOST_CENTRES]]
+
+    @functools.cached_property
+    def patches(self) -> tuple[np.ndarray, np.ndarray]:
+        """Centres, and the size of each variable, for every scale at which cycles could live.
+
+        Those are the distances from a centre at which the map is not linear and moves the state
+        by about as much as the distance itself.
+        """
+        centres, scales = [], []
+        with np.errstate(all="ignore"):
+            for centre in self.centres:
+                states = self._offset(centre, SIZES)
+                moved, reach = states, np.zeros(len(SIZES))
+                for _ in range(3):
+                    moved = self.step(moved)
+                    reach = np.fmax(reach, abs(moved - states)[:, : self.drawn].max(axis=1) / SIZES)
+                    if not self.system.is_optimizer:
+                        break
+                bends = abs(np.gradient(np.log(reach))) > 0.03
+                active = (
+                    bends & (reach > 0.02) & (reach < 3000) & (1e-11 * abs(centre).max() < SIZES)
+                )
+                sizes = (
+                    SIZES[active]
+                    if active.any()
+                    else np.array([0.1, 1]) * (abs(self.start).max() or 1)
+                )
+                scales.append(self._settled(centre, sizes))
+                centres.append(np.tile(centre, (len(sizes), 1)))
+        return np.concatenate(centres), np.concatenate(scales)
+
+    def _offset(self, centre: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        states = np.tile(centre, (len(sizes), 1))
+        states[:, : self.drawn] += sizes[:, None] * np.linspace(1, 0.7, self.drawn)
+        return states
+
+    def _settled(self, centre: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """The size that each buffer reaches while x is held at each distance."""
+        held = states = self._offset(centre, sizes)
+        for _ in range(200 if self.drawn < self.size else 0):
+            states = self.step(states)
+            states[:, : self.drawn] = held[:, : self.drawn]
+        states[:, : self.drawn] = sizes[:, None]
+        return np.where(np.isfinite(states) & (states != 0), abs(states), sizes[:, None])
+
+    def _scattered(self, count: int, period: int) -> Starts:
+        random, shape = self.random, (count, period, self.size)
+        chosen = random.integers(len(self.patches[0]), size=count)
+        centres, scales = (array[chosen] for array in self.patches)
+        spread = scales * 10 ** random.uniform(-0.25, 0.25, (count, 1))
+        spread[:, self.drawn :] *= 10 ** random.uniform(-1.3, 0.3, (count, self.size - self.drawn))
+        nodes = centres[:, None] + spread[:, None] * random.normal(size=shape)
+        bounded = np.isfinite(self.lower)
+        nodes[..., bounded] = self.lower[bounded] + abs(nodes[..., bounded] - self.lower[bounded])
+        lows, lengths = self.traced.space.lows, self.traced.space.lengths
+        if (on_circle := lengths != 0).any():
+            nodes[..., on_circle] = (lows + lengths * random.random(shape))[..., on_circle]
+            scales[:, on_circle] = abs(lengths[on_circle])
+        if self.box is not None:
+            given = np.isfinite(self.box[:, 0])
+            low, high = self.box[given].T
+            nodes[::2, :, given] = random.uniform(low, high, nodes[::2, :, given].shape)
+            scales[::2, given] = high - low
+        burn_in = random.choice([-1, 0, 0, 1, 3, 10, 30, 100], count)
+        return Starts(nodes, scales, burn_in)
+
+    @functools.cached_property
+    def _run(self) -> np.ndarray:
+        steps = 20_000 if self.system.is_optimizer or self.size > 8 else 400_000
+        run = simulate(self.system, steps)
+        period = self.traced.period
+        states = run.columns["states"][-self.system.t % period : run.last + 1 : period].floats()
+        return states[min(100, len(states) // 2) :]
+
+    def _near_returns(self, count: int, period: int) -> Starts:
+        """Stretches of the run, each the best of a few at coming back to where it began."""
+        states = self._run
+        count = count if len(states) > 10 * period else 0
+        if not count:
+            return Starts(
+                np.empty((0, period, self.size)), np.empty((0, self.size)), np.empty(0, int)
+            )
+        times = self.random.integers(len(states) - period, size=(count, 8))
+        with np.errstate(all="ignore"):
+            spread = states[:: len(states) // 2000 + 1].std(axis=0)
+            gaps = np.nan_to_num(abs(states[times + period] - states[times]) / spread).max(axis=2)
+        gaps[np.arange(8) > self.random.integers(8, size=(count, 1))] = np.inf
+        nodes = states[times[np.arange(count), gaps.argmin(axis=1), None] + np.arange(period)]
+        scales = np.maximum(abs(nodes).max(axis=1), self.patches[1].min(axis=0))
+        return Starts(nodes, scales, np.full(count, -1))

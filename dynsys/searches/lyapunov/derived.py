@@ -1,0 +1,81 @@
+"""The Lyapunov function that the frozen family itself suggests.
+
+Let e be the critical eigenvector and h span the covectors that annihilate it. The weight P(w)
+solves P − AᵀPA = Σhhᵀ, scaled so that eᵀPe = 1.
+"""
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+
+from dynsys.checks import smooth_weights
+from dynsys.checks.admissible import Admissible
+from dynsys.engine.arithmetic.matrices import each, kernel, solve_lyapunov
+from dynsys.engine.frozen.edge import EDGE
+from dynsys.engine.frozen.family import S
+from dynsys.model.errors import NotApplicable
+
+_SEARCH = "a search (search=True) may find another"
+
+
+@dataclass(frozen=True)
+class Derived:
+    weight: np.ndarray  # P, of Ratios in w
+    reach: Fraction  # zᵀP(w)z never rises, and falls over any two steps, while w < reach
+
+    @property
+    def at_zero(self) -> np.ndarray:
+        return each(lambda entry: entry.at({S: Fraction(0)}), self.weight)
+
+
+def derive(problem: Admissible) -> Derived:
+    weight, critical = proposed_weight(problem)
+
+    def reach(bounds: Admissible) -> Fraction:
+        return smooth_weights.reach(bounds, weight, critical)
+
+    if found := reach(problem):
+        return Derived(weight, found)
+    if not reach(replace(problem, ratio=Fraction(1), drag=Fraction(0))):
+        raise NotApplicable(f"the derived weight is not positive and rising in w; {_SEARCH}")
+    low, high = problem.ratio, Fraction(1)
+    for _ in range(16):
+        middle = ((low + high) / 2).limit_denominator(10**7)
+        low, high = (low, middle) if reach(replace(problem, ratio=middle)) else (middle, high)
+    raise NotApplicable(
+        f"the preconditioner may fall by a factor of {float(problem.ratio):.4g} in a step, and the "
+        f"derived function needs a factor above {float(high):.4g}"
+    )
+
+
+def proposed_weight(problem: Admissible) -> tuple[np.ndarray, np.ndarray]:
+    """P(w) and e."""
+    matrix = problem.frozen.matrix
+    if len(matrix) == 1:
+        return np.array([[matrix.item().like(1)]]), np.array([Fraction(1)])
+    critical = _critical_vector(problem)
+    covectors = np.array(kernel(critical[None]))
+    weight = solve_lyapunov(matrix, covectors.T @ covectors)
+    if weight is None:
+        raise NotApplicable(f"the frozen Lyapunov equation is singular; {_SEARCH}")
+    weight = weight / (critical @ weight @ critical)
+    if (each(lambda entry: entry.derivative(S), weight) @ critical).any():
+        raise NotApplicable(
+            "the derived function changes with w along the critical eigenvector, where it cannot "
+            f"fall; {_SEARCH}"
+        )
+    return weight, critical
+
+
+def _critical_vector(problem: Admissible) -> np.ndarray:
+    threshold = problem.frozen.threshold
+    if threshold.crossing == "complex" or not threshold.exact:
+        raise NotApplicable(
+            "the frozen map has no rational critical eigenvector to derive a function from; "
+            f"{_SEARCH}"
+        )
+    on_edge = problem.matrix_at(Fraction(EDGE))
+    multiplier = -1 if threshold.crossing == "flip" else 1
+    vector = kernel(on_edge - multiplier * np.eye(len(on_edge), dtype=int))[0]
+    return vector / vector[np.flatnonzero(vector)[0]]

@@ -1,0 +1,165 @@
+"""The slope at which a supercritical start stays misaligned for ever."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+from flint import arb
+
+from dynsys.analyses.cone import Cone
+from dynsys.engine.arithmetic.balls import MAX_DIGITS, ball, fraction, points, precision
+from dynsys.engine.frozen.edge import EDGE
+from dynsys.engine.frozen.frozen_map import frozen
+from dynsys.engine.runs.modes import require_fixed_minimum
+from dynsys.engine.tracing.linearity import quadratic_part
+from dynsys.engine.tracing.tracer import trace
+from dynsys.model.errors import InputError, NotApplicable
+from dynsys.model.system import System
+
+GUARD = 30  # digits beyond those that tell the bracket's ends apart
+MOST_INTERVALS = 40
+WORK = 3e8  # steps times digits for one trial, beyond which shooting would take many minutes
+
+
+@dataclass(frozen=True)
+class Shot:
+    slope: str
+    start: System
+    digits: int  # the precision in which the orbit must be run
+    intervals: list[list[str]]  # the slopes that survive 1, 2, ... steps
+
+
+@dataclass(frozen=True)
+class _Trial:
+    slope: arb
+    path: list[tuple[arb, arb]]  # (x, h) from t = 0, followed half as far again past the exit
+    survived: int  # steps after which it was still misaligned
+    too_small: bool
+
+
+class _Shooter:
+    def __init__(self, system: System, cone: Cone) -> None:
+        self.traced, edge = trace(system), frozen(system)
+        quadratic = quadratic_part(system)
+        if quadratic is None or system.dimension > 1 or self.traced.timed or edge.is_local:
+            raise NotApplicable(
+                "shooting needs a quadratic in one dimension, and a rule with no clip and no t"
+            )
+        require_fixed_minimum(system)
+        assert edge.threshold.lower is not None
+        curvature = quadratic[0].item() + edge.family.shifts.item()
+        if curvature <= 0:
+            raise NotApplicable("shooting needs a positive curvature")
+        self.system, self.buffer, self.minimum = (
+            system,
+            edge.family.states[1],
+            -quadratic[1].item() / curvature,
+        )
+        self.x0 = system.state[0] - self.minimum
+        self.weights = cone.covector / [1, curvature ** edge.family.powers[1]]
+        self.largest_p = EDGE * curvature / edge.threshold.lower / cone.invariant_from
+        if not self.x0:
+            raise NotApplicable("shooting needs a start away from the minimum")
+
+    def start(self, slope: Fraction) -> list[Fraction]:
+        state = self.system.state
+        state[self.buffer] = -(slope + self.weights[0]) * self.x0 / self.weights[1]
+        return state
+
+    def trial(self, slope: arb, most: int | None = None) -> _Trial:
+        """Follow a slope until it is aligned, or for exactly `most` steps."""
+        step = self.traced.program.at(points, self.traced.values)
+        state = [ball(value).mid() for value in self.start(fraction(slope))]
+        minimum, of_x, of_buffer, largest_p = map(
+            ball, (self.minimum, *self.weights, self.largest_p)
+        )
+        path: list[tuple[arb, arb]] = []
+        survived, too_small = None, False
+        while most is None or len(path) <= most:
+            x = (state[0] - minimum).mid()
+            path.append((x, (of_x * x + of_buffer * state[self.buffer]).mid()))
+            if survived is None and len(path) > 1 and not x * path[-1][1] < 0:
+                survived = len(path) - 2
+                too_small = ((x or path[-1][1]) * ball(self.x0) > 0) == (survived % 2 == 1)
+                most = 3 * survived // 2 + 1 if most is None else most
+            *state, p = step([*state, arb(0)])
+            if survived is None and not p < largest_p:
+                raise NotApplicable(
+                    "w is too low for the cone to be invariant while this start is misaligned; "
+                    "shoot "
+                    "from a supercritical start whose x is small, given with init"
+                )
+            if len(path) > MAX_DIGITS:
+                most = 0
+        return _Trial(slope, path, len(path) if survived is None else survived, too_small)
+
+
+def shoot(system: System, cone: Cone, steps: int, digits: int) -> Shot:
+    """Narrow a bracket until the slope has `digits` digits and survives `steps` steps."""
+    shooter, working = _Shooter(system, cone), GUARD
+    with precision(working):
+        low, high = shooter.trial(arb(0)), shooter.trial(arb(1))
+        while high.too_small and high.slope < 1e30:
+            low, high = high, shooter.trial(high.slope * 16)
+    if high.too_small or not low.too_small:
+        raise NotApplicable("no slopes were found that leave the misaligned cone on opposite sides")
+    while True:
+        with precision(working):
+            known = -float(((high.slope - low.slope) / high.slope).log()) / math.log(10)
+        survived = min(low.survived, high.survived)
+        # The last steps before an exit are already far from the persistent orbit.
+        if known > digits + 3 and survived > steps * (1 + 16 / known):
+            break
+        centred = 2 if shooter.minimum else 1  # then x's own smallness costs digits too
+        working = GUARD + math.ceil(1.6 * known) * centred
+        if working > MAX_DIGITS or working * survived > WORK:
+            raise InputError(
+                f"shooting for {steps:,} steps and {digits:,} digits is too costly; ask for fewer"
+            )
+        with precision(working):
+            for slope in _proposals(low, high, known):
+                if low.slope < slope < high.slope:
+                    trial = shooter.trial(slope)
+                    low, high = (trial, high) if trial.too_small else (low, trial)
+    with precision(working):
+        slope = ((low.slope + high.slope) / 2).mid()
+        state = shooter.start(fraction(slope))
+        text = slope.str(digits, radius=False, more=True)
+        intervals = _intervals(shooter, slope, min(steps, MOST_INTERVALS), working)
+    return Shot(text, system.starting_at(dict(zip(system.start, state))), working, intervals)
+
+
+def _proposals(low: _Trial, high: _Trial, known: float) -> list[arb]:
+    """A narrow pair around the secant's root, then the midpoint in case those miss."""
+    width = high.slope - low.slope
+    middle = (low.slope + width / 2).mid()
+    step = min(len(low.path), len(high.path)) - 1
+    below, above = low.path[step][0], high.path[step][0]
+    if known < 4 or not below * above < 0:
+        return [middle]
+    root, reach = low.slope + width * below / (below - above), width * arb(10) ** (-0.3 * known)
+    return [(root - reach).mid(), (root + reach).mid(), middle]
+
+
+def _intervals(shooter: _Shooter, slope: arb, count: int, working: int) -> list[list[str]]:
+    """For each n, the two slopes at which x or h is 0 after n steps, by the secant method."""
+    found: list[list[str]] = []
+    width = slope / 1000
+    for n in range(1, count + 1):
+        ends = []
+        for coordinate in (0, 1):
+            a, b = slope, (slope + width / 1000).mid()
+            at_a = shooter.trial(a, n).path[n][coordinate]
+            for _ in range(30):
+                at_b = shooter.trial(b, n).path[n][coordinate]
+                if at_a == at_b or abs(b - a) < width * 1e-13:
+                    break
+                a, b, at_a = b, (b - at_b * (b - a) / (at_b - at_a)).mid(), at_b
+            ends.append(b)
+        width = abs(ends[1] - ends[0]).mid()
+        shown = 12 - int(np.floor(float((width / slope).log()) / math.log(10)))
+        if shown > working - 10:
+            break
+        found.append([end.str(shown, radius=False, more=True) for end in sorted(ends)])
+    return found
