@@ -1,6 +1,7 @@
 """Optimizers as discrete dynamical systems. The public names are those of `dynsys.api`."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from dynsys.version import VERSION as __version__  # noqa: F401
@@ -8,12 +9,13 @@ from dynsys.version import VERSION as __version__  # noqa: F401
 if TYPE_CHECKING:
     from dynsys.api import *  # noqa: F403
 
-_SUBMODULES = {"api", "analyses", "catalog", "cli", "engine", "model", "output", "paper", "sweeps"}
-
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that `dynsys --help` imports no numerical library.
-    if name not in _SUBMODULES and (name == "__all__" or not name.startswith("_")):
+    is_module = name.isidentifier() and find_spec(f"dynsys.{name}") is not None
+    if name == "toolkit":
+        return import_module("dynsys.toolkit")
+    if not is_module and (name == "__all__" or not name.startswith("_")):
         api = import_module("dynsys.api")
         if name == "__all__" or name in api.__all__:
             return getattr(api, name)
@@ -21,4 +23,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*import_module("dynsys.api").__all__, "__version__"]
+    return [*import_module("dynsys.api").__all__, "__version__", "toolkit"]

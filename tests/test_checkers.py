@@ -8,7 +8,6 @@ import pytest
 from helpers import adam, verified
 
 import dynsys
-from dynsys.analyses.certificate import without_search
 from dynsys.checks import completeness, piecewise, smooth_weights
 from dynsys.checks.cycles import Box, prove_cycle
 from dynsys.checks.linear import linear_map
@@ -17,8 +16,8 @@ from dynsys.engine.arithmetic.intervals import intervals
 from dynsys.engine.frozen.frozen_map import evaluate, frozen
 from dynsys.engine.frozen.threshold import Threshold
 from dynsys.engine.tracing.tracer import trace
-from dynsys.model.analysis import summarised
 from dynsys.searches.lyapunov.derived import proposed_weight
+from dynsys.toolkit import find_certificate
 
 
 def traced(step):
@@ -77,7 +76,7 @@ def test_intervals_hold_roots_and_constants():
 
 def test_a_weight_that_fails_only_inside_a_cell():
     """Here x ← (1 − u)x, and w may double in a step. Both ends of the cell [0, 1] are in order."""
-    problem = without_search(dynsys.system("rmsprop", beta2=0.25, eps=0)).problem
+    problem = find_certificate(dynsys.system("rmsprop", beta2=0.25, eps=0)).problem
 
     def holds(slope):
         weights = np.array([1.0, 1 + slope]).reshape(2, 1, 1)
@@ -89,7 +88,7 @@ def test_a_weight_that_fails_only_inside_a_cell():
 
 
 def test_a_smooth_weight_reaches_no_further_than_it_falls():
-    problem = without_search(adam(0.9, 0.9, eps=0)).problem
+    problem = find_certificate(adam(0.9, 0.9, eps=0)).problem
     weight, critical = proposed_weight(problem)
     reach = float(smooth_weights.reach(problem, weight, critical))
 
@@ -114,7 +113,7 @@ def test_a_linear_weight_must_be_definite_and_fall():
 
 
 def test_a_sequence_refutes_only_if_it_is_admissible_and_unstable():
-    problem = without_search(adam(0.9, 0.5, eps=0)).problem
+    problem = find_certificate(adam(0.9, 0.5, eps=0)).problem
     assert not problem.is_refuted_by(np.array([1.9, 1.9]))
     assert not problem.is_refuted_by(np.array([0.1, 1.9]))
     assert not problem.is_refuted_by(np.array([2.5]))
@@ -144,7 +143,7 @@ def test_a_cone_must_be_the_right_one_and_start_high_enough():
 
 def resummarised(result):
     """An edit that is carried through to the sentences, so that only the mathematics objects."""
-    return summarised(result, getattr(dynsys, result.attrs["analysis"]).summaries)
+    return getattr(dynsys, result.attrs["analysis"]).summarised(result)
 
 
 def test_verify_notices_each_edit_to_cycles():

@@ -5,9 +5,7 @@ import pytest
 from helpers import OPTIMIZERS, verified
 
 import dynsys
-from dynsys.engine.tracing.batches import batched_jacobian
 from dynsys.engine.tracing.calling import plain_parameters
-from dynsys.engine.tracing.tracer import trace
 
 pytestmark = pytest.mark.parametrize("name", OPTIMIZERS)
 
@@ -63,9 +61,7 @@ def test_derivatives_against_differences(name):
         for h in steps
     ]
     np.testing.assert_allclose(
-        batched_jacobian(trace(system).program, trace(system).values, len(z))(
-            np.array([[*z, 3]])
-        ).reshape(len(z), -1),
+        dynsys.jacobian(system, z, t=2),
         np.transpose(differences) / 2e-6,
         atol=1e-7,
         equal_nan=False,

@@ -1,1 +1,4 @@
-"""One module per analysis, each built on the engine alone."""
+"""A module or a folder for each analysis, with its own findings, panels, tables and checker.
+
+They import only `dynsys.toolkit`, as a user's own would.
+"""

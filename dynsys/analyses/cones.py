@@ -1,39 +1,57 @@
 """Which side of the aligned cone a run is on, and what that does to it above the edge."""
 
+from typing import TYPE_CHECKING
+
+from dynsys.toolkit import (
+    DEFAULT_STEPS,
+    EDGE,
+    EDGE_WIDTH,
+    Check,
+    Finding,
+    FrozenMap,
+    Panel,
+    System,
+    Table,
+    Trace,
+    TracedRun,
+    W,
+    add_graph,
+    add_sizes,
+    alignment,
+    analysis,
+    bound,
+    caveats,
+    conditions_of,
+    cone_coordinates,
+    described,
+    draw,
+    follow_states,
+    from_run,
+    frozen_map,
+    holds_values,
+    known_part,
+    limit_is_noted,
+    note_limit,
+    number,
+    observed,
+    persistent_orbit,
+    plural,
+    proved,
+    share,
+    side_of_edge,
+    table_by,
+    texts,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
-
-from dynsys.analyses.cone import Cone, alignment, cone
-from dynsys.analyses.datasets import (
-    W,
-    add_states,
-    bound,
-    caveats,
-    described,
-    from_run,
-    graph_attribute,
-    known_part,
-    note_limit,
-    number,
-    plural,
-    texts,
-)
-from dynsys.analyses.stability import scope_of
-from dynsys.engine.arithmetic.balls import MAX_DIGITS
-from dynsys.engine.arithmetic.wide_arrays import Wide
-from dynsys.engine.frozen.edge import EDGE, EDGE_WIDTH, side_of_edge
-from dynsys.engine.frozen.frozen_map import Frozen, frozen
-from dynsys.engine.runs.follow import follow
-from dynsys.engine.runs.run import Run
-from dynsys.engine.runs.sharpness import sharpness
-from dynsys.engine.runs.simulate import simulate
-from dynsys.model.analysis import Finding, analysis, observed, proved
-from dynsys.model.system import DEFAULT_STEPS, System
-from dynsys.model.values import whole
-from dynsys.searches import shooting
 
 SHOT_STEPS, SHOT_DIGITS = 200, 40
 
@@ -50,21 +68,32 @@ def cones(
 ) -> xr.Dataset:
     """Aligned and misaligned states along a run of `steps` steps (30,000, or 200 when shooting).
 
-    `shoot` replaces the start's momentum by the one that stays misaligned for ever, and gives its
-    slope to `digits` digits (40).
+    Args:
+        system: An optimizer whose frozen map has two variables, and flips.
+        steps: How many steps the run takes.
+        init: Where it starts, by state.
+        digits: Run in this precision. When shooting, the digits of the slope (40).
+        every: Measure the sharpness only at every so many steps.
+        shoot: Replace the start's momentum by the one that stays misaligned for ever.
+
+    Examples:
+        >>> found = dynsys.cones(dynsys.system("adam"), steps=10)
+        >>> found.invariant_from.item(), found.covector.values.round(6).tolist()
+        (2.0, [1.0, 19.0])
     """
-    found = cone(frozen(system))
+    frozen = frozen_map(system)
+    cone = frozen.cone
     if not shoot:
-        return _describe(
-            follow(system, DEFAULT_STEPS if steps is None else steps, init, digits, every),
-            found,
-            every,
-        )
-    steps = whole(SHOT_STEPS if steps is None else steps, "steps")
-    digits = whole(SHOT_DIGITS if digits is None else digits, "digits", most=MAX_DIGITS)
-    shot = shooting.shoot(system.starting_at(init), found, steps, digits)
-    run = simulate(shot.start, steps, shot.digits)
-    result = _describe(run, found, None)
+        steps = DEFAULT_STEPS if steps is None else steps
+        return _describe(follow_states(system, steps, init, digits, every), frozen)
+
+    shot = persistent_orbit(
+        system.starting_at(init),
+        cone,
+        SHOT_STEPS if steps is None else steps,
+        SHOT_DIGITS if digits is None else digits,
+    )
+    result = _describe(shot.run, frozen)
     result["persistent_slope"] = described(
         "the slope that stays misaligned, as decimal text", shot.slope
     )
@@ -74,18 +103,18 @@ def cones(
         ("survived", "end"),
     )
     result = result.assign_coords(survived=np.arange(1, len(shot.intervals) + 1))
-    add_states(result, system, run.columns["states"].floats(), ("t",))
-    add_states(result, system, run.columns["states"].log10(), ("t",), "log10_abs_", "log10 |{}|")
+    add_sizes(result, system, shot.run.states, ("t",))
     return result
 
 
-def _describe(run: Run, found: Cone, every: int | None) -> xr.Dataset:
-    system, edge = run.system, frozen(run.system)
-    (x, h, blocks), w = found.coordinates(run), sharpness(run, every).w
-    side, interval = alignment(x, h), found.survival(np.append(w[1:], np.nan))
+def _describe(run: TracedRun, frozen: FrozenMap) -> xr.Dataset:
+    system, found, w = run.system, frozen.cone, run.sharpness.w
+    x, h = cone_coordinates(run, found)
+    side = np.nan_to_num(alignment(x.mantissa, h.mantissa))
+    interval = found.survival(np.append(w[1:], np.nan))
     with np.errstate(all="ignore"):
-        slope = -h / x
-        expansion = np.append(np.nan, Wide(abs(x[1:] / x[:-1]), np.diff(blocks)).floats())
+        slope = -h.mantissa / x.mantissa
+    expansion = abs(x.factors())
     known = np.flatnonzero(side)
     change = np.diff(side[known])
     tested = (side[:-1] > 0) & (w[1:] > float(found.invariant_from) + EDGE_WIDTH)
@@ -117,18 +146,17 @@ def _describe(run: Run, found: Cone, every: int | None) -> xr.Dataset:
             ),
         },
     )
-    result = result.assign(describe_cone(edge, found, list(system.start)))
+    result = result.assign(_describe_cone(frozen))
     if result["invariance_proved"]:
-        result.attrs["graph"] = graph_attribute(system)
+        add_graph(result, system)
     return note_limit(result, system, 1)
 
 
-def describe_cone(edge: Frozen, found: Cone, names: list[str]) -> dict[str, xr.Variable]:
+def _describe_cone(frozen: FrozenMap) -> dict[str, xr.Variable]:
+    found = frozen.cone
     start = float(found.invariant_from)
     return {
-        "variable": texts(
-            "the frozen map's states", [names[k] for k in edge.family.states], "variable"
-        ),
+        "variable": texts("the frozen map's states", frozen.states, "variable"),
         "covector": described(
             "h in terms of x and the buffer over the curvature",
             found.covector.astype(float),
@@ -137,9 +165,9 @@ def describe_cone(edge: Frozen, found: Cone, names: list[str]) -> dict[str, xr.V
         "invariant_from": described("the frozen map keeps the cone for every w above this", start),
         "invariant": described("whether that is so from the edge on", start == EDGE),
         "invariance_proved": described(
-            "whether it was checked in exact arithmetic", edge.threshold.exact and edge.family.exact
+            "whether it was checked in exact arithmetic", frozen.is_cone_proved
         ),
-        "scope": described("where the frozen map is the rule's", scope_of(edge)),
+        "scope": described("where the frozen map is the rule's", frozen.scope),
     }
 
 
@@ -148,11 +176,7 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     yield from caveats(result)
     if scope := result["scope"].item():
         yield scope
-    (x, buffer), (of_x, of_buffer) = result["variable"].values, result["covector"].values
-    h = (
-        f"{'−' * int(of_x < 0)}{x} {'−' if of_buffer < 0 else '+'} " * int(of_x != 0)
-        + f"{number(abs(of_buffer) if of_x else of_buffer)}·{buffer}"
-    )
+    x, h = result["variable"].values[0], _formula_of_h(result)
     yield (proved if result["invariance_proved"] else observed)(
         f"With h = {h} at unit curvature, the frozen map keeps the aligned cone {x}h > 0 at every "
         f"w above {bound(result['invariant_from'], 6, upward=True)}."
@@ -187,3 +211,108 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         )
     elif result["tested_steps"]:
         yield observed("The run is not seen to leave the cone while above that level.")
+
+
+def _formula_of_h(result: xr.Dataset) -> str:
+    x, buffer = result["variable"].values
+    of_x, of_buffer = result["covector"].values
+    if not of_x:
+        return f"{number(of_buffer)}·{buffer}"
+    first, sign = f"−{x}" if of_x < 0 else x, "−" if of_buffer < 0 else "+"
+    return f"{first} {sign} {number(abs(of_buffer))}·{buffer}"
+
+
+@cones.overview(priority=0)
+def _overview(result: xr.Dataset) -> Iterator[Finding]:
+    claim = proved if result["invariance_proved"] else observed
+    yield claim(
+        "With its preconditioner held fixed, the rule keeps a state in the aligned cone at every w "
+        f"above {bound(result['invariant_from'], 6, upward=True)}{conditions_of(result)}."
+    )
+    run = known_part(result)
+    above = side_of_edge(run["w"].values) > 0
+    if not above.any():
+        yield observed(
+            "The run is not seen above the edge of stability, where the aligned cone matters."
+        )
+        return
+    aligned = share((above & run["aligned"].values).sum(), above.sum())
+    yield observed(
+        f"The run is in the aligned cone at {aligned} of its known steps above the edge."
+    )
+
+
+@cones.panels
+def _panels(result: xr.Dataset) -> Iterator[Panel]:
+    if "persistent_slope" in result:
+        yield from [Panel(draw.sizes_panel), Panel(draw.w_panel, 2.3), Panel(_slope, 2.3)]
+        return
+    yield Panel(_slope)
+    if (result["w"] > EDGE).any():
+        yield Panel(_expansion, 2.3)
+    yield Panel(draw.w_panel, 2.3)
+
+
+def _near_first_crossing(result: xr.Dataset) -> xr.Dataset:
+    above = np.flatnonzero(result["w"].values > EDGE)
+    centre = above[0] if len(above) and "persistent_slope" not in result else 0
+    spacing = max(1, int(np.diff(np.flatnonzero(np.isfinite(result["w"].values))[:2]).sum()))
+    return result.isel(t=slice(max(centre - 40 * spacing, 0), centre + 80 * spacing))
+
+
+def _slope(result: xr.Dataset, ax: "Axes") -> None:
+    near = _near_first_crossing(result)
+    ax.fill_between(
+        near["t"],
+        near["survival_low"],
+        near["survival_high"],
+        color=draw.ORANGE,
+        alpha=0.25,
+        linewidth=0,
+        label="slopes that stay misaligned",
+    )
+    for name, shade in (("aligned", draw.BLUE), ("misaligned", draw.RED)):
+        ax.plot(
+            near["t"],
+            draw.drawable(near["slope"].where(near[name])),
+            "o" if name == "aligned" else "s",
+            markersize=3,
+            color=shade,
+            label=name,
+        )
+    draw.level(ax, 0, color=draw.GREY)
+    reach = 1.5 * np.nanmax([1, *draw.drawable(near["survival_high"])])
+    ax.set_ylim(-reach, reach)
+    draw.finish(ax, f"{draw.STEP}, around the first step above the edge", "slope −h/x")
+
+
+def _expansion(result: xr.Dataset, ax: "Axes") -> None:
+    above = result["w"].values > EDGE
+    for name, shade in (("aligned", draw.BLUE), ("misaligned", draw.RED)):
+        chosen = above & np.roll(result[name].values, 1)
+        draw.dots(
+            ax,
+            result["w"][chosen],
+            result["expansion"][chosen],
+            color=shade,
+            label=f"from {name}",
+            markersize=4,
+        )
+    draw.edge(ax, vertical=True)
+    draw.level(ax, 1, color=draw.GREY)
+    draw.finish(ax, "w", "factor on |x| in one step")
+
+
+@cones.table
+def _tables(result: xr.Dataset) -> list[Table]:
+    return [table_by(result, "variable"), table_by(result, "survived")]
+
+
+@cones.checker(when=lambda result: result["invariance_proved"])
+def _check(result: xr.Dataset, graph: Trace) -> Iterator[Check]:
+    frozen = frozen_map(graph)
+    yield limit_is_noted(result, graph, frozen.period)
+    yield Check(
+        f"the cone is invariant above w = {float(result['invariant_from']):.6g}",
+        frozen.is_cone_proved and holds_values(result, _describe_cone(frozen)),
+    )

@@ -1,30 +1,43 @@
 """How long w takes to climb to a level below the edge, and to leave a band above it."""
 
+from typing import TYPE_CHECKING
+
+from dynsys.toolkit import (
+    DEFAULT_STEPS,
+    EDGE,
+    EDGE_WIDTH,
+    Finding,
+    InputError,
+    System,
+    Table,
+    W,
+    add_sizes,
+    add_states,
+    analysis,
+    caveats,
+    described,
+    draw,
+    exact,
+    follow_states,
+    from_run,
+    number,
+    observed,
+    plural,
+    require_w,
+    share,
+    table_by,
+    texts,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
-
-from dynsys.analyses.datasets import (
-    W,
-    add_states,
-    caveats,
-    described,
-    from_run,
-    number,
-    plural,
-    texts,
-)
-from dynsys.engine.frozen.edge import EDGE, EDGE_WIDTH
-from dynsys.engine.frozen.step_maps import require_w
-from dynsys.engine.runs.follow import follow
-from dynsys.engine.runs.sharpness import sharpness
-from dynsys.engine.tracing.tracer import trace
-from dynsys.model.analysis import Finding, analysis, observed
-from dynsys.model.errors import InputError
-from dynsys.model.system import DEFAULT_STEPS, System
-from dynsys.model.values import exact
 
 
 @analysis
@@ -40,6 +53,19 @@ def passages(
     """Each climb of w from below `level` up to it, and each exit from w ≥ 2 + `margin`.
 
     A passage that is under way at t = 1 counts from the start.
+
+    Args:
+        system: An optimizer that has a w.
+        steps: How many steps the run takes.
+        init: Where it starts, by state.
+        digits: Run in this precision.
+        level: The w that climbs reach, between 0 and 2.
+        margin: How far above the edge the band begins.
+
+    Examples:
+        >>> found = dynsys.passages(dynsys.system("adam", beta2=0.99), steps=3000)
+        >>> str(found.kind.values[0]), int(found.begin[0])
+        ('climb', 0)
     """
     level, margin = float(exact(level, "level")), float(exact(margin, "margin"))
     if not 0 < level < EDGE or margin < EDGE_WIDTH:
@@ -48,9 +74,8 @@ def passages(
             "resolve"
         )
     require_w(system)
-    trace(system)
-    run = follow(system, steps, init, digits)
-    w = sharpness(run, 1).w
+    run = follow_states(system, steps, init, digits, every=1)
+    w = run.sharpness.w
     rows = []
     for kind, inside in (("climb", w < level), ("exit", w >= EDGE + margin)):
         inside[0] = inside[1]
@@ -77,9 +102,8 @@ def passages(
             "w": described(W, w, "t"),
         },
     )
-    states = run.columns["states"][times]
-    add_states(result, system, states.floats(), ("passage",))
-    add_states(result, system, states.log10(), ("passage",), "log10_abs_", "log10 |{}|")
+    states = run.states[times]
+    add_sizes(result, system, states, ("passage",))
     add_states(result, system, np.sign(states.mantissa), ("passage",), "sign_", "the sign of {}")
     return result
 
@@ -92,9 +116,49 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         "exit": f"from w ≥ {number(EDGE + result['margin'])}",
     }
     for kind, goal in goals.items():
-        is_over = result["begin"] + result["wait"] <= result["last_step"]
-        waits = result["wait"][(result["kind"] == kind) & is_over]
+        waits = _completed(result, kind)
         lengths = (
             f", taking {int(waits.min()):,} to {plural(waits.max(), 'step')}" if len(waits) else ""
         )
         yield observed(f"{plural(len(waits), 'completed ' + kind)} {goal}{lengths}.")
+
+
+@passages.overview
+def _overview(result: xr.Dataset) -> Iterator[Finding]:
+    goals = {
+        "climb": f"climbs to {share(result['level'], EDGE)} of the edge of stability",
+        "exit": f"falls back from {share(result['margin'], EDGE)} or more above the edge",
+    }
+    for kind, goal in goals.items():
+        waits = _completed(result, kind)
+        longest = f", in at most {plural(waits.max(), 'step')}" if len(waits) else ""
+        yield observed(f"In this run the sharpness {goal} {plural(len(waits), 'time')}{longest}.")
+
+
+def _completed(result: xr.Dataset, kind: str) -> xr.DataArray:
+    is_over = result["begin"] + result["wait"] <= result["last_step"]
+    return result["wait"][(result["kind"] == kind) & is_over]
+
+
+@passages.plot(height=3.0)
+def waits_panel(result: xr.Dataset, ax: "Axes") -> None:
+    for index, kind in enumerate(("climb", "exit")):
+        chosen = result.isel(passage=(result["kind"] == kind).values)
+        shade = draw.colour(index)
+        ax.plot(chosen["begin"], chosen["wait"], "o", color=shade, markersize=4, label=kind)
+    if np.isfinite(result["wait"]).any():
+        ax.set_yscale("log")
+    draw.finish(ax, "step at which the passage begins", "steps that it takes")
+
+
+passages.plot(draw.w_panel, height=2.4)
+
+
+@passages.table
+def _passages(result: xr.Dataset) -> Table:
+    return table_by(result, "passage")
+
+
+@passages.key_values
+def _count(result: xr.Dataset) -> dict[str, int]:
+    return {"passage count": result.sizes["passage"]}

@@ -1,58 +1,70 @@
 """Linear stability: of the frozen map along a run, and of the full map's fixed points."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from fractions import Fraction
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
-from dynsys.analyses.datasets import (
+from dynsys.toolkit import (
+    DEFAULT_STEPS,
+    EDGE_WIDTH,
+    Check,
+    Cycles,
+    Finding,
+    FrozenMap,
+    NotApplicable,
+    Panel,
+    Run,
+    System,
+    Table,
+    Trace,
+    TracedRun,
     W,
+    add_graph,
     add_states,
+    analysis,
     bound,
     caveats,
+    changes_with_t,
+    conditions_of,
+    describe_cycles,
     described,
+    draw,
+    find_cycles,
+    follow,
+    follow_states,
     from_run,
-    graph_attribute,
+    frozen_map,
+    has_w,
+    holds_values,
+    jacobian,
     known_part,
-    limit_note,
+    limit_is_noted,
+    multipliers_text,
     note_limit,
+    note_missing_w,
+    observed,
     plural,
+    point_text,
+    proved,
     share,
+    side_of_edge,
+    spectral_radius,
     state_names,
+    table_by,
 )
-from dynsys.analyses.orbits import describe_cycle, describe_cycles, describe_point, find_cycles
-from dynsys.analyses.w_sentences import note_missing_w
-from dynsys.checks.thresholds import threshold_holds
-from dynsys.engine.arithmetic.spectral_radius import spectral_radius
-from dynsys.engine.frozen.edge import EDGE_WIDTH, side_of_edge
-from dynsys.engine.frozen.frozen_map import Frozen, frozen
-from dynsys.engine.frozen.step_maps import changes_with_t, frozen_radius
-from dynsys.engine.resources import slices
-from dynsys.engine.runs.follow import follow
-from dynsys.engine.runs.run import Run
-from dynsys.engine.runs.sharpness import sharpness
-from dynsys.engine.tracing.batches import batched_jacobian
-from dynsys.engine.tracing.tracer import trace
-from dynsys.model.analysis import Finding, analysis, as_json, observed, proved
-from dynsys.model.errors import NotApplicable
-from dynsys.model.system import DEFAULT_STEPS, System
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_STATES = 600  # of a plain map whose Jacobian is taken along its run
+MOST_FIXED_POINTS, LISTED = 100, 4
 CROSSINGS = {
     "flip": "a multiplier passes −1 (a flip)",
     "fold": "a multiplier passes +1 (a fold)",
     "complex": "a complex pair leaves the unit circle",
 }
-TOUCHES = {
-    "flip": "a multiplier touches −1",
-    "fold": "a multiplier touches +1",
-    "complex": "a complex pair touches the unit circle",
-}
-JACOBIAN_BUDGET = 3e9  # operations spent on eigenvalues before steps are skipped
-LARGEST_JACOBIAN = 600
-MOST_FIXED_POINTS, LISTED = 100, 4
 
 
 @analysis
@@ -67,165 +79,114 @@ def stability(
     """The frozen map's threshold S* and its spectral radius along a run, and the fixed points.
 
     A plain map has no frozen map, so its spectral radius is that of its Jacobian.
+
+    Args:
+        system: What `dynsys.system` returned.
+        steps: How many steps the run takes.
+        init: Where it starts, by state.
+        digits: Run in this precision.
+        every: Measure the sharpness only at every so many steps.
+
+    Examples:
+        >>> found = dynsys.stability(dynsys.system("adam"), steps=10)
+        >>> found.threshold.item(), found.crossing.item()
+        (38000.0, 'flip')
     """
-    run = follow(system, steps, init, digits, every)
-    edge, reason = None, ""
+    frozen, reason = None, ""
     if system.is_optimizer:
-        along = _along(run, every)
+        run: Run = follow(system, steps, init, digits, every)
+        along = _frozen_along(run)
         try:
-            edge = _frozen_map(run)
+            frozen = frozen_map(system)
         except NotApplicable as error:
             reason = str(error)
     else:
-        radius = jacobian_radius(run)
-        along = {"spectral_radius": described("of the Jacobian at state t", radius, "t")}
-    result = from_run(
-        run,
-        {
-            **describe_threshold(edge),
-            "reason": described("why there is no threshold", reason),
-            **along,
-        },
-    )
-    _add_fixed_points(result, run.system)
+        run = traced = follow_states(system, steps, init, digits, every)
+        along = {"spectral_radius": _jacobian_along(traced)}
+
+    why = described("why there is no threshold", reason)
+    result = from_run(run, {**_describe_threshold(frozen), "reason": why, **along})
+    fixed_points = _add_fixed_points(result, run.system)
     if system.is_optimizer:
-        note_missing_w(result, run, every)
-        result["every"] = described(
-            "the sharpness was measured at every so many steps", sharpness(run, every).every
-        )
-        result["own_thresholds"] = described(
-            "whether w uses another threshold at each step", changes_with_t(system)
-        )
-    if edge is not None:
-        note_limit(result, system, edge.period)
-        if result.sizes.get("fixed_point") and trace(system).autonomous.period != edge.period:
-            result.attrs["fixed_point_limit"] = limit_note(
-                trace(system).autonomous.period, "what follows"
-            )
-        if result["threshold_proved"]:
-            result.attrs["graph"] = graph_attribute(system)
-    elif result.sizes.get("fixed_point"):
+        note_missing_w(result, run)
+
+    if frozen is not None:
+        note_limit(result, system, frozen.period)
+        if fixed_points and fixed_points.cycles and fixed_points.stride != frozen.period:
+            note_limit(result, system, subject="what follows", attribute="fixed_point_limit")
+    elif fixed_points and fixed_points.cycles:
         note_limit(result, system)
+    if result["threshold_proved"]:
+        add_graph(result, system)
     return result
 
 
-def _frozen_map(run: Run) -> Frozen:
-    """On a large network, the one that was tested against the rule at its full size."""
-    edge, maps = frozen(run.system), run.derived.get("maps")
-    if maps is not None and maps.reason:
-        raise NotApplicable(maps.reason)
-    if maps is None or edge.threshold.lower is None:
-        return edge
-    lower = edge.threshold.lower / Fraction(maps.scale)
-    return replace(edge, threshold=replace(edge.threshold, lower=lower))
-
-
-def describe_threshold(edge: Frozen | None) -> dict[str, xr.Variable]:
-    threshold, crossing, touched, is_proved, scope = np.nan, "none", "", False, ""
-    if edge is not None:
-        threshold, crossing = float(edge.threshold), edge.threshold.crossing
-        if not edge.threshold.passes:
-            crossing, touched = "touch", TOUCHES[crossing]
-        is_proved, scope = threshold_holds(edge.family, edge.threshold), scope_of(edge)
+def _describe_threshold(frozen: FrozenMap | None) -> dict[str, xr.Variable]:
+    crossing = frozen.crossing if frozen else "none"
     return {
-        "threshold": described("S*, where the frozen map stops being Schur stable", threshold),
+        "threshold": described(
+            "S*, where the frozen map stops being Schur stable",
+            frozen.threshold if frozen else np.nan,
+        ),
         "crossing": described("how it does: flip, fold, complex, touch, or none", crossing),
-        "touch": described("what happens at S*, if it is stable again just beyond", touched),
-        "threshold_proved": described("whether S* was checked in exact arithmetic", is_proved),
-        "scope": described("where the frozen map is the rule's", scope),
+        "touch": described(
+            "what happens at S*, if it is stable again just beyond",
+            frozen.event if frozen and crossing == "touch" else "",
+        ),
+        "threshold_proved": described(
+            "whether S* was checked in exact arithmetic", bool(frozen and frozen.is_proved)
+        ),
+        "scope": described("where the frozen map is the rule's", frozen.scope if frozen else ""),
     }
 
 
-def scope_of(edge: Frozen) -> str:
-    """A sentence on what a statement about the frozen map rests on; often there is none."""
-    gains, sentences = edge.family.gains, []
-    if edge.is_local:
-        sentences.append("The frozen map is the rule where its clips and switches do not act.")
-    if edge.is_forced:
-        sentences.append("The frozen map leaves out added terms that do not depend on x.")
-    if not gains.all():
-        sentences.append(
-            f"The rule holds {plural((gains == 0).sum(), 'coordinate')} still, and the frozen map "
-            "is that of the others."
-        )
-    if len(set(gains) - {0}) > 1:
-        sentences.append(
-            "Learning rates differ by coordinate, so each p is divided by its share "
-            "of the greatest."
-        )
-    return " ".join(sentences)
-
-
-def _along(run: Run, every: int | None) -> dict[str, xr.Variable]:
-    found, radius = sharpness(run, every), np.full((run.steps + 1, 2), np.nan)
-    rows, w = np.flatnonzero(~np.isnan(found.top)), found.w
-    scale = run.derived["maps"].scale if "maps" in run.derived else 1
-    for part in slices(len(rows), 16 * found.eigenvalues.shape[1]):
-        each = frozen_radius(
-            run.system, run.system.t + rows[part], scale * found.eigenvalues[rows[part]]
-        )
-        radius[rows[part]] = np.column_stack([each.max(axis=1), each[:, 0]])
-    if "unclipped" in run.columns or "maps" in run.derived:
-        radius[np.isnan(w)] = np.nan
-    lowest = found.eigenvalues[:, 0]
+def _frozen_along(run: Run) -> dict[str, xr.Variable]:
+    found = run.sharpness
+    greatest, flattest = run.frozen_radius
+    lowest = found.eigenvalues[:, 0].copy()
     return {
         "spectral_radius": described(
-            "of the step's frozen map, over all directions of H/p", radius[:, 0].copy(), "t"
+            "of the step's frozen map, over all directions of H/p", greatest, "t"
         ),
-        "lowest_radius": described(
-            "the same along the least eigenvalue alone", radius[:, 1].copy(), "t"
-        ),
-        "sharpness": described("S, the top eigenvalue of H/p", found.top.copy(), "t"),
+        "lowest_radius": described("the same along the least eigenvalue alone", flattest, "t"),
+        "sharpness": described("S, the top eigenvalue of H/p", found.top, "t"),
         "lowest_sharpness": described(
-            "the least eigenvalue of H/p; for a network, an upper bound on it", lowest.copy(), "t"
+            "the least eigenvalue of H/p; for a network, an upper bound on it", lowest, "t"
         ),
-        "lowest_is_exact": described("false for a network", "states" in run.columns),
+        "lowest_is_exact": described("false for a network", found.is_whole),
         "negative_curvature": described(
             "whether that is negative; for a network, false only says that none was met",
             lowest < -1e-9 * abs(found.top),
             "t",
         ),
-        "w": described(W, w, "t"),
+        "w": described(W, found.w, "t"),
+        "every": described("the sharpness was measured at every so many steps", found.every),
+        "own_thresholds": described(
+            "whether w uses another threshold at each step", changes_with_t(run.system)
+        ),
     }
 
 
-def jacobian_radius(run: Run) -> np.ndarray:
-    """The spectral radius of the full map's Jacobian at each state, or at evenly spaced ones."""
-    if "radius" not in run.derived:
-        size = len(run.system.state)
-        if size > LARGEST_JACOBIAN:
-            raise NotApplicable(f"the map has more than {LARGEST_JACOBIAN} states")
-        radius = run.derived["radius"] = np.full(run.steps + 1, np.nan)
-        times = np.arange(0, run.last + 1, int(run.last * size**3 / JACOBIAN_BUDGET) + 1)
-        traced = trace(run.system)
-        jacobians = batched_jacobian(traced.program, traced.values, size)
-        for rows in slices(len(times), size * size):
-            points = np.column_stack(
-                [run.columns["states"][times[rows]].floats(), run.system.t + times[rows] + 1]
-            )
-            radius[times[rows]] = spectral_radius(jacobians(points).reshape(-1, size, size))
-    return run.derived["radius"].copy()
+def _jacobian_along(run: TracedRun) -> xr.Variable:
+    size = len(run.system.state)
+    if size > MOST_STATES:
+        raise NotApplicable(f"the map has more than {MOST_STATES} states")
+    radius = run.along(lambda z, t: spectral_radius(jacobian(run.system, z, t)), cost=size**3)
+    return described("of the Jacobian at state t", radius, "t")
 
 
-def _add_fixed_points(result: xr.Dataset, system: System) -> None:
+def _add_fixed_points(result: xr.Dataset, system: System) -> Cycles | None:
     try:
-        census = find_cycles(system, 1, most=MOST_FIXED_POINTS)
+        found = find_cycles(system, 1, most=MOST_FIXED_POINTS)
     except NotApplicable as error:
         result.attrs["fixed_points"] = f"Fixed points were not sought: {error}."
-        return
-    size, cycles = (
-        len(system.state),
-        sorted(census.cycles, key=lambda cycle: tuple(-cycle.points[0])),
-    )
-    variables = describe_cycles(cycles, size, "fixed_point")
-    result.update(
-        {f"fixed_point_{name}": variables[name] for name in ("stable", "stability", "multiplier")}
-    )
-    points = np.reshape([cycle.points for cycle in cycles], (-1, size))
-    names = add_states(
-        result, system, points, ("fixed_point",), "fixed_point_", "{} at the fixed point"
-    )
-    result.attrs["states"] = as_json(names)
+        return None
+    variables = describe_cycles(found, "fixed_point")
+    for name in ("stable", "stability", "multiplier"):
+        result[f"fixed_point_{name}"] = variables[name]
+    points, what = found.points[:, 0], "{} at the fixed point"
+    add_states(result, system, points, ("fixed_point",), "fixed_point_", what)
+    return found
 
 
 @stability.summary
@@ -253,8 +214,8 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         kind = point["fixed_point_stability"].item()
         kind = {"saddle": "unstable (a saddle)", "unknown": "of unknown stability"}.get(kind, kind)
         yield observed(
-            f"The full map's fixed point at {shown} = {describe_point(point[name])} "
-            f"is {kind}. {describe_cycle(point, 'fixed_point_multiplier')}."
+            f"The full map's fixed point at {shown} = {point_text(point[name])} "
+            f"is {kind}. {multipliers_text(point['fixed_point_multiplier'].values)}."
         )
     if count > LISTED:
         stopped = ", and the search stopped there" if count >= MOST_FIXED_POINTS else ""
@@ -294,3 +255,85 @@ def _frozen_summary(result: xr.Dataset) -> Iterator[Finding | str]:
             f"There is negative curvature at {share(negative.sum(), run['sharpness'].count())} of "
             f"{steps}.{effect if run['lowest_radius'].count() else ''}"
         )
+
+
+@stability.overview(priority=0)
+def _overview(result: xr.Dataset) -> Iterator[Finding | str]:
+    if "w" in result:
+        yield _threshold_in_brief(result)
+    if "fixed_point" in result.sizes:
+        count, stable = result.sizes["fixed_point"], int(result["fixed_point_stable"].sum())
+        found = f"{plural(count, 'fixed point')} of the full map" if count else "no fixed point"
+        attract = f", {stable:,} of them attracting" if count > 1 else ""
+        if count == 1:
+            attract = ", which attracts" if stable else ", which is not seen to attract"
+        yield observed(f"A search found {found}{attract}{conditions_of(result)}.")
+    if "w" not in result and len(radius := known_part(result)["spectral_radius"].dropna("t")):
+        above = share((radius > 1 + EDGE_WIDTH).sum(), len(radius))
+        yield observed(f"At {above} of the run's states, the linearised step is unstable.")
+
+
+def _threshold_in_brief(result: xr.Dataset) -> Finding | str:
+    if reason := result["reason"].item():
+        return f"No edge of stability was derived for the rule: {reason}."
+    stable = "at every positive sharpness"
+    if np.isfinite(result["threshold"]):
+        edge = bound(result["threshold"], 10, upward=False)
+        stable = f"at every sharpness between 0 and {edge}, its edge of stability"
+    claim = proved if result["threshold_proved"] else observed
+    return claim(
+        f"With any preconditioner held fixed, the rule is stable on a quadratic {stable}"
+        f"{conditions_of(result)}."
+    )
+
+
+@stability.panels
+def _panels(result: xr.Dataset) -> list[Panel]:
+    if "sharpness" not in result:
+        return [Panel(_radius, 3.0)]
+    if not has_w(result):
+        return [Panel(draw.sharpness_panel, 3.0)]
+    return [Panel(_radius, 3.0), Panel(_radius_by_w)]
+
+
+def _radius(result: xr.Dataset, ax: "Axes") -> None:
+    draw.line(ax, result["t"], result["spectral_radius"], joined=True)
+    draw.level(ax, 1, "unstable above 1")
+    draw.log_if_wide(ax, result["spectral_radius"])
+    draw.finish(
+        ax,
+        draw.STEP,
+        f"spectral radius of the {'frozen map' if 'sharpness' in result else 'Jacobian'}",
+    )
+
+
+def _radius_by_w(result: xr.Dataset, ax: "Axes") -> None:
+    draw.dots(ax, result["w"], result["spectral_radius"])
+    draw.edge(ax, vertical=True)
+    draw.level(ax, 1, color=draw.GREY)
+    draw.log_if_wide(ax, result["w"], "x")
+    draw.log_if_wide(ax, result["spectral_radius"])
+    draw.finish(ax, "w", "spectral radius")
+
+
+@stability.table
+def _fixed_points(result: xr.Dataset) -> Table:
+    return table_by(result, "fixed_point")
+
+
+@stability.key_values
+def _count(result: xr.Dataset) -> dict[str, int]:
+    return (
+        {"fixed point count": result.sizes["fixed_point"]} if "fixed_point" in result.sizes else {}
+    )
+
+
+@stability.checker(when=lambda result: result["threshold_proved"])
+def _check(result: xr.Dataset, graph: Trace) -> Iterator[Check]:
+    frozen = frozen_map(graph)
+    yield limit_is_noted(result, graph, frozen.period)
+    is_as_stated = holds_values(result, _describe_threshold(frozen)) and not result["reason"].item()
+    yield Check(
+        f"the frozen map is Schur stable below S* = {float(result['threshold']):.10g}",
+        frozen.is_proved and is_as_stated,
+    )

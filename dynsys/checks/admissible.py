@@ -11,8 +11,8 @@ from dynsys.engine.arithmetic.matrices import all_positive, characteristic, each
 from dynsys.engine.arithmetic.schur import schur_margins
 from dynsys.engine.frozen.edge import EDGE
 from dynsys.engine.frozen.family import S
-from dynsys.engine.frozen.frozen_map import Frozen, with_values
-from dynsys.engine.frozen.preconditioner_bounds import Memory
+from dynsys.engine.frozen.frozen_map import Frozen
+from dynsys.engine.frozen.preconditioner_bounds import Buffers
 from dynsys.engine.tracing.linearity import affine_part
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.errors import NotApplicable
@@ -65,7 +65,7 @@ class Admissible:
 def admissible(frozen: Frozen, traced: Trace, buffers: Collection[int]) -> Admissible:
     """For a marked rule whose states numbered in `buffers` start at or above 0."""
     assert traced.loss is not None and traced.rule is not None
-    rule, period = with_values(traced.rule).whole_period
+    rule, period = traced.rule.with_values().whole_period
     if period > 1:
         raise NotApplicable(
             f"the rule repeats only every {period:,} steps, and p moves within them"
@@ -96,10 +96,12 @@ def admissible(frozen: Frozen, traced: Trace, buffers: Collection[int]) -> Admis
         raise NotApplicable(
             "the frozen map is stable at every sharpness, so there is no edge to measure w by"
         )
-    memory = Memory(rule, buffers)
-    fall = memory.fall()
+    guarantees = Buffers(rule, buffers)
+    fall = guarantees.fall()
     unit = EDGE * (curvature + shift) / frozen.threshold.lower  # w = unit/p
     w_max = unit / fall.least if fall.least else None
     drag = (1 - fall.ratio) * fall.offset / unit
-    bounded = memory.bounded_with_x(curvature)
-    return Admissible(frozen, fall.ratio, drag, w_max, bounded, tuple(sorted(memory.nonnegative)))
+    bounded = guarantees.bounded_with_x(curvature)
+    return Admissible(
+        frozen, fall.ratio, drag, w_max, bounded, tuple(sorted(guarantees.nonnegative))
+    )

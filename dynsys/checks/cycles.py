@@ -1,5 +1,6 @@
 """Krawczyk's test, and what enclosures then prove of a cycle: period, stability and w < 2."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -10,6 +11,7 @@ from flint import arb, arb_mat
 from dynsys.engine.arithmetic.balls import ball, balls, precision
 from dynsys.engine.arithmetic.enclosures import Enclosure, as_ball, enclosures
 from dynsys.engine.arithmetic.matrices import all_positive, pivots
+from dynsys.engine.arithmetic.multipliers import eigenvalues
 from dynsys.engine.arithmetic.schur import schur_margins
 from dynsys.engine.frozen.frozen_map import Frozen
 from dynsys.engine.tracing.program import Program
@@ -36,6 +38,29 @@ class Proof:
     subcritical: bool | None = None
     enclosures: Nodes | None = None
     monodromy: arb_mat | None = None
+
+    def is_at(self, points: np.ndarray) -> bool:
+        """Whether the cycle is within rounding of these points, which may go round several times.
+
+        A loose box proves that a cycle exists, but not that it is where a result says.
+        """
+        if self.enclosures is None:
+            return False
+        laps = len(points) // len(self.enclosures)
+        middles = np.tile(np.array(self.enclosures, float), (laps, 1))
+        radii = np.tile([[float(z.rad()) for z in node] for node in self.enclosures], (laps, 1))
+        size = abs(middles).max() or 1
+        return bool((abs(points - middles) + radii <= 1e-14 * abs(middles) + 1e-17 * size).all())
+
+    def has_multipliers(self, stated: np.ndarray) -> bool:
+        """Whether these are its multipliers to six digits. Those of one modulus have no order."""
+        true = eigenvalues(self.monodromy)
+        are_near = np.isclose(stated[:, None], true, rtol=1e-6, atol=1e-6)
+        return bool(
+            np.allclose(abs(stated), abs(true), rtol=1e-6, atol=1e-6)
+            and are_near.any(axis=0).all()
+            and are_near.any(axis=1).all()
+        )
 
 
 def digits_for(period: int) -> int:
@@ -140,3 +165,19 @@ def _subcritical(traced: Trace, frozen: Frozen | None, nodes: Nodes) -> bool | N
         hessian = np.reshape(np.array(results[size:]), (size, size))[np.ix_(moving, moving)]
         verdicts.append(all_positive(pivots(np.diag(bounds) - hessian)))
     return False if False in verdicts else None if None in verdicts else True
+
+
+def are_distinct(proofs: Sequence[Proof]) -> bool:
+    """Whether no two enclosures overlap. Only those with nearly the same weighted sum can."""
+    nodes = [node for proof in proofs for node in proof.enclosures or []]
+    if not nodes:
+        return True
+    middles, weights = np.array(nodes, float), np.linspace(1, math.e, len(nodes[0]))
+    order = np.argsort(middles @ weights)
+    keys = (middles @ weights)[order]
+    ends = np.searchsorted(keys, keys + 1e-13 * (abs(middles) @ weights).max() + 1e-16, "right")
+    return not any(
+        all(map(arb.overlaps, nodes[order[i]], nodes[order[j]]))
+        for i, end in enumerate(ends)
+        for j in range(i + 1, end)
+    )

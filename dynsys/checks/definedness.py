@@ -8,6 +8,7 @@ from flint import arb
 from dynsys.engine.arithmetic.balls import ONE, ZERO, precision
 from dynsys.engine.arithmetic.enclosures import INFINITY, Enclosure, enclosures
 from dynsys.engine.arithmetic.operations import COMPARISONS
+from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.trace import Trace
 
 MOST_PIECES = 400
@@ -21,7 +22,7 @@ def always_has_a_value(traced: Trace, entries: Sequence[int]) -> bool:
         for _ in range(MOST_PIECES):
             first, last = waiting.pop()
             states = [Enclosure(-INFINITY, INFINITY) for _ in range(traced.size)]
-            outputs = step([*states, Enclosure(first, last)])
+            outputs = step(Layout.join(states, Enclosure(first, last)))
             if any(outputs[k] is None for k in entries):
                 if first == last:
                     return False

@@ -68,13 +68,11 @@ class Linear:
 def linear_map(traced: Trace) -> Linear:
     """The autonomous map on the entries that x depends on, if it is affine there."""
     is_timed, traced = traced.timed, traced.autonomous
-    inputs = [expressions.leaf() for _ in range(traced.size + 1)]
-    outputs = traced.program.at(expressions.apply, traced.values)(inputs)
-    position = {node: k for k, node in enumerate(inputs[:-1])}
-    entries = sorted(
-        reached(position, outputs, set(), range(traced.loss.inputs if traced.loss else traced.size))
-    )
-    if is_timed and all(outputs[k] is inputs[k] for k in entries):
+    graph = traced.program.graph(traced.values)
+    state, outputs = graph.inputs.state, graph.outputs
+    position = {node: k for k, node in enumerate(state)}
+    entries = sorted(reached(position, outputs, set(), range(traced.positions)))
+    if is_timed and all(outputs[k] is state[k] for k in entries):
         raise NotApplicable("the step dies out as t grows, so its limit says nothing of its runs")
     if not all(outputs[k].total for k in entries):
         raise NotLinear(traced)
@@ -107,7 +105,7 @@ def rests_at_every_step(traced: Trace, linear: Linear) -> bool:
     solution, *others = kernel(np.column_stack([shifted, linear.offset]))
     if others or not solution[-1]:  # a multiplier is 1, so there is no one fixed point
         return False
-    point = [fmpq(0)] * (traced.size + 1)
+    point = [fmpq(0)] * traced.layout.inputs
     for entry, value in zip(linear.entries, solution):
         point[entry] = rational(Fraction(value) / solution[-1])
     with precision(40):
@@ -124,12 +122,12 @@ def follows_its_limit(traced: Trace, entries: Sequence[int]) -> bool:
         return False
     if traced.limit.is_reached:
         return True
-    inputs = [expressions.leaf() for _ in range(traced.size + 1)]
-    outputs = traced.program.at(expressions.apply, traced.values)(inputs)
+    graph = traced.program.graph(traced.values)
+    state, outputs = graph.inputs.state, graph.outputs
     following = [outputs[k] for k in entries]
-    slopes = map(node_of, jacobian(following, [inputs[k] for k in entries]).flat)
+    slopes = map(node_of, jacobian(following, [state[k] for k in entries]).flat)
     nodes = expressions.below(following)
-    moving = expressions.downstream(nodes, inputs[:-1])
-    others = {inputs[k] for k in range(traced.size) if k not in entries}
+    moving = expressions.downstream(nodes, state)
+    others = {state[k] for k in range(traced.size) if k not in entries}
     is_smooth = not any(node in others or (node.name in JUMPS and node in moving) for node in nodes)
-    return is_smooth and set(inputs[:-1]).isdisjoint(expressions.below(slopes))
+    return is_smooth and set(state).isdisjoint(expressions.below(slopes))

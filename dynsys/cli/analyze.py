@@ -1,22 +1,23 @@
 """`dynsys analyze`."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
 import xarray as xr
 
-from dynsys.analyses.regimes import regimes
 from dynsys.cli import options, printing
 from dynsys.model import registry, values
-from dynsys.model.analysis import Analysis, Finding
+from dynsys.model.analysis import Analysis
 from dynsys.model.errors import BrokenPlugin, InputError, NotApplicable, blame
+from dynsys.model.findings import overview
 from dynsys.output import folder as folders
 from dynsys.output import pictures, report
 from dynsys.output.files import write_file, writing_to
+from dynsys.output.plain_data import as_data
 from dynsys.output.storage import save
-from dynsys.output.tables import as_data
+from dynsys.output.titles import describe_system
 
 DEFAULT = ("trajectory", "stability", "certificate", "orbits", "cones", "regimes")
 
@@ -48,9 +49,11 @@ def run(
         given[name] = {
             key: value for key, value in shared.items() if key in analysis.options
         } | given[name]
-        analysis.check(given[name])
+        analysis.require_options(given[name])
     folders.require_room(
-        out, [file for name in chosen for file in folders.files_of(name)], overwrite
+        out,
+        [file for analysis in chosen.values() for file in folders.files_of(analysis)],
+        overwrite,
     )
 
     results: dict[str, xr.Dataset] = {}
@@ -72,29 +75,41 @@ def run(
         if name in results:
             picture = _write(folder, analysis, results[name], form, overwrite, failed)
             sections.append(report.section_of(name, results[name], picture))
-        elif name in declined:
-            sections.append(
-                report.Section(name, [Finding("note", f"Does not apply: {declined[name]}.")])
-            )
-            _remove(folder, folders.files_of(name) if overwrite else [])
-    page = report.write_report(
-        folder, system.name, sections + folders.earlier_sections(folder, chosen)
-    )
+        elif name in declined and overwrite:
+            _remove(folder, folders.files_of(analysis))
+    opening, left_out = overview(*results.values()), _not_applicable(declined)
+    everything = sections + folders.earlier_sections(folder, chosen)
+    page = report.write_report(folder, system.name, everything, opening, left_out)
     if as_json:
         found = {name: as_data(result) for name, result in results.items()}
         printing.as_json(
-            {"folder": str(folder), "analyses": found, "declined": declined, "failed": failed}
+            {
+                "folder": str(folder),
+                "overview": [finding._asdict() for finding in opening],
+                "analyses": found,
+                "declined": declined,
+                "failed": failed,
+            }
         )
     else:
-        printing.heading(
-            pictures.describe_system(next(iter(results.values()))) if results else system.name
-        )
+        printing.heading(describe_system(next(iter(results.values()))) if results else system.name)
+        printing.paragraph(" ".join(text for _, text in opening))
         for section in sections:
             printing.section(section.name, section.findings)
+        printing.paragraph(left_out)
         click.echo(f"\nResults and pictures are in {folder}; open {page}")
     for problem in failed:
         printing.warn(problem)
     return int(bool(failed))
+
+
+def _not_applicable(declined: Mapping[str, str]) -> str:
+    """One line, with each reason once."""
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in declined.items():
+        by_reason.setdefault(reason, []).append(name)
+    parts = [f"{', '.join(names)} ({reason})" for reason, names in by_reason.items()]
+    return f"Does not apply: {'; '.join(parts)}." if parts else ""
 
 
 def _choose(names: Sequence[str]) -> tuple[dict[str, Analysis], list[str]]:
@@ -121,23 +136,20 @@ def _write(
     failed: list[str],
 ) -> bytes | None:
     """Store one result with its pictures, and return the PNG."""
-    path, built_in = (
-        folder / f"{folders.file_name(analysis.name)}.nc",
-        registry.is_built_in(analysis),
-    )
+    path = folder / folders.files_of(analysis)[0]
     save(result, path, overwrite=overwrite)
-    _remove(folder, folders.files_of(analysis.name)[1:] if overwrite else [])
-    if analysis is regimes:
-        folders.write_graph(result, path.with_suffix(".graphml"), overwrite)
+    if overwrite:
+        _remove(folder, folders.files_of(analysis)[1:])
     try:
-        figure = pictures.draw(result, analysis.panels, built_in=built_in)
-        drawn = {each: pictures.rendered(figure, each) for each in {"png", form}}
+        figure = pictures.plot(result)
+        files = {each: pictures.rendered(figure, each) for each in {"png", form}}
+        files |= {folders.file_name(end): make(result) for end, make in analysis.exports.items()}
     except Exception as error:
         failed.append(f"{analysis.name} could not be drawn: {blame(error)}")
         return None
-    for each, contents in drawn.items():
-        write_file(path.with_suffix(f".{each}"), contents, overwrite=overwrite)
-    return drawn["png"]
+    for suffix, contents in files.items():
+        write_file(path.with_suffix(f".{suffix}"), contents, overwrite=overwrite)
+    return files["png"]
 
 
 def _remove(folder: Path, files: Sequence[str]) -> None:

@@ -179,12 +179,20 @@ def reproduce(**options: Any) -> int:
 
 @main.command()
 @click.argument("file", type=_Place())
+@click.option(
+    "-a",
+    "--analysis",
+    "analyses",
+    multiple=True,
+    metavar="FILE.py:NAME",
+    help="Load an analysis of your own, for its checker.",
+)
 @_json
-def verify(file: Path, as_json: bool) -> int:
+def verify(file: Path, analyses: tuple[str, ...], as_json: bool) -> int:
     """Recheck all that a stored result, or a folder of them, calls proved."""
     from dynsys.cli import stored
 
-    return stored.verify(file, as_json)
+    return stored.verify(file, analyses, as_json)
 
 
 @main.command()

@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
-from dynsys.model.analysis import Finding
-from dynsys.output.tables import Table
+from dynsys.model.findings import Finding
+from dynsys.model.presentation import Table
 
 _COLOURS = {"proved": "green", "observed": "yellow"}
 
@@ -28,15 +28,22 @@ def heading(text: str) -> None:
 def section(name: str, found: Iterable[Finding]) -> None:
     click.echo()
     heading(name)
-    # Scripts get one line for each finding; people get lines that fit.
-    on_screen = sys.stdout.isatty()
-    width = max(40, min(shutil.get_terminal_size().columns, 110) - 12) if on_screen else 10**6
     for basis, text in found:
         label = click.style(f"{safe(basis):8}", fg=_COLOURS.get(basis))
-        click.echo(
-            f"  {label}  "
-            + f"\n{' ' * 12}".join(textwrap.wrap(safe(text), width, break_long_words=False))
-        )
+        click.echo(f"  {label}  {_fitted(text, indent=12)}")
+
+
+def paragraph(text: str) -> None:
+    if text:
+        click.echo(f"\n{_fitted(text, indent=0)}")
+
+
+def _fitted(text: str, indent: int) -> str:
+    """Scripts get one line; people get lines that fit."""
+    if not sys.stdout.isatty():
+        return safe(text)
+    width = max(40, min(shutil.get_terminal_size().columns, 110) - indent)
+    return f"\n{' ' * indent}".join(textwrap.wrap(safe(text), width, break_long_words=False))
 
 
 def table(content: Table) -> None:
@@ -52,7 +59,7 @@ def table(content: Table) -> None:
         pad_edge=False,
     )
     for row in content.rows:
-        drawn.add_row(*(Text(safe(entry)) for entry in row))
+        drawn.add_row(*(Text(safe(str(entry))) for entry in row))
     heading(content.caption)
     console = Console()
     console.width = console.width if console.is_terminal else 160

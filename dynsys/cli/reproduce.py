@@ -6,12 +6,13 @@ import click
 
 import dynsys.api  # noqa: F401  (registers the built-in names)
 from dynsys.cli import printing
-from dynsys.model.analysis import findings
+from dynsys.model.findings import findings
+from dynsys.model.presentation import Table
 from dynsys.output import folder as folders
 from dynsys.output import pictures, report
 from dynsys.output.files import write_file
+from dynsys.output.plain_data import as_data
 from dynsys.output.storage import save
-from dynsys.output.tables import Table, as_data
 from dynsys.paper import checking, figures
 
 COLUMNS = ("claim", "statement", "method", "outcome", "expected")

@@ -1,21 +1,24 @@
 """The commands that read stored results: show, compare and verify."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 import click
 
-from dynsys.analyses import verify as verification
+from dynsys import verification
 from dynsys.cli import printing
 from dynsys.cli.analyze import DEFAULT
-from dynsys.model.analysis import findings
+from dynsys.model import registry
 from dynsys.model.errors import InputError
+from dynsys.model.findings import findings, overview
 from dynsys.output import folder as folders
 from dynsys.output import report
-from dynsys.output.pictures import describe_system
+from dynsys.output.comparison import comparison
+from dynsys.output.plain_data import as_data
 from dynsys.output.storage import load, results_in
-from dynsys.output.tables import as_data, comparison
+from dynsys.output.titles import describe_system
 
 
 def show(folder: Path, as_json: bool) -> None:
@@ -25,11 +28,13 @@ def show(folder: Path, as_json: bool) -> None:
             {"folder": str(folder), "analyses": {name: as_data(r) for name, r in results.items()}}
         )
         return
-    subject = None
-    for name, result in results.items():
-        if subject != (subject := describe_system(result)):
-            printing.heading(subject)
-        printing.section(name, findings(result))
+    for subject, group in itertools.groupby(results, lambda name: describe_system(results[name])):
+        names = list(group)
+        printing.heading(subject)
+        opening = overview(*(results[name] for name in names))
+        printing.paragraph(" ".join(text for _, text in opening))
+        for name in names:
+            printing.section(name, findings(results[name]))
 
 
 def compare(paths: Sequence[Path], out: Path | None, as_json: bool) -> None:
@@ -47,11 +52,9 @@ def compare(paths: Sequence[Path], out: Path | None, as_json: bool) -> None:
             for path, (label, run) in zip(dict.fromkeys(paths), runs.items()):
                 picture = path / f"{name}.png"
                 drawn = [picture.read_bytes()] if picture.is_file() else []
-                sections += (
-                    [report.Section(f"{name}: {label}", findings(run[name]), pictures=drawn)]
-                    if name in run
-                    else []
-                )
+                if name in run:
+                    title = f"{name}: {label}"
+                    sections.append(report.Section(title, findings(run[name]), pictures=drawn))
         report.write_report(out, " against ".join(runs), sections)
     if as_json:
         printing.as_json([asdict(table) for table in tables])
@@ -60,11 +63,13 @@ def compare(paths: Sequence[Path], out: Path | None, as_json: bool) -> None:
         printing.table(table)
 
 
-def verify(path: Path, as_json: bool) -> int:
+def verify(path: Path, analyses: Sequence[str], as_json: bool) -> int:
     """Status 0 if every proof holds, and 1 if one does not or there is none."""
+    for name in analyses:
+        registry.find("analysis", name)
     files = results_in(path)
     if files != [path]:  # a folder, whose other results are not even opened
-        files = [file for file in files if file.stem in verification.CHECKERS]
+        files = [file for file in files if _has_checker(file.stem)]
     checks = [(file.name, check) for file in files for check in verification.verify(load(file))]
     passed = bool(checks) and all(check.holds for _, check in checks)
     if as_json:
@@ -82,3 +87,8 @@ def verify(path: Path, as_json: bool) -> int:
     if not checks:
         click.echo(f"{path} claims no proof, so there is nothing to verify.")
     return int(not passed)
+
+
+def _has_checker(name: str) -> bool:
+    owners = (registry.owner(name, is_plugin) for is_plugin in (False, True))
+    return any(owner and owner.checkers for owner in owners)

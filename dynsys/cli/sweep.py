@@ -7,12 +7,14 @@ from pathlib import Path
 import click
 
 from dynsys.cli import options, printing
-from dynsys.model.analysis import findings
 from dynsys.model.errors import DynsysError
+from dynsys.model.findings import findings, overview
 from dynsys.output import folder as folders
 from dynsys.output import pictures, report
 from dynsys.output.files import write_file, writing_to
-from dynsys.output.tables import as_data
+from dynsys.output.plain_data import as_data
+from dynsys.output.titles import describe_system
+from dynsys.sweeps.presentation import SWEEP
 from dynsys.sweeps.store import NAME, annotate
 from dynsys.sweeps.sweep import sweep
 
@@ -36,7 +38,7 @@ def run(
     given: dict = {name: value for name, value in counts.items() if value is not None}
     given |= {"measure": list(measures)} if measures else {}
     resumes = out is not None and (out / NAME).exists()
-    folders.require_room(out, [] if resumes else folders.files_of("sweep"), overwrite)
+    folders.require_room(out, [] if resumes else folders.files_of(SWEEP), overwrite)
     is_new = out is None or not out.exists()
     folder = folders.make_folder(out, f"{system.name}-sweep")
     try:
@@ -60,10 +62,11 @@ def run(
         report.section_of("sweep", result, drawn["png"]),
         *folders.earlier_sections(folder, {"sweep": result}),
     ]
-    page = report.write_report(folder, system.name, sections)
+    page = report.write_report(folder, system.name, sections, overview(result))
     if as_json:
         printing.as_json({"folder": str(folder), "analyses": {"sweep": as_data(result)}})
         return
-    printing.heading(pictures.describe_system(result))
+    printing.heading(describe_system(result))
+    printing.paragraph(" ".join(text for _, text in overview(result)))
     printing.section("sweep", findings(result))
     click.echo(f"\nThe result and its picture are in {folder}; open {page}")

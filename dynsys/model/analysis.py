@@ -1,80 +1,64 @@
-"""What an analysis is: a function from a system to a Dataset, with a summary and a picture."""
+"""What an analysis is: a function from a system to a Dataset, with its presentation."""
 
 import functools
 import inspect
-import json
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 from dynsys.model import registry
 from dynsys.model.errors import InputError, unknown
-from dynsys.model.network import Network
+from dynsys.model.presentation import Presentation
+from dynsys.model.provenance import provenance
 from dynsys.model.system import System
-from dynsys.model.values import show
-from dynsys.version import FORMAT_VERSION, VERSION
 
 if TYPE_CHECKING:
     from xarray import Dataset
 
 
-class Finding(NamedTuple):
-    """One sentence of a summary, and what it rests on: "proved", "observed" or "note"."""
+@dataclass(eq=False, kw_only=True)
+class Analysis(Presentation):
+    """What `@dynsys.analysis` makes. Call it as `analysis(system, **options)`.
 
-    basis: str
-    text: str
+    Its other methods are decorators that attach its findings, panels, tables and checker.
+    """
 
-
-def proved(text: str) -> Finding:
-    """A statement that exact or ball arithmetic verified."""
-    return Finding("proved", text)
-
-
-def observed(text: str) -> Finding:
-    """A statement that rests on floating point or on samples."""
-    return Finding("observed", text)
-
-
-@dataclass(eq=False)
-class Analysis:
-    """Call it as `analysis(system, **options)`."""
-
-    name: str
     function: Callable[..., "Dataset"] = field(repr=False)
     kind: str = field(default="analysis", repr=False)
-    summaries: list[Callable[..., Any]] = field(default_factory=list, repr=False)
-    panels: list[Callable[..., Any]] = field(default_factory=list, repr=False)
-    extensions: list[Callable[..., Any]] = field(default_factory=list, repr=False)
 
     def __post_init__(self) -> None:
         functools.update_wrapper(self, self.function)
 
     @property
     def description(self) -> str:
-        return inspect.getdoc(self.function) or ""
+        """The docstring, without its examples."""
+        return re.split(r"\n+Examples?:\n", inspect.getdoc(self.function) or "")[0]
 
     @property
     def options(self) -> dict[str, inspect.Parameter]:
         return dict(list(inspect.signature(self.function).parameters.items())[1:])
 
-    def summary(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Attach `function(result)`, which returns or yields sentences."""
-        self.summaries.append(function)
-        return function
+    def extended(
+        self, add: Callable[["Dataset", System, Mapping[str, Any]], "Dataset"]
+    ) -> "Analysis":
+        """A new analysis with the same options and presentation, whose results hold more.
 
-    def plot(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Attach `function(result, ax)`, which draws one panel of the picture."""
-        self.panels.append(function)
-        return function
+        Args:
+            add: Takes this one's result, the system at its start, and the value of every option.
+                It returns the new result, and gives the new analysis its name.
+        """
 
-    def extend(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Attach `function(system, result)`, which adds variables to each result."""
-        self.extensions.append(function)
-        return function
+        @functools.wraps(self.function)
+        def function(system: System, **given: Any) -> "Dataset":
+            options = {name: option.default for name, option in self.options.items()} | given
+            result = self.function(system, **given)
+            return add(result, system.starting_at(options.get("init")), options)
 
-    def check(self, given: Iterable[str]) -> None:
+        function.__module__ = add.__module__
+        return replace(self, name=add.__name__, function=function)
+
+    def require_options(self, given: Collection[str]) -> None:
         """Refuse options that it does not have, and the lack of one that it needs."""
         options = self.options
         for name in set(given) - set(options):
@@ -87,80 +71,46 @@ class Analysis:
         from xarray import Dataset
 
         options |= dict(zip(self.options, values))
-        self.check(options)
+        self.require_options(options)
         result = self.function(require_system(system), **options)
         if not isinstance(result, Dataset):
             raise InputError(
                 f"{self.name} must return an xarray.Dataset, not {type(result).__name__}"
             )
-        system = system.starting_at(options.get("init"))
-        result = result.assign_attrs(provenance(self.name, system, options))
+        start = system.starting_at(options.get("init"))
+        result = result.assign_attrs(provenance(self.name, start, options))
         result.attrs.setdefault("arithmetic", "float64")
-        for extension in self.extensions:
-            extension(system, result)
-        return summarised(result, self.summaries)
+        if not registry.is_built_in(self):
+            result.attrs["plugin"] = 1
+        return self.summarised(result)
 
 
 def analysis(function: Callable[..., "Dataset"]) -> Analysis:
-    """Register `function(system, *, options) -> Dataset` under its own name."""
+    """Make a function an analysis, known by the function's name.
+
+    Args:
+        function: Takes a system and then options, and returns an `xarray.Dataset`. It raises
+            `NotApplicable` to decline a system.
+
+    Examples:
+        >>> import xarray as xr
+        >>> @dynsys.analysis
+        ... def final_loss(system, *, steps=100):
+        ...     return xr.Dataset({"loss": float(dynsys.trajectory(system, steps=steps).loss[-1])})
+        >>> @final_loss.summary
+        ... def _(result):
+        ...     return dynsys.observed(f"The loss ends at {float(result.loss):.2g}.")
+        >>> dynsys.findings(final_loss(dynsys.system("gd", eta=0.5), steps=2))[0].text
+        'The loss ends at 0.031.'
+    """
     if not inspect.signature(function).parameters:
         raise InputError(f"the analysis {function.__name__} must take a system first")
-    made = Analysis(function.__name__, function)
+    made = Analysis(name=function.__name__, function=function)
     registry.register(made)
     return made
 
 
-def require_system(system: Any) -> System:
+def require_system(system: object) -> System:
     if not isinstance(system, System):
         raise InputError(f'expected a system, such as dynsys.system("adam"), not {system!r}')
     return system
-
-
-def summarised(result: "Dataset", summaries: Iterable[Callable[..., Any]]) -> "Dataset":
-    """The result with its findings stored in it, so that showing it later needs no code."""
-    found = []
-    for summary in summaries:
-        said = summary(result) or []
-        for sentence in [said] if isinstance(said, str | Finding) else said:
-            found.append(
-                sentence if isinstance(sentence, Finding) else Finding("note", str(sentence))
-            )
-    return result.assign_attrs(summary=json.dumps(found, ensure_ascii=False))
-
-
-def findings(result: "Dataset") -> list[Finding]:
-    """A result's summary, sentence by sentence."""
-    return [Finding(*sentence) for sentence in json.loads(result.attrs.get("summary", "[]"))]
-
-
-def provenance(name: str, system: System, options: Mapping[str, Any]) -> dict[str, Any]:
-    """The attributes that say where a result came from. Nested ones are JSON text."""
-    states = {} if isinstance(system.loss, Network) else system.start
-    start = {name: values[0] if len(values) == 1 else values for name, values in states.items()}
-    loss = {"loss": system.loss.name, "loss_source": system.loss.source} if system.loss else {}
-    return {
-        "analysis": name,
-        "map": system.name,
-        "map_source": system.definition.source,
-        **loss,
-        "parameters": as_json(system.parameters),
-        "start": as_json(start | ({"t": system.t} if system.t else {})),
-        "options": as_json({k: v for k, v in options.items() if v is not None and k != "init"}),
-        "dynsys_version": VERSION,
-        "format_version": FORMAT_VERSION,
-    }
-
-
-def as_json(value: Any) -> str:
-    def plain(value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return dict(value)
-        if isinstance(value, np.generic | range):
-            return np.asarray(value).tolist()
-        if (shown := show(value)) is not value:
-            return shown
-        if hasattr(value, "__fspath__"):
-            return str(value)
-        return getattr(value, "__name__", type(value).__name__)
-
-    return json.dumps(value, default=plain, ensure_ascii=False)

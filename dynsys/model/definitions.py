@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dynsys.model.errors import InputError
+from dynsys.model.errors import BadDefinition, InputError
 from dynsys.model.values import ANYWHERE, Range, exact, exact_array, tidy, truth, typed, whole
 
 Kind = Literal["map", "optimizer", "loss"]
@@ -91,7 +91,7 @@ def optimizer(function: Callable[..., Any] | None = None, /, **buffers: Any) -> 
         return lambda function: optimizer(function, **buffers)
     arguments = list(inspect.signature(function).parameters.values())
     if len(arguments) < 2 or arguments[1].kind is inspect.Parameter.KEYWORD_ONLY:
-        raise InputError(f"{_place(function)}: an optimizer's arguments begin with (grad, x)")
+        raise BadDefinition(f"{_place(function)}: an optimizer's arguments begin with (grad, x)")
     return _define("optimizer", function, {arguments[1].name: None} | buffers, skip=1)
 
 
@@ -112,13 +112,13 @@ def _define(kind: Kind, function: Callable[..., Any], start: dict, skip: int) ->
     if any(
         argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD) for argument in arguments
     ):
-        raise InputError(
+        raise BadDefinition(
             f"{_place(function)}: name every state and parameter; no *args or **kwargs"
         )
     states = [argument for argument in arguments if argument.kind is not argument.KEYWORD_ONLY]
     keywords = {argument.name: argument for argument in arguments if argument not in states}
     if not states or {state.name for state in states} != set(start):
-        raise InputError(
+        raise BadDefinition(
             f"{_place(function)}: the function's states are ({', '.join(s.name for s in states)}) "
             f"but the decorator starts ({', '.join(start)}); start each state in the decorator, "
             "and put parameters after a `*`"

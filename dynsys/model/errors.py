@@ -22,6 +22,10 @@ class InputError(DynsysError):
     """A name, a value, a file or a rule that cannot be used."""
 
 
+class BadDefinition(InputError):
+    """A function that a decorator cannot take. The message says where it stands."""
+
+
 class BrokenPlugin(InputError):
     """A user's file or another package could not be loaded."""
 

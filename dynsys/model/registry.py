@@ -6,11 +6,12 @@ import linecache
 import sys
 import types
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dynsys.model.errors import BrokenPlugin, InputError, blame, unknown
+from dynsys.model.errors import BadDefinition, BrokenPlugin, InputError, blame, unknown
 from dynsys.model.values import tidy
 
 # What may stand under each heading: `--map` takes optimizers too.
@@ -22,6 +23,8 @@ GROUPS = {
     "analysis": "dynsys.analyses",
 }
 
+USERS_OWN = "own analysis"  # also those that a built-in name hides
+
 _registered: dict[str, dict[str, Any]] = defaultdict(dict)
 
 
@@ -31,14 +34,26 @@ def spelling(name: str) -> str:
 
 
 def register(thing: Any) -> None:
-    """Make a definition or an analysis known by its name. Built-in names cannot be taken over."""
-    if not is_built_in(_registered[thing.kind].get(spelling(thing.name))):
-        _registered[thing.kind][spelling(thing.name)] = thing
+    """Make a definition or an analysis known by its name. Users cannot take a built-in's name."""
+    known, key = _registered[thing.kind], spelling(thing.name)
+    if is_built_in(thing) or not is_built_in(known.get(key)):
+        known[key] = thing
+    if thing.kind == "analysis" and not is_built_in(thing):
+        _registered[USERS_OWN][key] = thing
 
 
 def registered(kind: str, name: str) -> Any:
     """What is known by this name already, or None. This loads no file and no plug-in."""
     return _registered[kind].get(spelling(name))
+
+
+def owner(name: str, is_plugin: bool) -> Any:
+    """What presents the results of this name, or None. A stored name never leads to a file."""
+    if not is_plugin:
+        return registered("result", name) or registered("analysis", name)
+    entry = _entry_points("analysis").get(spelling(name))
+    with suppress(BrokenPlugin):
+        return registered(USERS_OWN, name) or (entry and _load(entry))
 
 
 def is_built_in(thing: Any) -> bool:
@@ -140,7 +155,7 @@ def _run_file(filename: str) -> dict[str, Any]:
     try:
         exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
     except (Exception, SystemExit) as error:
-        cause = str(error) if str(error).startswith(path.name) else blame(error)
+        cause = str(error) if isinstance(error, BadDefinition) else blame(error)
         raise BrokenPlugin(f"cannot load {filename}: {cause}") from error
     finally:
         sys.path.remove(str(path.parent))

@@ -1,5 +1,6 @@
 """A definition bound to its loss, its parameters and its start."""
 
+import html
 import inspect
 import re
 from collections.abc import Callable, Mapping
@@ -21,6 +22,7 @@ T = TypeVar("T")
 DEFAULT_STEPS = 30_000
 LATEST_START = 10**12
 LOSS = "loss."
+MOST_SHOWN = 8  # entries of an array, in a notebook
 # Other spellings of a parameter. One counts only where no parameter has that name itself.
 ALIASES = {
     "eta": ("lr", "learning_rate", "η"),
@@ -125,7 +127,32 @@ class System:
 
     def __repr__(self) -> str:
         values = ", ".join(f"{name}={typed(value)}" for name, value in self.parameters.items())
-        return f"{self.name}{f' on {self.loss.name}' if self.loss else ''} ({values})"
+        return f"{self._title} ({values})"
+
+    @property
+    def _title(self) -> str:
+        return f"{self.name} on {self.loss.name}" if self.loss else self.name
+
+    def _repr_html_(self) -> str:
+        """For a notebook: the parameters, the start, and the source of the rule and the loss."""
+        start = {f"{name} at the start": values for name, values in self.start.items()}
+        rows = "".join(
+            f"<tr><th>{html.escape(name)}</th><td>{html.escape(_brief(value))}</td></tr>"
+            for name, value in {**self.parameters, **start}.items()
+        )
+        sources = "".join(
+            f"<pre>{html.escape(part.source)}</pre>"
+            for part in (self.definition, self.loss)
+            if part is not None and part.source
+        )
+        return f"<p><b>{html.escape(self._title)}</b></p><table>{rows}</table>{sources}"
+
+
+def _brief(value: object) -> str:
+    if not isinstance(value, np.ndarray):
+        return typed(value)
+    shown = ", ".join(typed(entry) for entry in value.flat[:MOST_SHOWN])
+    return shown if value.size <= MOST_SHOWN else f"{shown}, … ({value.size:,} entries)"
 
 
 def system(definition: Any, /, loss: Any = None, **parameters: Any) -> System:

@@ -1,6 +1,5 @@
 """A folder of results: where it goes, what may be written there, and its report."""
 
-import io
 import itertools
 import re
 import tempfile
@@ -11,10 +10,10 @@ from pathlib import Path
 
 import xarray as xr
 
-from dynsys.analyses.regimes import regime_graph
 from dynsys.model.errors import InputError
+from dynsys.model.presentation import Presentation
 from dynsys.output import report
-from dynsys.output.files import write_file, writing_to
+from dynsys.output.files import writing_to
 from dynsys.output.storage import load, results_in
 
 RESULTS = Path("results")
@@ -26,8 +25,10 @@ def file_name(name: str) -> str:
     return re.sub(r"[^\w-]+", "-", name).strip("-")[:80] or "result"
 
 
-def files_of(name: str) -> list[str]:
-    return [f"{file_name(name)}.{suffix}" for suffix in ("nc", "graphml", *FORMS)]
+def files_of(owner: Presentation) -> list[str]:
+    """All that may be written for one result, which itself comes first."""
+    suffixes = ("nc", *map(file_name, owner.exports), *FORMS)
+    return [f"{file_name(owner.name)}.{suffix}" for suffix in suffixes]
 
 
 def require_room(out: Path | None, files: Iterable[str], overwrite: bool) -> None:
@@ -58,14 +59,6 @@ def make_folder(out: Path | None, name: str) -> Path:
                 folder.mkdir()
                 break
     return folder
-
-
-def write_graph(result: xr.Dataset, path: Path, overwrite: bool) -> None:
-    import networkx as nx
-
-    buffer = io.BytesIO()
-    nx.write_graphml(regime_graph(result), buffer)
-    write_file(path, buffer.getvalue(), overwrite=overwrite)
 
 
 def read_folder(folder: Path, order: Sequence[str] = ()) -> dict[str, xr.Dataset]:

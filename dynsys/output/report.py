@@ -7,11 +7,12 @@ from pathlib import Path
 
 import xarray as xr
 
-from dynsys.model.analysis import Finding, findings
 from dynsys.model.errors import InputError
+from dynsys.model.findings import Finding, findings
+from dynsys.model.presentation import Table
 from dynsys.output.files import write_file
-from dynsys.output.pictures import describe_system
-from dynsys.output.tables import Table, tables
+from dynsys.output.tables import tables
+from dynsys.output.titles import describe_system
 from dynsys.version import VERSION
 
 NAME = "report.html"
@@ -42,7 +43,7 @@ def section_of(name: str, result: xr.Dataset, picture: bytes | None) -> Section:
         findings(result),
         describe_system(result),
         pictures,
-        list(tables(result)),
+        tables(result),
         sources,
         attributes.get("command", ""),
     )
@@ -55,7 +56,13 @@ def require_replaceable(folder: Path) -> None:
         raise InputError(f"{path} exists and is not a dynsys report; choose another folder")
 
 
-def write_report(folder: Path, heading: str, sections: Sequence[Section]) -> Path:
+def write_report(
+    folder: Path,
+    heading: str,
+    sections: Sequence[Section],
+    opening: Sequence[Finding] = (),
+    declined: str = "",
+) -> Path:
     import jinja2
 
     environment = jinja2.Environment(
@@ -69,6 +76,8 @@ def write_report(folder: Path, heading: str, sections: Sequence[Section]) -> Pat
     page = environment.get_template(NAME).render(
         heading=heading,
         subject=subjects[0] if len(subjects) == 1 else "",
+        opening=opening,
+        declined=declined,
         sections=sections,
         sources={source: name for section in sections for name, source in section.sources.items()},
         commands=list(dict.fromkeys(section.command for section in sections if section.command)),

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dynsys.model.analysis import as_json
 from dynsys.model.errors import InputError
+from dynsys.model.provenance import as_json
 from dynsys.output.chunks import first_damage
 from dynsys.output.files import write_file
 from dynsys.version import FORMAT_VERSION, VERSION

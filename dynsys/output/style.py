@@ -1,16 +1,13 @@
 """One look for every picture, in Okabe and Ito's colours, which suit colour-blind readers."""
 
 import textwrap
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Panel = Callable[[xr.Dataset, "Axes"], Any]
 
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 SKY, PINK, YELLOW, GREY, INK = "#56B4E9", "#CC79A7", "#F0E442", "#BBBBBB", "#222222"

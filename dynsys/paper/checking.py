@@ -6,13 +6,19 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from dynsys.analyses.datasets import plural, texts
 from dynsys.engine.progress import progress
-from dynsys.model.analysis import Finding, provenance, summarised
+from dynsys.model.findings import Finding
+from dynsys.model.presentation import Presentation
+from dynsys.model.provenance import provenance
 from dynsys.model.system import system
+from dynsys.model.wording import plural
 from dynsys.paper.claims import CLAIMS, Claim
+from dynsys.toolkit.datasets import described, texts
 
 FAILURES = (ValueError, LookupError, ArithmeticError)  # what a wrong rule can lead a check into
+
+
+REPRODUCTION = Presentation(name="reproduce")
 
 
 def check_claims() -> xr.Dataset:
@@ -33,9 +39,11 @@ def check_claims() -> xr.Dataset:
         for (name, meaning), column in zip(meanings.items(), zip(*rows))
     }
     attributes = provenance("reproduce", system("adam"), {}) | {"parameters": "{}", "start": "{}"}
-    return summarised(
-        xr.Dataset(variables, {"claim": [claim.name for claim in CLAIMS]}, attributes), [_summary]
+    variables["proves"] = described(
+        "whether its check is a proof", [claim.proves for claim in CLAIMS], "claim"
     )
+    names = [claim.name for claim in CLAIMS]
+    return REPRODUCTION.summarised(xr.Dataset(variables, {"claim": names}, attributes))
 
 
 def _check(claim: Claim) -> tuple[str, str]:
@@ -53,13 +61,10 @@ def _check(claim: Claim) -> tuple[str, str]:
     return method, "refuted" if verdicts and claim.expected == "refuted" else "fails"
 
 
+@REPRODUCTION.summary
 def _summary(result: xr.Dataset) -> Iterator[Finding]:
     for row in result.to_dataframe().itertuples():
-        basis = (
-            "note"
-            if row.outcome != row.expected
-            else "proved"
-            if row.method.startswith("proved")
-            else "observed"
-        )
+        basis = "proved" if row.proves else "observed"
+        if row.outcome != row.expected:
+            basis = "note"
         yield Finding(basis, f"{row.Index}: {row.outcome} ({row.method}). {row.statement}")

@@ -10,17 +10,17 @@ import numpy as np
 import xarray as xr
 from flint import arb
 
-from dynsys.analyses.certificate import certificate
 from dynsys.analyses.cones import cones
 from dynsys.analyses.orbits import orbits
-from dynsys.analyses.passages import passages
 from dynsys.analyses.stability import stability
 from dynsys.analyses.trajectory import trajectory
-from dynsys.analyses.verify import verify
 from dynsys.engine.arithmetic.balls import ball, balls, precision
+from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.system import System, system
+from dynsys.paper.annotated import certificate, passages
 from dynsys.paper.formulas import Adam
+from dynsys.verification import verify
 
 Cases = Iterator[Any]
 Random = np.random.Generator
@@ -284,7 +284,7 @@ def _printed_bound(random: Random) -> Cases:
         limit = 1 + ball(margin * c * c / (Fraction(99, 100) * x * x)).log1p() / ball(margin)
         inside = 0  # states, from the start, that are proved to be in the band
         while ball(c) / p > ball(2 + margin) and inside < 100:
-            *state, p = step([*state, arb(0)])
+            *state, p = step(Layout.join(state, arb(0)))
             inside += 1
         yield not (inside == 67 and ball(c) / p < ball(2 + margin) and inside > limit)
 

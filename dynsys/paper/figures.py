@@ -12,10 +12,10 @@ from dynsys.analyses.orbits import orbits
 from dynsys.analyses.trajectory import trajectory
 from dynsys.model.system import system
 from dynsys.output import style
-from dynsys.output.panels.runs import w_panel
 from dynsys.output.pictures import new_figure
 from dynsys.output.style import BLUE, GREEN, GREY, INK, ORANGE, SKY, finish, line
 from dynsys.paper.claims import FIGURE_1, FIGURE_1_START, FIGURE_3, FIGURE_4, FIGURE_4_START, bound
+from dynsys.toolkit.draw import w_panel
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

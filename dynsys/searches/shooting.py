@@ -7,15 +7,19 @@ from fractions import Fraction
 import numpy as np
 from flint import arb
 
-from dynsys.analyses.cone import Cone
 from dynsys.engine.arithmetic.balls import MAX_DIGITS, ball, fraction, points, precision
+from dynsys.engine.frozen.cone import Cone, height
 from dynsys.engine.frozen.edge import EDGE
 from dynsys.engine.frozen.frozen_map import frozen
 from dynsys.engine.runs.modes import require_fixed_minimum
+from dynsys.engine.runs.simulate import simulate
+from dynsys.engine.runs.traced_run import TracedRun
+from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.linearity import quadratic_part
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import InputError, NotApplicable
 from dynsys.model.system import System
+from dynsys.model.values import whole
 
 GUARD = 30  # digits beyond those that tell the bracket's ends apart
 MOST_INTERVALS = 40
@@ -24,10 +28,17 @@ WORK = 3e8  # steps times digits for one trial, beyond which shooting would take
 
 @dataclass(frozen=True)
 class Shot:
+    """What `persistent_orbit` found.
+
+    Attributes:
+        slope: The slope −h/x that stays misaligned, as decimal text.
+        run: The run from there, in the precision that it needs.
+        intervals: The two ends of the slopes that survive 1, 2, ... steps, as decimal text.
+    """
+
     slope: str
-    start: System
-    digits: int  # the precision in which the orbit must be run
-    intervals: list[list[str]]  # the slopes that survive 1, 2, ... steps
+    run: TracedRun
+    intervals: list[list[str]]
 
 
 @dataclass(frozen=True)
@@ -51,11 +62,9 @@ class _Shooter:
         curvature = quadratic[0].item() + edge.family.shifts.item()
         if curvature <= 0:
             raise NotApplicable("shooting needs a positive curvature")
-        self.system, self.buffer, self.minimum = (
-            system,
-            edge.family.states[1],
-            -quadratic[1].item() / curvature,
-        )
+        self.system = system
+        self.buffer = edge.family.states[1]
+        self.minimum = -quadratic[1].item() / curvature
         self.x0 = system.state[0] - self.minimum
         self.weights = cone.covector / [1, curvature ** edge.family.powers[1]]
         self.largest_p = EDGE * curvature / edge.threshold.lower / cone.invariant_from
@@ -71,32 +80,31 @@ class _Shooter:
         """Follow a slope until it is aligned, or for exactly `most` steps."""
         step = self.traced.program.at(points, self.traced.values)
         state = [ball(value).mid() for value in self.start(fraction(slope))]
-        minimum, of_x, of_buffer, largest_p = map(
-            ball, (self.minimum, *self.weights, self.largest_p)
-        )
+        minimum, largest_p = ball(self.minimum), ball(self.largest_p)
+        covector = ball(self.weights[0]), ball(self.weights[1])
         path: list[tuple[arb, arb]] = []
         survived, too_small = None, False
         while most is None or len(path) <= most:
             x = (state[0] - minimum).mid()
-            path.append((x, (of_x * x + of_buffer * state[self.buffer]).mid()))
+            path.append((x, height(covector, x, state[self.buffer]).mid()))
             if survived is None and len(path) > 1 and not x * path[-1][1] < 0:
                 survived = len(path) - 2
                 too_small = ((x or path[-1][1]) * ball(self.x0) > 0) == (survived % 2 == 1)
                 most = 3 * survived // 2 + 1 if most is None else most
-            *state, p = step([*state, arb(0)])
+            *state, p = step(Layout.join(state, arb(0)))
             if survived is None and not p < largest_p:
                 raise NotApplicable(
                     "w is too low for the cone to be invariant while this start is misaligned; "
-                    "shoot "
-                    "from a supercritical start whose x is small, given with init"
+                    "shoot from a supercritical start whose x is small, given with init"
                 )
             if len(path) > MAX_DIGITS:
                 most = 0
         return _Trial(slope, path, len(path) if survived is None else survived, too_small)
 
 
-def shoot(system: System, cone: Cone, steps: int, digits: int) -> Shot:
+def persistent_orbit(system: System, cone: Cone, steps: int, digits: int) -> Shot:
     """Narrow a bracket until the slope has `digits` digits and survives `steps` steps."""
+    steps, digits = whole(steps, "steps"), whole(digits, "digits", most=MAX_DIGITS)
     shooter, working = _Shooter(system, cone), GUARD
     with precision(working):
         low, high = shooter.trial(arb(0)), shooter.trial(arb(1))
@@ -127,7 +135,8 @@ def shoot(system: System, cone: Cone, steps: int, digits: int) -> Shot:
         state = shooter.start(fraction(slope))
         text = slope.str(digits, radius=False, more=True)
         intervals = _intervals(shooter, slope, min(steps, MOST_INTERVALS), working)
-    return Shot(text, system.starting_at(dict(zip(system.start, state))), working, intervals)
+    start = system.starting_at(dict(zip(system.start, state)))
+    return Shot(text, simulate(start, steps, working), intervals)
 
 
 def _proposals(low: _Trial, high: _Trial, known: float) -> list[arb]:

@@ -106,7 +106,7 @@ def _attractor(system: System, ends: Ends, leader: int, slack: float, space: Spa
     else:
         state = np.array(list(map(Fraction, ends.final[leader]))).reshape(len(system.start), -1)
         run = simulate(replace(system, start=dict(zip(system.start, state))), period or CLOUD)
-        x = run.columns["states"][: max(run.last + 1, 2), : system.positions].floats()
+        x = run.states[: max(run.last + 1, 2), : system.positions].floats()
     points = _unrolled(np.nan_to_num(np.hstack([x[:-1], x[1:]])), space)
     tree = KDTree(points)
     if period:

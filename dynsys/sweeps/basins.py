@@ -8,32 +8,26 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dynsys.analyses.datasets import (
-    add_states,
-    at_or_through,
-    cycle_name,
-    described,
-    plural,
-    share,
-    state_names,
-    texts,
-)
-from dynsys.analyses.orbits import describe_point
 from dynsys.engine.arithmetic.wide_arrays import narrow
 from dynsys.engine.resources import require_memory
 from dynsys.engine.runs.run import WIDE
 from dynsys.engine.tracing.tangents import read_steps
-from dynsys.model.analysis import Finding, analysis, as_json, observed
+from dynsys.model.analysis import analysis
 from dynsys.model.errors import InputError
+from dynsys.model.findings import Finding, observed
+from dynsys.model.presentation import Table
 from dynsys.model.system import System
 from dynsys.model.values import whole
-from dynsys.sweeps import behaviour, tallies
+from dynsys.model.wording import at_or_through, cycle_name, plural, point_text, share
+from dynsys.output.tables import table_by
+from dynsys.sweeps import behaviour, picture, tallies
 from dynsys.sweeps.attractors import DIVERGED, MOST_ATTRACTORS, UNDECIDED, Ends, label
 from dynsys.sweeps.cells import Cells
 from dynsys.sweeps.grid import read_axes
 from dynsys.sweeps.plan import make_plan
 from dynsys.sweeps.runner import Arrays, Work
 from dynsys.sweeps.sweep import MAX_PERIOD
+from dynsys.toolkit.datasets import add_states, described, state_names, texts
 
 KINDS = (
     "fixed point",
@@ -55,7 +49,17 @@ def basins(
 ) -> xr.Dataset:
     """The attractors that a grid of starts falls into, each start's label, and their shares.
 
-    `over` maps states to values, as in a sweep; by default, the first two entries of the state.
+    Args:
+        system: What `dynsys.system` returned.
+        over: Values for states, as in a sweep. By default, the first two entries of the state.
+        steps: How many steps each run takes.
+        init: Where the other states start.
+        max_period: The longest period to look for.
+
+    Examples:
+        >>> wells = dynsys.basins(dynsys.system("gd", loss="double-well"), over={"x": "-2:2:40"})
+        >>> wells.fraction.values.tolist()
+        [0.5, 0.5]
     """
     system = system.starting_at(init)
     axes = read_axes(system, _default_grid(system) if over is None else over)
@@ -113,7 +117,7 @@ def basins(
         {axis.name: axis.values for axis in axes} | {"attractor": np.arange(len(leaders))},
         {"arithmetic": WIDE},
     )
-    names = add_states(
+    add_states(
         result,
         system,
         found["final"][leaders],
@@ -121,7 +125,7 @@ def basins(
         "attractor_",
         "{} at one point of the attractor",
     )
-    return result.assign_attrs(states=as_json(names))
+    return result
 
 
 def _default_grid(system: System) -> dict[str, np.ndarray]:
@@ -162,7 +166,7 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         kind = cycle_name(period) if period else attractor["attractor_kind"].item()
         yield observed(
             f"{share(attractor['fraction'], 1)} go to the {kind} {at_or_through(period)} "
-            f"{name.partition('attractor_')[2]} = {describe_point(attractor[name])} (label "
+            f"{name.partition('attractor_')[2]} = {point_text(attractor[name])} (label "
             f"{index})."
         )
     if result["diverged_fraction"]:
@@ -174,3 +178,32 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
             else "they had not settled, or rounding decides where they go"
         )
         yield observed(f"{share(result['undecided_fraction'], 1)} are undecided; {remedy}.")
+
+
+@basins.overview
+def _overview(result: xr.Dataset) -> Iterator[Finding]:
+    count, settled = result.sizes["attractor"], (result["basin"] >= 0).sum()
+    starts = result["basin"].size
+    yield observed(
+        f"Of {plural(starts, 'start')}, {share(settled, starts)} are seen to settle, on "
+        f"{plural(count, 'attractor')} in all."
+    )
+    if count:
+        largest = result.isel(attractor=int(result["fraction"].values.argmax()))
+        kind = largest["attractor_kind"].item()
+        yield observed(f"The largest share, {share(largest['fraction'], 1)}, goes to a {kind}.")
+    else:
+        yield observed(f"{share(result['diverged_fraction'], 1)} of them blow up.")
+
+
+@basins.table
+def _attractors(result: xr.Dataset) -> Table:
+    return table_by(result, "attractor")
+
+
+@basins.key_values
+def _shares(result: xr.Dataset) -> dict[str, object]:
+    return {"attractor count": result.sizes["attractor"], "fraction": result["fraction"]}
+
+
+basins.panels(picture.basins)

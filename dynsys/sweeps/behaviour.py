@@ -8,8 +8,9 @@ import numpy as np
 from dynsys.engine.arithmetic.spectral_radius import spectral_radius
 from dynsys.engine.arithmetic.wide_arrays import narrow, widen
 from dynsys.sweeps.cells import Cells
-from dynsys.sweeps.plan import CLEAR, RETURN
-from dynsys.sweeps.tallies import FEW_DIGITS, HUGE, UNSEEN
+from dynsys.sweeps.plan import CLEAR, RETURN, first_return
+from dynsys.sweeps.records import Return, Window, flattened, unflattened
+from dynsys.sweeps.tallies import FEW_DIGITS, UNSEEN
 
 BEHAVIOURS = (
     "converged",
@@ -39,34 +40,32 @@ class Returns:
 
 
 def returns(cells: Cells) -> Returns:
-    period, closest, low, high = _run_on(cells, cells.alive, cells.plan.max_period)
-    converged = _converged(cells, _sizes(cells), np.maximum(abs(low), abs(high)))
-    return Returns(np.where(converged, 1, np.where(period > 1, period, 0)), closest, high - low)
+    _, period, closest, low, high = _run_on(cells, cells.alive, cells.plan.max_period)
+    converged = _converged(cells, _sizes(cells), np.maximum(abs(low), abs(high)).T)
+    return Returns(np.where(converged, 1, np.where(period > 1, period, 0)), closest, (high - low).T)
 
 
 def _sizes(cells: Cells) -> np.ndarray:
     return np.max([abs(cells.state(t)) for t in cells.snapshots], axis=0)
 
 
-def _run_on(cells: Cells, asked: np.ndarray, steps: int) -> tuple[np.ndarray, ...]:
-    """Look for a return to the last state: its step, the closest, and the offsets' two ends."""
-    plan, size, count = cells.plan, cells.plan.size, cells.plan.positions
+def _run_on(cells: Cells, asked: np.ndarray, steps: int) -> Return:
+    """Look for a return to the last state."""
+    plan, size, first = cells.plan, cells.plan.size, first_return(cells.plan.positions)
     assert plan.returns is not None
-    tallies = np.tile([0, 0, HUGE] + [HUGE] * count + [-HUGE] * count, (cells.count, 1))
+    tallies = np.tile(np.array(flattened(first), float), (cells.count, 1))
     if asked.any():
         final = cells.state(plan.end)[asked]
         floor = np.maximum(np.maximum(CLEAR * _sizes(cells), cells.lengths), 1e-60)[asked]
-        reference, weight = (
-            np.where(abs(final) > 1e-70, final, 0),
-            1 / np.maximum(abs(final), floor),
-        )
+        reference = np.where(abs(final) > 1e-70, final, 0)
+        weight = 1 / np.maximum(abs(final), floor)
         states = np.concatenate([cells.snapshots[plan.end][asked, :size], widen(tallies[asked])], 1)
         values = np.concatenate([widen(reference), widen(weight), cells.values[asked]], axis=1)
         finite = plan.returns.advance(
             states, values, plan.first + plan.end, steps, cells.repeats, cells.poll
         )
         tallies[np.flatnonzero(asked)[finite]] = narrow(states[finite, size:])
-    return tallies[:, 1], tallies[:, 2], *np.split(tallies[:, 3:], 2, axis=1)
+    return unflattened(first, tallies.T)
 
 
 def _converged(cells: Cells, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
@@ -114,14 +113,14 @@ def _keeps_its_size(cells: Cells, asked: np.ndarray) -> np.ndarray:
     plan, chosen = cells.plan, np.flatnonzero(asked)
     assert plan.weighing is not None
     steps, totals = max(plan.end - plan.last_quarter, 1000), []
-    states = np.zeros((len(chosen), plan.size + 2, 2))
+    states = np.zeros((len(chosen), plan.weighing.program.layout.size, 2))
     states[:, : plan.size] = cells.snapshots[plan.end][chosen, : plan.size]
     pace = widen(np.full((len(chosen), 1), 1 / steps))
     values = np.concatenate([pace, cells.values[chosen]], axis=1)
     for before in (plan.first + plan.end, plan.first + plan.end + steps):
         states[:, plan.size :] = 0
         plan.weighing.advance(states, values, before, steps, cells.repeats, cells.poll)
-        totals.append(narrow(states[:, -1]))
+        totals.append(Window(*narrow(states[:, plan.size :]).T).weighted_moves)
     keeps = np.zeros(cells.count, bool)
     keeps[chosen] = abs(totals[1] - totals[0]) < SAME_MEAN * totals[0]
     return keeps
@@ -134,9 +133,7 @@ def classify(cells: Cells, found: Returns) -> np.ndarray:
         cells.growth("tangent", *ends)
         for ends in itertools.pairwise((plan.middle, plan.last_quarter, plan.end))
     )
-    first, second = (
-        cells.tally("extent", t).reshape(2, -1, cells.count) for t in (plan.last_quarter, plan.end)
-    )
+    first, second = (np.array(cells.tally("extent", t)) for t in (plan.last_quarter, plan.end))
     widths = np.array([(high - low).max(axis=0) for low, high in (first, second)])
     drift = abs(second - first).max(axis=(0, 1)) / widths.min(axis=0)
     has_width = widths[1] > FEW_DIGITS * abs(second).max(axis=(0, 1))
@@ -144,20 +141,21 @@ def classify(cells: Cells, found: Returns) -> np.ndarray:
     escaped = abs(cells.state(plan.end)[:, : plan.positions]).max(axis=1) > ESCAPED * reach
     separates = (third + fourth > CHAOTIC) & (np.minimum(third, fourth) > 0)
     neutral = abs(third + fourth) < NEUTRAL
-    _, _, crest, fell, path = cells.tally("envelope")
+    envelope = cells.envelope
+    mean_move = envelope.path / (plan.end - plan.middle)
     tests = {
         "diverged": (cells.status == "diverged") | (cells.alive & escaped),
         "undecided": cells.status != "ok",
         "converged": found.period == 1,
         "periodic": found.period > 1,
-        "bursting": (fell > 0) & (crest > PEAKED * path / (plan.end - plan.middle)),
+        "bursting": (envelope.has_fallen > 0) & (envelope.crest > PEAKED * mean_move),
         "chaotic": separates & (drift < RECURRENT) & has_width,
     }
     is_open = ~np.any(list(tests.values()), axis=0)
     is_steady = _keeps_its_size(
         cells, is_open & neutral & (drift < STEADY) & (found.closest > CLEAR)
     )
-    longer = _run_on(cells, is_steady, plan.end - plan.last_quarter)[0]
+    longer = _run_on(cells, is_steady, plan.end - plan.last_quarter).period
     tests["quasiperiodic"] = is_steady & (longer == 0)
     return np.select(
         list(tests.values()),

@@ -4,23 +4,27 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
 from dynsys.engine.arithmetic.spectral_radius import spectral_radius
-from dynsys.engine.arithmetic.wide_arrays import Wide, narrow, widen
+from dynsys.engine.arithmetic.wide_arrays import Wide, narrow, pair, widen
 from dynsys.engine.kernels.one_orbit import iterate
 from dynsys.engine.runs.parting import LAP
 from dynsys.engine.runs.run import failure
 from dynsys.engine.runs.twins import NOISE
 from dynsys.engine.tracing.circles import shortest
+from dynsys.engine.tracing.jacobians import HAIR
 from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.tangents import is_orthonormal
 from dynsys.sweeps.grid import Axis
-from dynsys.sweeps.plan import Plan
+from dynsys.sweeps.plan import Chosen, Plan
+from dynsys.sweeps.records import Burst, Envelope, Frame, unflattened
+from dynsys.sweeps.tallies import Stage
 
 OPENING = 8  # steps, after which even a chaotic cell is still close to its true orbit
-Chosen = np.ndarray | slice
 
 
 def starts_of(plan: Plan, axes: Sequence[Axis]) -> tuple[np.ndarray, np.ndarray]:
@@ -35,7 +39,8 @@ def starts_of(plan: Plan, axes: Sequence[Axis]) -> tuple[np.ndarray, np.ndarray]
         else:
             own[:, [plan.varied.index(k) for k in axis.targets]] = grid.reshape(-1, 1)
     if plan.thresholds:
-        own = np.hstack([own, plan.thresholds.columns(list(own.T), count, plan.uses_cone)])
+        constants = plan.thresholds.constants(list(own.T), count, plan.uses_cone)
+        own = np.hstack([own, np.vstack(constants).T])
     shared = np.broadcast_to(plan.values, (count, *plan.values.shape))
     return states, np.concatenate([widen(own), shared], axis=1)
 
@@ -55,7 +60,7 @@ class Cells:
     ) -> None:
         self.plan, self.values, self.repeats, self.poll = plan, values, repeats, poll
         self.count = len(starts)
-        states = np.zeros((self.count, plan.main.program.inputs - 1, 2))
+        states = np.zeros((self.count, plan.main.program.layout.size, 2))
         states[:, : plan.size] = starts[:, : plan.size]
         self.alive = np.ones(self.count, bool)
         self.snapshots: dict[int, np.ndarray] = {}
@@ -63,7 +68,7 @@ class Cells:
 
     def _run(self, states: np.ndarray) -> None:
         plan = self.plan
-        stages = {
+        stages: dict[Stage | None, set[int]] = {
             "measuring": {plan.transient},
             "late": {plan.middle},
             "quarter": {plan.middle, plan.last_quarter},
@@ -76,11 +81,13 @@ class Cells:
             *range(max(plan.end - plan.keep + 1, 1), plan.end),
         }
         opening = min(OPENING, plan.end)
-        stops |= {plan.settled} if {"tangent", "spectrum"} & set(plan.slots) else set()
-        stops |= {plan.early} if "range" in plan.slots else set()
+        if "tangent" in plan.slots or "spectrum" in plan.slots:
+            stops.add(plan.settled)
+        if "range" in plan.slots:
+            stops.add(plan.early)
         stops = stops.union(*(stages[slot.reset] for slot in plan.slots.values()))
         for slot in plan.slots.values():
-            states[:, slot.entries] = widen(slot.first)
+            slot.restart(states, slice(None))
         for before, after in itertools.pairwise(sorted({opening, *stops})):
             if before == plan.settled:
                 self._revive_tangents(states)
@@ -89,7 +96,7 @@ class Cells:
                 self.snapshots[before] = states[:, : None if has_tallies else plan.size].copy()
             for slot in plan.slots.values():
                 if before in stages[slot.reset]:
-                    states[:, slot.entries][:, slot.lasting :] = widen(slot.first[slot.lasting :])
+                    slot.restart(states, slice(None), keeping=slot.lasting)
             living = slice(None) if self.alive.all() else np.flatnonzero(self.alive)
             part = states[living]
             self.alive[living] = plan.main.advance(
@@ -110,29 +117,39 @@ class Cells:
         size = self.plan.size
         if slot := self.plan.slots.get("tangent"):
             is_whole = abs(states[:, slot.entries, 0]).max(axis=1) > 0
-            states[~is_whole, slot.entries] = widen(slot.first)
+            slot.restart(states, ~is_whole)
         if slot := self.plan.slots.get("spectrum"):
-            frames = narrow(states[:, slot.entries][:, :-size]).reshape(-1, size, size)
-            is_whole = is_orthonormal(frames) & (states[:, slot.entries][:, -size:, 0] != 0).all(1)
-            states[~is_whole, slot.entries] = widen(slot.first)
+            frames = narrow(states[:, slot.columns("vectors")]).reshape(-1, size, size)
+            is_whole = is_orthonormal(frames) & (states[:, slot.columns("stretches"), 0] != 0).all(
+                1
+            )
+            slot.restart(states, ~is_whole)
 
     def state(self, t: int) -> np.ndarray:
         return narrow(self.snapshots[t][:, : self.plan.size])
 
-    def tally(self, name: str, t: int | None = None) -> np.ndarray:
-        """A tally's entries at the end, or at an earlier stop, as (entry, cell)."""
+    def tally(self, name: str, t: int | None = None) -> Any:
+        """A tally's record at the end, or at an earlier stop."""
         states = self.snapshots[self.plan.end if t is None else t]
-        return narrow(states[:, self.plan.slots[name].entries]).T
+        slot = self.plan.slots[name]
+        return unflattened(slot.first, narrow(states[:, slot.entries]).T)
+
+    @property
+    def envelope(self) -> Envelope:
+        return self.tally("envelope")
+
+    @property
+    def burst(self) -> Burst:
+        return self.tally("burst")
 
     def growth(self, name: str, begin: int, end: int) -> np.ndarray:
         """The logarithm of how much the tangent, or each mode of the spectrum, grew."""
 
         def logarithm(t: int) -> np.ndarray:
-            entries = self.snapshots[t][:, self.plan.slots[name].entries]
-            sizes = Wide(entries[..., 0], entries[..., 1])
-            if name == "spectrum":
-                return sizes[:, -self.plan.size :].log10()
-            values, blocks = sizes.aligned()
+            states, slot = Wide(*np.moveaxis(self.snapshots[t], -1, 0)), self.plan.slots[name]
+            if isinstance(slot.first, Frame):
+                return states[:, slot.columns("stretches")].log10()
+            values, blocks = states[:, slot.entries].aligned()
             return Wide(np.linalg.norm(values, axis=1), blocks).log10()
 
         late = logarithm(end)
@@ -149,7 +166,7 @@ class Cells:
 
         It is the step after the last, or after step `at` of the run.
         """
-        room = np.zeros((len(states), program.inputs - 1, 2))
+        room = np.zeros((len(states), program.layout.size, 2))
         room[:, : self.plan.size] = states[:, : self.plan.size]
         before = self.plan.first + (self.plan.end if at is None else at)
         iterate(program, room, self.values[chosen], before, 1, watched=0)
@@ -160,7 +177,7 @@ class Cells:
         size, program = self.plan.size, self.plan.linearised
         if program is None:
             return np.full((len(states), 1, 1), np.nan)
-        states = np.where(states[..., :1] == 0, [1.0, -2.0], states)
+        states = np.where(states[..., :1] == 0, pair(Fraction(HAIR)), states)
         product = np.eye(size)
         for at in range(self.plan.end, self.plan.end + self.plan.period):
             slopes = narrow(self.step(program, states, chosen, at)[:, size:])
@@ -192,7 +209,7 @@ class Cells:
     def lengths(self) -> np.ndarray:
         """Of the circle that each entry lies on; 0 on a line."""
         plan = self.plan
-        if plan.outlook.inputs == plan.size + 2:
+        if plan.outlook.layout.size == plan.size + 1:
             return np.zeros((1, plan.size))
         return narrow(self.step(plan.outlook, self.snapshots[0])[:, plan.size + 1 :])
 
@@ -203,7 +220,9 @@ class Cells:
     @property
     def inverse(self) -> np.ndarray:
         """1/S*, for cells that have one frozen map."""
-        return narrow(self.values[:, len(self.plan.varied)])
+        assert self.plan.thresholds is not None
+        constants = narrow(self.values[:, len(self.plan.varied) :]).T
+        return unflattened(self.plan.thresholds.blank(), constants).inverses[0]
 
     @property
     def failure(self) -> np.ndarray:

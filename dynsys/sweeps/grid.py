@@ -51,11 +51,7 @@ def _axis(system: System, name: str, given: Any) -> Axis:
             known = [*(key.removeprefix(LOSS) for key in system.parameters), *system.start]
             raise unknown("parameter or state", base, known) from None
     if key in system.start:
-        variable, first = (
-            system.state_variable(key),
-            list(system.start).index(key) * system.dimension,
-        )
-        targets = list(range(first, first + system.dimension))
+        variable, targets = system.state_variable(key), list(traced.layout.entries(key))
     else:
         variable, targets = system.variables[key], traced.slots_of(key)
     if indexed:

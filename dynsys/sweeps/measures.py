@@ -1,19 +1,22 @@
 """The measures that a sweep offers, and how each is read from a chunk of finished cells."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from dynsys.engine.arithmetic.wide_arrays import narrow
+from dynsys.engine.frozen.edge import EDGE
 from dynsys.model import registry
 from dynsys.model.errors import InputError, NotApplicable, unknown
 from dynsys.model.system import System
 from dynsys.model.values import tidy
 from dynsys.sweeps import behaviour, tallies
 from dynsys.sweeps.cells import Cells
+from dynsys.sweeps.observables import observable
+from dynsys.sweeps.records import Burst
 from dynsys.sweeps.tallies import OBSERVED, Tally
 
 CRUSHED = -25  # an exponent below this may be the logarithm of a rounding error
@@ -30,12 +33,12 @@ class Reading:
         return behaviour.returns(self.cells)
 
     def mean(self, name: str) -> np.ndarray:
-        return self.tally(name)[0] / (self.plan.end - self.plan.transient)
+        return self.tally(name).value / (self.plan.end - self.plan.transient)
 
     @property
     def steps_with_w(self) -> np.ndarray:
         if "w_count" in self.plan.slots:
-            return self.tally("w_count")[0]
+            return self.tally("w_count").value
         return np.where(np.isnan(self.cells.inverse), 0, self.plan.end - self.plan.transient)
 
     def exponents(self, name: str) -> np.ndarray:
@@ -49,17 +52,17 @@ class Reading:
         begin, end = self.plan.settled, self.plan.end
         return self.cells.growth(name, begin, end) / (end - begin)
 
-    def burst(self, entry: int) -> np.ndarray:
-        values = self.tally("burst")[entry]
-        return np.where(values > 0, values, np.nan)
+    @property
+    def burst(self) -> Burst:
+        """With NaN for what has not come."""
+        return Burst(*(np.where(values > 0, values, np.nan) for values in self.cells.burst))
 
     def last(self) -> np.ndarray:
         times = range(self.plan.end - self.plan.keep + 1, self.plan.end + 1)
         return np.stack([narrow(self.cells.snapshots[t][:, 0]) for t in times], axis=1)
 
     def transitions(self) -> np.ndarray:
-        counts = self.tally("transitions")[1:].T
-        return counts.reshape(len(counts), *(round(counts.shape[1] ** 0.5),) * 2)
+        return np.moveaxis(self.tally("transitions").counts, -1, 0)
 
 
 @dataclass(frozen=True)
@@ -69,32 +72,42 @@ class Measure:
     read: Callable[[Reading], np.ndarray]
     dims: tuple[str, ...] = ()
     needs_edge: bool = False
+    level: float = np.nan  # the value that divides stable from unstable, if one does
 
 
-def _of_w(description: str, tally: str, read: Callable[[Reading], np.ndarray]) -> Measure:
-    return Measure(description, (tally,), read, needs_edge=True)
+def _of_w(
+    description: str, tally: str, read: Callable[[Reading], np.ndarray], level: float = np.nan
+) -> Measure:
+    return Measure(description, (tally,), read, needs_edge=True, level=level)
 
 
 MEASURES = {
-    "w_mean": _of_w("the mean of w", "w_sum", lambda r: r.tally("w_sum")[0] / r.steps_with_w),
-    "w_trough": _of_w("the least w", "w_low", lambda r: r.tally("w_low")[0]),
-    "w_peak": _of_w("the greatest w", "w_high", lambda r: r.tally("w_high")[0]),
-    "supercritical": _of_w(
-        "the share of steps with w above 2", "above", lambda r: r.tally("above")[0] / r.steps_with_w
+    "w_mean": _of_w(
+        "the mean of w", "w_sum", lambda r: r.tally("w_sum").value / r.steps_with_w, EDGE
     ),
-    "crossings": _of_w("how many bursts begin", "crossings", lambda r: r.tally("crossings")[1]),
-    "burst_start": _of_w("the step at which the first burst begins", "burst", lambda r: r.burst(1)),
-    "burst_end": _of_w("the step at which it falls back", "burst", lambda r: r.burst(2)),
-    "burst_peak": _of_w("the greatest w in that burst", "burst", lambda r: r.burst(3)),
+    "w_trough": _of_w("the least w", "w_low", lambda r: r.tally("w_low").value, EDGE),
+    "w_peak": _of_w("the greatest w", "w_high", lambda r: r.tally("w_high").value, EDGE),
+    "supercritical": _of_w(
+        "the share of steps with w above 2",
+        "above",
+        lambda r: r.tally("above").value / r.steps_with_w,
+    ),
+    "crossings": _of_w("how many bursts begin", "crossings", lambda r: r.tally("crossings").bursts),
+    "burst_start": _of_w(
+        "the step at which the first burst begins", "burst", lambda r: r.burst.start
+    ),
+    "burst_end": _of_w("the step at which it falls back", "burst", lambda r: r.burst.end),
+    "burst_peak": _of_w("the greatest w in that burst", "burst", lambda r: r.burst.peak, EDGE),
     "loss": Measure("the final loss", (), lambda r: r.cells.loss(r.plan.end)),
     "exponent": Measure(
-        "the top Lyapunov exponent", ("tangent",), lambda r: r.exponents("tangent")
+        "the top Lyapunov exponent", ("tangent",), lambda r: r.exponents("tangent"), level=0
     ),
     "spectrum": Measure(
         "all Lyapunov exponents, descending",
         ("spectrum",),
         lambda r: -np.sort(-r.exponents("spectrum")),
         ("mode",),
+        level=0,
     ),
     "period": Measure(
         "the prime period at the end; 0 if none was found",
@@ -132,29 +145,20 @@ def choose(system: System, asked: Any) -> tuple[list[str], dict[str, Tally]]:
     for entry in asked if isinstance(asked, list | tuple | set) else [asked]:
         if isinstance(entry, str) and ".py" in entry:
             entry = registry.load_name(entry)
-        if callable(entry) or isinstance(entry, Mapping):
-            own = (
-                entry
-                if isinstance(entry, Mapping)
-                else {getattr(entry, "__name__", "").replace("<lambda>", "") or "observable": entry}
-            )
-            for name, function in own.items():
-                if (
-                    name in (*MEASURES, *names, "status")
-                    or not callable(function)
-                    or not str(name).isidentifier()
-                ):
-                    raise InputError(
-                        f"the observable {name!r} must be a function, with a plain name that no "
-                        "other measure has"
-                    )
-                names.append(name)
-                needed[OBSERVED + name] = tallies.observable(name, function, system)
+        if callable(entry):
+            entry = {getattr(entry, "__name__", "").replace("<lambda>", "") or "observable": entry}
+        if not isinstance(entry, Mapping):
+            names += _built_in_names(str(entry))
             continue
-        for word in tidy(str(entry)).lower().replace("-", "_").replace(",", " ").split():
-            if word not in (*MEASURES, *_OTHER_NAMES):
-                raise unknown("measure", word, MEASURES)
-            names += _OTHER_NAMES.get(word, [word])
+        for name, function in entry.items():
+            is_taken = name in (*MEASURES, *names, "status")
+            if is_taken or not callable(function) or not str(name).isidentifier():
+                raise InputError(
+                    f"the observable {name!r} must be a function, with a plain name that no other "
+                    "measure has"
+                )
+            names.append(name)
+            needed[OBSERVED + name] = observable(name, function, system)
     if not names:
         raise InputError(f"name at least one measure: {', '.join(MEASURES)}")
     for name in (name for name in names if name in MEASURES):
@@ -162,6 +166,13 @@ def choose(system: System, asked: Any) -> tuple[list[str], dict[str, Tally]]:
             raise NotApplicable("a plain map has no loss")
         needed |= {tally: tallies.built_in(tally, system) for tally in MEASURES[name].tallies}
     return list(dict.fromkeys(names)), needed
+
+
+def _built_in_names(text: str) -> Iterator[str]:
+    for word in tidy(text).lower().replace("-", "_").replace(",", " ").split():
+        if word not in (*MEASURES, *_OTHER_NAMES):
+            raise unknown("measure", word, MEASURES)
+        yield from _OTHER_NAMES.get(word, [word])
 
 
 def measure(name: str) -> Measure:

@@ -1,23 +1,25 @@
 """A sweep reduced to plain data: programs and arrays, which any worker can run without the rule."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+import json
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from fractions import Fraction
+from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
 
-from dynsys.engine.arithmetic.wide_arrays import pairs
+from dynsys.engine.arithmetic.wide_arrays import pairs, widen
 from dynsys.engine.kernels.ensembles import Ensemble
 from dynsys.engine.runs.parting import EARLY
 from dynsys.engine.runs.twins import is_abrupt, twin_program
-from dynsys.engine.tracing.derivatives import jacobian
 from dynsys.engine.tracing.expressions import apply
+from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.linearity import affine_part
 from dynsys.engine.tracing.powers import cheapened
 from dynsys.engine.tracing.program import Program, record
-from dynsys.engine.tracing.symbols import node_of, symbols
+from dynsys.engine.tracing.symbols import Symbolic, Symbols, node_of, symbols
 from dynsys.engine.tracing.tangents import window
 from dynsys.engine.tracing.trace import Trace
 from dynsys.engine.tracing.tracer import trace
@@ -26,10 +28,12 @@ from dynsys.model.system import System
 from dynsys.model.values import exact
 from dynsys.sweeps import tallies
 from dynsys.sweeps.grid import Axis
+from dynsys.sweeps.records import Extent, Return, Window, flattened, layout_of, unflattened
 from dynsys.sweeps.step import Step
-from dynsys.sweeps.tallies import UNSEEN, Tally
+from dynsys.sweeps.tallies import UNSEEN, Stage, Tally
 from dynsys.sweeps.thresholds import Thresholds
 
+Chosen = np.ndarray | slice  # some cells
 Recorder = Callable[..., Program]  # from further states and all outputs, on a plan's parameters
 RETURN, CLEAR = 1e-8, 1e-4  # a return is this close, and this much closer than any before it
 LARGEST_JUDGED = 200  # entries of a state whose Jacobian is taken at the end of each run
@@ -43,9 +47,20 @@ class Slot:
     """Where a tally lives in the program's state, and how it starts."""
 
     entries: slice
-    first: np.ndarray
-    reset: str | None
-    lasting: int
+    first: tuple  # its record
+    reset: Stage | None
+    lasting: tuple[str, ...]
+
+    def columns(self, field: str) -> slice:
+        """Where one field of the record lives."""
+        own = layout_of(self.first).columns(field)
+        return slice(self.entries.start + own.start, self.entries.start + own.stop)
+
+    def restart(self, states: np.ndarray, chosen: Chosen, keeping: Collection[str] = ()) -> None:
+        """Give the chosen cells' wide `states` the first values."""
+        for field, first in zip(layout_of(self.first).names, self.first):
+            if field not in keeping:
+                states[chosen, self.columns(field)] = widen(np.ravel(first).astype(float))
 
 
 @dataclass(frozen=True)
@@ -53,14 +68,14 @@ class Plan:
     start: np.ndarray  # wide
     values: np.ndarray  # wide: the parameters that all cells share
     varied: tuple[int, ...]  # the trace's parameters that differ by cell, which come first
-    thresholds: Thresholds | None  # whose columns come second
+    thresholds: Thresholds | None  # whose constants come second
     uses_cone: bool
     step: Trace  # the bare step, for exact arithmetic
     positions: int
     main: Ensemble
     slots: Mapping[str, Slot]
-    returns: Ensemble | None  # further entries: steps taken, period, closest return, lows, highs
-    weighing: Ensemble | None  # further entries: a window's place, its weighted sum of moves
+    returns: Ensemble | None  # its further entries are a Return
+    weighing: Ensemble | None  # its further entries are a Window
     outlook: Program  # one step; also gives the loss before it, and the circles' lengths
     linearised: Program | None  # the same step; also gives its Jacobian
     period: int  # of the rule's schedule; 1 if it has none
@@ -93,12 +108,13 @@ class Plan:
         return (self.middle + self.end) // 2
 
     def fingerprint(self, axes: Sequence[Axis]) -> str:
-        """Equal for two sweeps exactly when they compute the same thing."""
+        """Equal for two sweeps of one release exactly when they compute the same thing."""
         stages = (self.first, self.transient, self.settled, self.end, self.keep, self.max_period)
-        digest = hashlib.sha256(repr((self.main, self.outlook, stages)).encode())
+        grid = [(axis.name, axis.targets, len(axis.values)) for axis in axes]
+        programs = [self.main.program.to_data(), self.outlook.to_data()]
+        digest = hashlib.sha256(json.dumps([programs, stages, grid]).encode())
         for array in (self.start, self.values, *(axis.values for axis in axes)):
             digest.update(array.tobytes())
-        digest.update(repr([(axis.name, axis.targets, len(axis.values)) for axis in axes]).encode())
         return digest.hexdigest()
 
 
@@ -117,15 +133,16 @@ def make_plan(
     # A shared 0 or 1 is folded into the program, which drops an unused weight decay, say.
     shared = [k for k, value in enumerate(traced.values) if k not in varied and value not in (0, 1)]
     own, common = symbols(len(varied)), symbols(len(shared))
-    parameters: list[Any] = list(traced.values)
+    parameters: list[Symbolic] = list(traced.values)
     for k, symbol in zip([*varied, *shared], [*own, *common]):
         parameters[k] = symbol
     step = Step(system, symbols(size), symbols(1)[0], parameters, _typical(traced, axes), varied)
 
     def program(
-        extra: Sequence[Any], outputs: Sequence[Any], leading: Sequence[Any] = ()
+        extra: Iterable[Symbolic], outputs: Iterable[Symbolic], leading: Iterable[Symbolic] = ()
     ) -> Program:
-        return record([*step.z, *extra, step.t], [*leading, *own, *step.columns, *common], outputs)
+        by_cell = [*leading, *own, *flattened(step.constants)]
+        return record(Layout.join([*step.z, *extra], step.t), [*by_cell, *common], outputs)
 
     has_jumps = is_abrupt(traced.program, step.typical.values, traced.seams)
     has_floor = has_jumps or _can_hide_a_direction(step.typical)
@@ -140,6 +157,7 @@ def make_plan(
         return _ensemble(cheapened(made), slots, groups, len(shared))
 
     main, slots = _with_tallies(step, updates, program)
+    bare_step = replace(traced.program, outputs=traced.program.outputs[:size])
     settled, end = window(steps, transient)
     plan = Plan(
         start=pairs(system.state),
@@ -147,9 +165,7 @@ def make_plan(
         varied=varied,
         thresholds=step.thresholds,
         uses_cone=step.uses_cone,
-        step=Trace(
-            replace(traced.program, outputs=traced.program.outputs[:size]), (), traced.values
-        ),
+        step=Trace(bare_step, traced.layout, (), traced.values),
         positions=system.positions,
         main=ensemble(main, slots),
         slots=slots,
@@ -198,7 +214,7 @@ def _can_hide_a_direction(traced: Trace) -> bool:
     if traced.loss is None:
         return traced.timed
     x = symbols(traced.loss.inputs)
-    gradient = traced.gradient(x, traced.values)[1]
+    gradient = traced.loss_at(x, traced.values).gradient
     sources = record(x, [], gradient).sources()
     if any(not used <= {k} for k, used in enumerate(sources)):
         return True
@@ -215,7 +231,7 @@ def _period(traced: Trace) -> int:
 
 
 def _whole_registers(
-    system: System, axes: Sequence[Axis], shared: Sequence[Any]
+    system: System, axes: Sequence[Axis], shared: Sequence[Fraction]
 ) -> Callable[[Program], list[int]]:
     """For a plan's program, the states and shared parameters that start as whole numbers."""
     swept = {k for axis in axes if axis.is_state for k in axis.targets}
@@ -230,22 +246,23 @@ def _whole_registers(
 
 class _Update(NamedTuple):
     tally: Tally
-    old: Any
-    new: list[Any]
+    old: Symbols
+    new: list[Symbolic]
 
 
 def _updates(step: Step, wanted: Mapping[str, Tally], needs_twins: bool) -> dict[str, _Update]:
     """Each tally's next values, with those of the tallies that the others turn out to need."""
 
     def update(tally: Tally) -> _Update:
-        old = symbols(len(tally.first))
-        return _Update(tally, old, list(tally.update(step, old)))
+        old = symbols(layout_of(tally.first).size)
+        return _Update(tally, old, flattened(tally.update(step, unflattened(tally.first, old))))
 
     updates = {name: update(tally) for name, tally in wanted.items()}
     further = ["range", "sunk"] if needs_twins else []
-    if step.thresholds is not None:
-        further += [] if step.thresholds.is_steady else ["w_count"]
-        further += ["burst"] if needs_twins else []
+    if step.thresholds is not None and not step.thresholds.is_steady:
+        further.append("w_count")
+    if step.thresholds is not None and needs_twins:
+        further.append("burst")
     return {name: update(tallies.built_in(name, step.system)) for name in further} | updates
 
 
@@ -253,10 +270,12 @@ def _with_tallies(
     step: Step, updates: Mapping[str, _Update], program: Recorder
 ) -> tuple[Program, dict[str, Slot]]:
     """The step with each tally as further states, and where those are."""
-    slots, old, new = dict[str, Slot](), list[Any](), list[Any]()
+    slots: dict[str, Slot] = {}
+    old: list[Symbolic] = []
+    new: list[Symbolic] = []
     for name, (tally, entries, following) in updates.items():
         where = slice(len(step.z) + len(old), len(step.z) + len(old) + len(entries))
-        slots[name] = Slot(where, np.array(tally.first, float), tally.reset, tally.lasting)
+        slots[name] = Slot(where, tally.first, tally.reset, tally.lasting)
         old += list(entries)
         new += following
     return program(old, [*step.following, *new]), slots
@@ -269,8 +288,8 @@ def _ensemble(
     if "tangent" in slots:
         rays.append((slots["tangent"].entries.start, slots["tangent"].entries.stop))
     if "spectrum" in slots:
-        end = slots["spectrum"].entries.stop
-        rays += [(k, k + 1) for k in range(end - len(groups), end)]
+        stretches = slots["spectrum"].columns("stretches")
+        rays += [(k, k + 1) for k in range(stretches.start, stretches.stop)]
         # QR depends on the scale of each entry, so a dip is left to the wide arithmetic.
         groups = (-1,) * len(groups)
     return Ensemble(main, groups, tuple(rays), "tangent" in slots, shared)
@@ -278,21 +297,22 @@ def _ensemble(
 
 def _outlook(step: Step, program: Recorder) -> Program:
     traced = step.typical
-    loss = traced.gradient(step.z[step.moving], step.parameters)[0] if traced.loss else 0
+    loss = traced.loss_at(step.z[step.moving], step.parameters).value if traced.loss else 0
     lengths = traced.circles_in(apply, map(node_of, step.parameters))[1] if traced.seams else []
     return program(symbols(1 + len(lengths)), [*step.following, loss, *lengths])
 
 
 def _linearised(step: Step, program: Recorder) -> Program:
-    slopes = jacobian(step.following, step.z)
-    return program(symbols(slopes.size), [*step.following, *slopes.flat])
+    outputs = step.typical.with_jacobian(Layout.join(step.z, step.t), step.parameters)
+    return program(symbols(len(step.z) ** 2), outputs)
 
 
 def _weighing(step: Step, program: Recorder) -> Program:
     """Sums the squared moves under a smooth window, whose place runs from 0 to 1."""
-    (pace,), (place, total) = symbols(1), symbols(2)
-    weighted = (place * (1 - place)) ** 6 * (np.sum(step.moves**2) + UNSEEN**2)
-    return program([place, total], [*step.following, place + pace, total + weighted], [pace])
+    (pace,), old = symbols(1), Window(*symbols(2))
+    weighted = (old.place * (1 - old.place)) ** 6 * (np.sum(step.moves**2) + UNSEEN**2)
+    new = Window(old.place + pace, old.weighted_moves + weighted)
+    return program(old, [*step.following, *new], [pace])
 
 
 def _groups(program: Program, size: int) -> tuple[int, ...]:
@@ -307,18 +327,21 @@ def _groups(program: Program, size: int) -> tuple[int, ...]:
 
 def _returns(step: Step, program: Recorder) -> Program:
     """Looks for the first clear return to a reference state, and spans the offsets from it."""
-    size, count = len(step.z), len(step.z[step.moving])
-    reference, weight = symbols(size), symbols(size)
-    (taken, period, closest), extent = symbols(3), symbols(2 * count)
+    reference, weight = symbols(len(step.z)), symbols(len(step.z))
+    first = first_return(step.system.positions)
+    entries = symbols(layout_of(first).size)
+    old = unflattened(first, entries)
     offsets = step.shortest(step.following - reference)
     distance = np.maximum(np.max(abs(offsets) * weight), UNSEEN)
-    returned = (period == 0) & (distance < RETURN) & (distance < CLEAR * closest)
-    tail = [
-        taken + 1,
-        period + returned * (taken + 1),
-        np.minimum(closest, distance),
-        *tallies.extent(step, extent, offsets[step.moving]),
-    ]
-    return program(
-        [taken, period, closest, *extent], [*step.following, *tail], [*reference, *weight]
+    returned = (old.period == 0) & (distance < RETURN) & (distance < CLEAR * old.closest)
+    new = Return(
+        old.taken + 1,
+        old.period + returned * (old.taken + 1),
+        np.minimum(old.closest, distance),
+        *tallies.widened(Extent(old.low, old.high), offsets[step.moving]),
     )
+    return program(entries, [*step.following, *flattened(new)], [*reference, *weight])
+
+
+def first_return(positions: int) -> Return:
+    return Return(0, 0, tallies.HUGE, *tallies.empty_extent(positions))

@@ -6,7 +6,6 @@ again as its twin. Elsewhere only a cell that ends on an exact cycle is, from th
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from flint import fmpq
@@ -50,7 +49,9 @@ def status_of(cells: Cells) -> np.ndarray:
     )
 
 
-def _gap(cells: Cells, first: np.ndarray, second: np.ndarray, reach: Any = 0) -> np.ndarray:
+def _gap(
+    cells: Cells, first: np.ndarray, second: np.ndarray, reach: np.ndarray | float = 0
+) -> np.ndarray:
     """Between the positions of two wide states, over their size or else over `reach`."""
     count = cells.plan.positions
     both = columns(Wide(*np.moveaxis(state[:, :count], -1, 0)) for state in (first, second))
@@ -62,7 +63,7 @@ def _gap(cells: Cells, first: np.ndarray, second: np.ndarray, reach: Any = 0) ->
     return np.where(gap == 0, 0, gap / size)
 
 
-def _repeat(cells: Cells, reach: Any = 0) -> np.ndarray:
+def _repeat(cells: Cells, reach: np.ndarray | float = 0) -> np.ndarray:
     end = cells.plan.end
     if end < LAP:
         return np.full(cells.count, np.inf)
@@ -70,9 +71,9 @@ def _repeat(cells: Cells, reach: Any = 0) -> np.ndarray:
 
 
 def _fate(cells: Cells) -> Fate:
-    low, high = np.split(cells.tally("range").T, 2, axis=1)
+    low, high = (ends.T for ends in cells.tally("range"))
     repeat = _repeat(cells, (high - low).max(axis=1))  # a cycle may end on its point at 0
-    return Fate(low, high, cells.tally("sunk")[0] >= parting.SUNK, repeat)
+    return Fate(low, high, cells.tally("sunk").length >= parting.SUNK, repeat)
 
 
 def _compare(cells: Cells, twin: Cells) -> tuple[np.ndarray, np.ndarray]:
@@ -105,8 +106,9 @@ def _measures_differ(cells: Cells, twin: Cells) -> np.ndarray:
     for name, slot in twin.plan.slots.items():
         if slot.reset == "measuring":
             floor = CLOSE if plan.has_floor and name.startswith(OBSERVED) else 0
-            pair = cells.tally(name), twin.tally(name)
-            differ |= ~np.isclose(*pair, SAME_VALUE, floor, equal_nan=True).all(axis=0)
+            ours = narrow(cells.snapshots[plan.end][:, plan.slots[name].entries])
+            theirs = narrow(twin.snapshots[plan.end][:, slot.entries])
+            differ |= ~np.isclose(ours, theirs, SAME_VALUE, floor, equal_nan=True).all(axis=1)
     if plan.reads_loss:
         unseen = plan.has_floor * CLOSE**2 * abs(cells.loss(0))
         last = cells.loss(plan.end)
@@ -115,9 +117,9 @@ def _measures_differ(cells: Cells, twin: Cells) -> np.ndarray:
 
 
 def _first_bursts_differ(cells: Cells, twin: Cells) -> np.ndarray:
-    (_, start, end, peak), theirs = cells.tally("burst"), twin.tally("burst")
-    has_other_peak = (end > 0) & (abs(peak - theirs[3]) > APART * peak)
-    return (start != theirs[1]) | (end != theirs[2]) | has_other_peak
+    ours, theirs = cells.burst, twin.burst
+    has_other_peak = (ours.end > 0) & (abs(ours.peak - theirs.peak) > APART * ours.peak)
+    return (ours.start != theirs.start) | (ours.end != theirs.end) | has_other_peak
 
 
 def _is_held_on_a_cycle(cells: Cells) -> np.ndarray:
@@ -159,9 +161,8 @@ def _leaves_an_exact_cycle(cells: Cells) -> np.ndarray:
     units = cells.opening * math.lcm(DECIMALS, *(d for d in denominators if d < 100))
     nearest, final = np.round(units), cells.state(plan.end)
     is_simple = (abs(units - nearest) < 1e-5 * np.minimum(1, abs(units))) | (units == 0)
-    is_simple &= (cells.state(0) != 0) | (
-        cells.snapshots[0][:, : plan.size, 0] == 0
-    )  # no underflow
+    has_underflowed = (cells.state(0) == 0) & (cells.snapshots[0][:, : plan.size, 0] != 0)
+    is_simple &= ~has_underflowed
     has_left = ~np.isclose(final, cells.opening, rtol=CLOSE, atol=0).all(axis=1)
     for cell in np.flatnonzero((is_simple & (abs(units) < 1e9)).all(axis=1) & has_left).tolist():
         seen: dict[tuple, int] = {}

@@ -3,7 +3,6 @@
 import functools
 import math
 import shutil
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,22 +12,24 @@ import numpy as np
 import xarray as xr
 from filelock import FileLock, Timeout
 
-from dynsys.analyses.datasets import described, number, plural, share
 from dynsys.engine.resources import require_memory
 from dynsys.engine.runs.run import STATUS, WIDE
 from dynsys.engine.tracing.tangents import read_steps
-from dynsys.model.analysis import Finding, observed, provenance, require_system, summarised
+from dynsys.model.analysis import require_system
 from dynsys.model.errors import InputError
+from dynsys.model.provenance import provenance
 from dynsys.model.system import System
 from dynsys.model.values import whole
 from dynsys.output.files import writing_to
 from dynsys.output.storage import load
 from dynsys.sweeps import measures
 from dynsys.sweeps.behaviour import BEHAVIOURS
-from dynsys.sweeps.grid import Axis, chunk_shape, read_axes, regions
+from dynsys.sweeps.grid import Axis, chunk_shape, read_axes
 from dynsys.sweeps.plan import Plan, make_plan
+from dynsys.sweeps.presentation import SWEEP
 from dynsys.sweeps.runner import Work, connected
 from dynsys.sweeps.tallies import regime_names
+from dynsys.toolkit.datasets import described
 
 DEFAULT_STEPS = 10_000
 MAX_KEEP, MAX_PERIOD = 10_000, 10**6
@@ -52,11 +53,28 @@ def sweep(
 ) -> xr.Dataset:
     """Run every cell of a grid, and reduce each run to the measures named.
 
-    `over` maps parameters and states to arrays, lists or text such as "0.1:1:50:log". Measures
-    cover `steps` steps after `transient`. With `out`, chunks go to a Zarr store as they finish
-    and the same call resumes an unfinished sweep, unless `overwrite` starts it anew. `client` is
-    a Dask client or a scheduler's address. No result depends on `client`, `threads` or `chunk`,
-    the cells in a chunk.
+    No result depends on `client`, `threads` or `chunk`.
+
+    Args:
+        system: What `dynsys.system` returned.
+        over: Values for parameters and states: arrays, lists, or text such as "0.1:1:50:log".
+        measure: Names of measures, or functions of your own, whose means are taken.
+        steps: How many steps to measure.
+        transient: How many to take before those.
+        init: Where the states that are not swept start.
+        keep: How many points the measure `last` keeps.
+        max_period: The longest period to look for.
+        out: A folder for a Zarr store, which fills as chunks finish. The same call resumes an
+            unfinished sweep.
+        overwrite: Start a stored sweep anew.
+        client: A Dask client, or a scheduler's address.
+        threads: How many to use here. By default, one for each core.
+        chunk: The cells in a chunk.
+
+    Examples:
+        >>> found = dynsys.sweep(dynsys.system("logistic"), {"r": [2.5, 3.2, 3.9]}, "behaviour")
+        >>> found.behaviour.values.tolist()
+        ['converged', 'periodic', 'chaotic']
     """
     system = require_system(system).starting_at(init)
     axes = read_axes(system, over)
@@ -96,7 +114,7 @@ def sweep(
         require_memory(
             2 * template.nbytes, f"{math.prod(shape):,} cells", "give a folder with `out`"
         )
-        return summarised(template.copy(data=work.gather(sides)), [_summary])
+        return SWEEP.summarised(template.copy(data=work.gather(sides)))
 
 
 def _stored(
@@ -121,7 +139,7 @@ def _stored(
             has_own_w = work.plan.thresholds is not None and not work.plan.thresholds.is_steady
             store = Store(path, template, sides, overwrite, None if has_own_w else work.chunk)
             work.run(store.chunk, store.write, store.is_done)
-            stored = summarised(xr.open_zarr(path, chunks=None), [_summary])
+            stored = SWEEP.summarised(xr.open_zarr(path, chunks=None))
             annotate(
                 path, stored.attrs | {"complete": 1, "fingerprint": template.attrs["fingerprint"]}
             )
@@ -182,38 +200,3 @@ def _template(system: System, axes: Sequence[Axis], names: Sequence[str], plan: 
         variables | {"status": empty(", ".join(STATUS), np.array(list(STATUS)).dtype)},
         coordinates | used,
     )
-
-
-def _summary(result: xr.Dataset) -> Iterator[Finding]:
-    """Reads a piece at a time, since the result may be on disk and larger than memory."""
-    status = result["status"]
-    for name, variable in result.data_vars.items():
-        if variable.dims != status.dims:
-            continue
-        pieces = (
-            variable.variable[region].values
-            for region in regions(status.shape, chunk_shape(status.shape, 2**18))
-        )
-        if variable.dtype == float:
-            ends = np.array(
-                [(np.fmin.reduce(piece, None), np.fmax.reduce(piece, None)) for piece in pieces]
-            )
-            low, high = np.fmin.reduce(ends[:, 0]), np.fmax.reduce(ends[:, 1])
-            yield observed(
-                f"{name} has no value in any cell."
-                if np.isnan(low)
-                else f"{name} ranges from {number(low)} to {number(high)}."
-            )
-            continue
-        counts: Counter[str] = Counter()
-        for piece in pieces:
-            counts.update(
-                {
-                    label: int((piece == label).sum())
-                    for label in (STATUS if name == "status" else BEHAVIOURS)
-                }
-            )
-        shares = ", ".join(
-            f"{label} {share(count, status.size)}" for label, count in counts.most_common() if count
-        )
-        yield observed(f"{str(name).capitalize()} of {plural(status.size, 'cell')}: {shares}.")

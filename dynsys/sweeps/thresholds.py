@@ -4,32 +4,34 @@ import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dynsys.engine.frozen.core import core_of
 from dynsys.engine.frozen.family import Family
+from dynsys.engine.frozen.sharpness import Scaling
 from dynsys.engine.frozen.step_thresholds import Case, Edges
+from dynsys.engine.tracing.symbols import Symbolic, Symbols, node_of, wrapped
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.errors import NotApplicable
+from dynsys.sweeps.records import Entry
 
 MOST_CHOICES = 5
 
 
-class StepMap(NamedTuple):
-    """In symbols. S is the top eigenvalue of (H + shifts)/divisors, and w = 2·S·inverse."""
+class CellConstants(NamedTuple):
+    """What is worked out for each cell before its run, and then given to it as parameters."""
 
-    inverse: Any
-    exists: Any
-    divisors: Sequence[Any]
-    shifts: Sequence[Any]
+    inverses: Entry  # for each case, the part of 1/S* that does not change with t
+    covector: Entry  # of its cone; zeros if it has none
+
+
+NO_CONSTANTS = CellConstants((), ())
 
 
 @dataclass(frozen=True)
 class Thresholds:
-    """A cell's columns hold a number for each case, then the covector of its cone."""
-
     edges: Edges
 
     @staticmethod
@@ -55,10 +57,6 @@ class Thresholds:
         return {chosen: self.edges.case(chosen) for chosen in every}
 
     @property
-    def width(self) -> int:
-        return len(self.cases) + 2
-
-    @property
     def is_steady(self) -> bool:
         """Whether a cell has one frozen map, which holds at every step."""
         core = self.edges.core
@@ -80,43 +78,49 @@ class Thresholds:
         case = None if self.edges.core.is_forced else self._limit()
         return case.family if case and case.family and len(case.family.states) == 2 else None
 
-    def columns(self, free: Sequence[np.ndarray], cells: int, with_cone: bool) -> np.ndarray:
-        table = np.zeros((cells, self.width))
-        for k, case in enumerate(self.cases.values()):
-            table[:, k] = (
-                np.nan if isinstance(case, str) else case.steady_inverse(case.on_floats(1.0, free))
-            )
-        if with_cone and (limit := self._limit()):
-            table[:, -2], table[:, -1] = limit.covector(limit.on_floats(1.0, free))
-        return table
+    def blank(self, *cells: int) -> CellConstants:
+        return CellConstants(np.zeros((len(self.cases), *cells)), np.zeros((2, *cells)))
 
-    def at(self, t: Any, free: Sequence[Any], columns: Sequence[Any], p: Sequence[Any]) -> StepMap:
-        choices, size = self.edges.choices([t], free), len(p)
-        found = StepMap(0, 0, [1] * size, [0] * size)
-        for column, (chosen, case) in zip(columns, self.cases.items()):
+    def constants(self, free: Sequence[np.ndarray], cells: int, with_cone: bool) -> CellConstants:
+        found = self.blank(cells)
+        for k, case in enumerate(self.cases.values()):
             if isinstance(case, str):
-                continue
-            edge = case.edge(case.on_symbols(t, free), column)
-            kinds = case.family.kinds if case.family else [0] * size
-            marks = p if case.family and case.family.marked else [1] * size
-            divisors = [np.divide(mark, edge.gains[kind]) for mark, kind in zip(marks, kinds)]
-            shifts = [edge.shifts[kind] for kind in kinds]
-            own = StepMap(edge.inverse, edge.exists * (column == column), divisors, shifts)
-            is_met = _all_met(choices, chosen)
-            found = StepMap(*(_where(is_met, new, old) for new, old in zip(own, found)))
+                found.inverses[k] = np.nan
+            else:
+                found.inverses[k] = case.steady_inverse(case.on_floats(1.0, free))
+        if with_cone and (limit := self._limit()):
+            found.covector[0], found.covector[1] = limit.covector(limit.on_floats(1.0, free))
         return found
 
+    def at(
+        self, t: Symbolic, free: Sequence[Symbolic], constants: CellConstants, p: Symbols
+    ) -> tuple[Scaling, Symbolic]:
+        """Step t's scaling in symbols, and a symbol that is 0 where it has no threshold."""
+        choices, size = self.edges.choices([t], free), len(p)
+        divisors, shifts, inverse, exists = [1] * size, [0] * size, 0, 0
+        for steady, (chosen, case) in zip(constants.inverses, self.cases.items()):
+            if isinstance(case, str):
+                continue
+            edge = case.edge(case.on_symbols(t, free), steady)
+            kinds = case.family.kinds if case.family else [0] * size
+            marks = p if case.family and case.family.marked else [1] * size
+            choose = functools.partial(_where, _all_met(choices, chosen))
+            own = (np.divide(mark, edge.gains[kind]) for mark, kind in zip(marks, kinds))
+            divisors = list(map(choose, own, divisors))
+            shifts = list(map(choose, (edge.shifts[kind] for kind in kinds), shifts))
+            inverse = choose(edge.inverse, inverse)
+            exists = choose(edge.exists * (steady == steady), exists)
+        return Scaling(
+            wrapped(map(node_of, divisors)), wrapped(map(node_of, shifts)), inverse
+        ), exists
 
-def _all_met(choices: Sequence[Any], chosen: Sequence[bool]) -> Any:
+
+def _all_met(choices: Symbols, chosen: Sequence[bool]) -> Symbolic:
     met = 1
     for choice, one in zip(choices, chosen):
         met = met * (choice if one else 1 - choice)
     return met
 
 
-def _where(condition: Any, new: Any, old: Any) -> Any:
-    if isinstance(condition, int):
-        return new
-    if isinstance(new, list):
-        return [np.where(condition, a, b) for a, b in zip(new, old)]
-    return np.where(condition, new, old)
+def _where(condition: Symbolic, new: Symbolic, old: Symbolic) -> Symbolic:
+    return new if isinstance(condition, int) else np.where(condition, new, old)

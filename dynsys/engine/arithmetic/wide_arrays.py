@@ -86,6 +86,14 @@ class Wide:
     def times(self, factor: Any) -> "Wide":
         return Wide(*np.broadcast_arrays(self.mantissa * factor, self.blocks))
 
+    def factors(self, lag: int = 1) -> np.ndarray:
+        """Each row over the one `lag` rows before it, as floats; NaN for the first."""
+        found = np.full(self.mantissa.shape, np.nan)
+        now, before = self[lag:], self[:-lag]
+        with np.errstate(all="ignore"):
+            found[lag:] = Wide(now.mantissa / before.mantissa, now.blocks - before.blocks).floats()
+        return found
+
     def plus(self, other: "Wide") -> "Wide":
         mantissa = np.stack([self.mantissa, other.mantissa], axis=-1)
         return Wide(mantissa, np.stack([self.blocks, other.blocks], axis=-1)).sum()

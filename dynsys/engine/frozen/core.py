@@ -1,5 +1,6 @@
 """The part of a rule that feeds back into x, where its clips and switches do not act."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -10,9 +11,14 @@ from dynsys.engine.arithmetic.enclosures import Enclosure, enclosures
 from dynsys.engine.arithmetic.operations import JUMPS
 from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.expressions import Node, apply, below, downstream, substituted
-from dynsys.engine.tracing.program import record
+from dynsys.engine.tracing.layout import Inputs
+from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.rule import Rule
+from dynsys.engine.tracing.symbols import Scalar, Symbolic
+from dynsys.engine.tracing.trace import filled
+from dynsys.engine.tracing.tracer import traced_rule
 from dynsys.model.errors import NotApplicable
+from dynsys.model.system import System
 
 # These only choose a branch. Whether a run takes it is checked at each of its steps.
 SMALL, ANY_PRECONDITIONER, SOME_TIME = 1e-200, (1e-40, 1e40), 10
@@ -31,40 +37,47 @@ class Core:
 def core_of(rule: Rule) -> Core:
     if rule.preconditioners > 1:
         raise NotApplicable("the rule marks several different preconditioners")
-    parameters = [expressions.leaf() for _ in rule.values]
-    inputs, outputs = rule.graph(parameters)
+    inputs, parameters, outputs = graph = rule.graph()
 
     def recorded(nodes: list[Node]) -> Rule:
-        return replace(rule, program=record(inputs, parameters, nodes, rule.program.exact))
+        return replace(rule, program=graph.recorded(nodes, rule.program.exact))
 
     def sliced(nodes: list[Node], roots: set[int]) -> list[Node]:
-        needed = rule.feedback(inputs, nodes, roots) - rule.positions("mark")
+        needed = rule.feedback(inputs, nodes, roots) - rule.layout.positions("mark")
         return [node if k in needed else expressions.ZERO for k, node in enumerate(nodes)]
 
-    x = set(range(rule.dimension))
+    x = set(rule.layout.entries(0))
     feeding = sliced(outputs, x)
     branches = _branches(rule, inputs, parameters, feeding)
     all_hold = expressions.ONE
     for node, taken in branches.items():
         all_hold = apply("mul", all_hold, apply("eq", node, taken))
     used, unclipped = set(below([all_hold])), substituted(outputs, branches)
-    watched = {k for k in range(rule.size) if inputs[k] in used}
+    watched = {k for k in range(rule.size) if inputs.state[k] in used}
     watched -= rule.feedback(inputs, unclipped, x)
     kept = sliced(unclipped, x | watched)
     free = _unforced(rule, inputs, kept)
     return Core(
         recorded(kept if free == kept else sliced(free, x | watched)),
         recorded([*outputs, all_hold]) if branches else None,
-        frozenset(k // rule.dimension for k in watched),
+        frozenset(rule.layout.owners[k] for k in watched),
         free != kept,
     )
 
 
-def _unforced(rule: Rule, inputs: list[Node], outputs: list[Node]) -> list[Node]:
+def guard_of(system: System) -> Rule | None:
+    try:
+        return core(system).guard
+    except NotApplicable:
+        return None
+
+
+def _unforced(rule: Rule, inputs: Inputs[Node], outputs: list[Node]) -> list[Node]:
     """The outputs without the added terms that x does not affect, such as noise or a bias."""
-    nodes, driven = below(outputs), {*range(rule.dimension), *rule.positions("gradient")}
+    nodes, leaves = below(outputs), inputs.moving
+    driven = {*rule.layout.entries(0), *rule.layout.positions("gradient")}
     while True:
-        moving = downstream(nodes, (inputs[k] for k in driven))
+        moving = downstream(nodes, (leaves[k] for k in driven))
         further = {k for k in range(rule.size) if outputs[k] in moving} - driven
         if not further:
             break
@@ -82,24 +95,24 @@ def _unforced(rule: Rule, inputs: list[Node], outputs: list[Node]) -> list[Node]
 
 
 def _branches(
-    rule: Rule, inputs: list[Node], parameters: list[Node], outputs: list[Node]
+    rule: Rule, inputs: Inputs[Node], parameters: list[Node], outputs: list[Node]
 ) -> dict[Node, Node]:
     """What each switch that the state decides becomes where it does not act.
 
     A bound on a linear quantity lets it pass. Any other switch is taken as for small states.
     """
     nodes = below(outputs)
-    moving = downstream(nodes, inputs[:-1])
+    moving = downstream(nodes, inputs.moving)
     switches = [node for node in nodes if node in moving and node.name in (*JUMPS, "min", "max")]
     if not switches:
         return {}
     with precision(40):
         known: dict[Node, Enclosure | None] = {
-            node: Enclosure(arb(-SMALL), arb(SMALL)) for node in inputs
+            node: Enclosure(arb(-SMALL), arb(SMALL)) for node in inputs.moving
         }
-        for k in rule.positions("mark"):
-            known[inputs[k]] = Enclosure(*map(arb, ANY_PRECONDITIONER))
-        given = zip([inputs[-1], *parameters], [Fraction(SOME_TIME), *rule.values])
+        for node in _marks(rule, inputs):
+            known[node] = Enclosure(*map(arb, ANY_PRECONDITIONER))
+        given = zip([inputs.t, *parameters], [Fraction(SOME_TIME), *rule.values])
         known |= {node: enclosures("const", value, value) for node, value in given}
         for node in nodes:
             if node.name == "const":
@@ -118,9 +131,9 @@ def _branches(
     return branches
 
 
-def _bounds(rule: Rule, inputs: list[Node], nodes: list[Node]) -> dict[Node, Node]:
+def _bounds(rule: Rule, inputs: Inputs[Node], nodes: list[Node]) -> dict[Node, Node]:
     """Each min or max of a linear quantity and a bound, as in a projection; with that quantity."""
-    linear = set(inputs[:-1]) - {inputs[k] for k in rule.positions("mark")}
+    linear = set(inputs.moving) - _marks(rule, inputs)
     moving, bounds = downstream(nodes, linear), {}
     for node in nodes:
         operands = [operand for operand in (node.a, node.b) if operand in moving]
@@ -136,3 +149,19 @@ def _bounds(rule: Rule, inputs: list[Node], nodes: list[Node]) -> dict[Node, Nod
         if node in bounds or is_scaled or node.name in ("add", "sub", "neg"):
             linear.add(node)
     return bounds
+
+
+def _marks(rule: Rule, inputs: Inputs[Node]) -> set[Node]:
+    leaves = inputs.moving
+    return {leaves[k] for k in rule.layout.positions("mark")}
+
+
+def guard_holds(
+    guard: Rule, loss: Program, inputs: Inputs[Symbolic], parameters: Iterable[Symbolic]
+) -> Symbolic:
+    """A symbol that is 1 where the real step takes the branches of the frozen map."""
+    return Scalar(filled(guard, loss, inputs, parameters)[-1], is_numpy=True)
+
+
+def core(system: System) -> Core:
+    return system.derived("core", lambda: core_of(traced_rule(system)))

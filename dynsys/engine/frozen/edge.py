@@ -2,10 +2,20 @@
 
 import numpy as np
 
+from dynsys.engine.tracing.symbols import Symbolic
+
 EDGE = 2  # w on the edge of stability
 EDGE_WIDTH = 1e-10  # w this close to the edge may be on either side of it by rounding alone
 
 
+def is_above(w: Symbolic) -> Symbolic:
+    return w > EDGE + EDGE_WIDTH
+
+
+def is_below(w: Symbolic) -> Symbolic:
+    return w < EDGE - EDGE_WIDTH
+
+
 def side_of_edge(w: np.ndarray) -> np.ndarray:
     """1 above the edge, −1 below it, and 0 on it to within rounding or where w is NaN."""
-    return (w > EDGE + EDGE_WIDTH).astype(np.int8) - (w < EDGE - EDGE_WIDTH)
+    return is_above(w).astype(np.int8) - is_below(w)

@@ -19,8 +19,9 @@ from dynsys.engine.arithmetic.rational_functions import Ratio
 from dynsys.engine.arithmetic.rationals import on_rationals
 from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.expressions import Node
+from dynsys.engine.tracing.layout import Call, Layout
 from dynsys.engine.tracing.program import record
-from dynsys.engine.tracing.rule import Call, Rule, reached
+from dynsys.engine.tracing.rule import Rule, reached
 from dynsys.model.errors import NotApplicable
 
 S = "S"
@@ -118,22 +119,22 @@ def derive_family(rule: Rule, watched: frozenset[int] = frozenset()) -> Family:
 
 def _strands(rule: Rule, watched: frozenset[int]) -> Iterator[Rule]:
     """Each coordinate's own step, as a rule in one dimension."""
-    parameters = [expressions.leaf() for _ in range(rule.program.parameters)]
-    inputs, outputs = rule.graph(parameters)
-    position = {node: k for k, node in enumerate(inputs[:-1])}
-    marks = rule.positions("mark")
-    spans, calls = list(rule.spans()), tuple(Call(call.kind, 1) for call in rule.calls)
+    inputs, parameters, outputs = rule.graph()
+    layout, leaves = rule.layout, inputs.moving
+    position = {node: k for k, node in enumerate(leaves)}
+    marks = layout.positions("mark")
+    spans = [*map(layout.entries, layout.names), *layout.spans()]
+    single = Layout.uniform(layout.names, 1, (Call(call.kind, 1) for call in layout.calls))
     for i in range(rule.dimension):
-        own = [*range(i, rule.size, rule.dimension), *(span[i % len(span)] for span in spans)]
+        own = [span[i % len(span)] for span in spans]
         needed = reached(position, outputs, marks, [own[state] for state in {0, *watched}])
         if not needed <= set(own):
             raise NotApplicable(
                 "the rule is not linear in each coordinate alone: one's step depends on another's"
             )
         results: list[Node] = [outputs[k] if k in needed - marks else expressions.ZERO for k in own]
-        yield Rule(
-            record([*(inputs[k] for k in own), inputs[-1]], parameters, results), 1, calls, ()
-        )
+        program = record(Layout.join((leaves[k] for k in own), inputs.t), parameters, results)
+        yield Rule(program, single, ())
 
 
 class _Shape(NamedTuple):
@@ -256,7 +257,7 @@ class _LinearStep:
         return _Shape(written, gain, shift, scales, degree == 1)
 
     def _not_linear(self) -> NotApplicable:
-        if any(call.kind == "mark" for call in self.rule.calls):
+        if any(call.kind == "mark" for call in self.rule.layout.calls):
             return NotApplicable("with p held fixed, the rule is still not linear in the gradient")
         return NotApplicable(
             "the rule is not linear in the gradient, so it has no threshold; if it divides by a "

@@ -7,15 +7,11 @@ import numpy as np
 
 from dynsys.engine.arithmetic.matrices import each
 from dynsys.engine.arithmetic.rational_functions import Ratio
-from dynsys.engine.frozen.core import Core, core_of
+from dynsys.engine.frozen.core import Core, core, core_of
 from dynsys.engine.frozen.edge import EDGE
 from dynsys.engine.frozen.family import Family, Motionless, S, derive_family
 from dynsys.engine.frozen.threshold import Threshold, threshold_of
-from dynsys.engine.tracing import expressions
-from dynsys.engine.tracing.program import record
-from dynsys.engine.tracing.rule import Rule
 from dynsys.engine.tracing.trace import Trace
-from dynsys.engine.tracing.tracer import traced_rule
 from dynsys.model.errors import NotApplicable
 from dynsys.model.network import Network
 from dynsys.model.system import System
@@ -41,10 +37,6 @@ class Frozen:
         return each(lambda entry: w.like(entry.at({S: sharpness})), self.family.matrix)
 
 
-def core(system: System) -> Core:
-    return system.derived("core", lambda: core_of(traced_rule(system)))
-
-
 def frozen(system: System) -> Frozen:
     """An optimizer's frozen map. Raises NotApplicable, with the reason, where it has none."""
 
@@ -65,6 +57,7 @@ def frozen_or_none(system: System) -> Frozen | None:
         return None
 
 
+@functools.lru_cache(maxsize=1)  # a checker asks once for each cycle
 def frozen_of(traced: Trace) -> Frozen | None:
     """The same for a stored trace."""
     try:
@@ -74,7 +67,7 @@ def frozen_of(traced: Trace) -> Frozen | None:
 
 
 def frozen_from(found: Core) -> Frozen:
-    rule, period = with_values(found.rule).whole_period
+    rule, period = found.rule.with_values().whole_period
     if period > LONGEST_PERIOD:
         raise NotApplicable(
             f"the rule repeats every {period:,} steps, and a threshold is derived for periods of "
@@ -91,12 +84,6 @@ def frozen_from(found: Core) -> Frozen:
             raise
         raise NotApplicable("the step dies out as t grows, so its limit has no threshold") from None
     return Frozen(family, threshold_of(family), period, found.guard is not None, found.is_forced)
-
-
-def with_values(rule: Rule) -> Rule:
-    """The rule with its parameters written in as constants."""
-    inputs, outputs = rule.graph([expressions.constant(value) for value in rule.values])
-    return replace(rule, program=record(inputs, [], outputs, rule.program.exact), values=())
 
 
 def evaluate(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -27,23 +27,20 @@ class Fall:
         return self.offset + self.floor
 
 
-class Memory:
+class Buffers:
     """For a rule that ignores t, whose buffers numbered in `starts` start at or above 0."""
 
     def __init__(self, rule: Rule, starts: Collection[int]) -> None:
-        self.rule, self.count = rule, rule.size // rule.dimension
+        self.rule, self.count = rule, len(rule.layout.states)
         self.nonnegative = set(starts)
         while lost := {state for state in self.nonnegative if not self._stays_nonnegative(state)}:
             self.nonnegative -= lost
-
-    def _entries(self, state: int) -> range:
-        return range(state * self.rule.dimension, (state + 1) * self.rule.dimension)
 
     def _forms(
         self, favoured: int | None, curvature: Fraction | None = None
     ) -> tuple[list[Atom], list[Form]]:
         """An atom for each entry of the state, and the outputs: for any loss, or a quadratic."""
-        states = [entry // self.rule.dimension for entry in range(self.rule.size)]
+        states = self.rule.layout.owners
         atoms = [Atom(state in self.nonnegative, frozenset({state})) for state in states]
         arithmetic = Forms(frozenset(a for a, state in zip(atoms, states) if state == favoured))
 
@@ -63,7 +60,7 @@ class Memory:
 
     def _stays_nonnegative(self, state: int) -> bool:
         forms = self._forms(state)[1]
-        return all(forms[entry].nonnegative for entry in self._entries(state))
+        return all(forms[entry].nonnegative for entry in self.rule.layout.entries(state))
 
     def fall(self) -> Fall:
         """How fast the marked preconditioner can fall, in one dimension."""
@@ -92,7 +89,7 @@ class Memory:
 
     @property
     def _mark(self) -> int:
-        return next(self.rule.spans("mark")).start
+        return next(self.rule.layout.spans("mark")).start
 
     def bounded_with_x(self, curvature: Fraction) -> bool:
         """Whether every buffer and p stay bounded while x does, given that p stays above 0."""
@@ -116,10 +113,10 @@ def lower_bounds(system: System) -> list[Fraction | None]:
     bounds = [state.range.low for state in system.definition.states]
     if system.is_optimizer:
         try:
-            memory = Memory(traced_rule(system).whole_period[0], buffers_from_zero_up(system))
+            guarantees = Buffers(traced_rule(system).whole_period[0], buffers_from_zero_up(system))
         except NotApplicable:
             return bounds
-        for state in memory.nonnegative:
+        for state in guarantees.nonnegative:
             bounds[state] = max(bounds[state] or Fraction(0), Fraction(0))
     return bounds
 

@@ -7,15 +7,18 @@ of the full size, which also gives each coordinate's gain.
 import functools
 from collections.abc import Callable
 from dataclasses import replace
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from dynsys.engine.arithmetic.operations import on_floats
-from dynsys.engine.frozen.frozen_map import core, frozen_or_none
+from dynsys.engine.frozen.core import core
+from dynsys.engine.frozen.frozen_map import Frozen, frozen_or_none
 from dynsys.engine.frozen.step_maps import step_maps
 from dynsys.engine.frozen.step_thresholds import StepMaps
 from dynsys.engine.tracing.calling import call_rule, plain_parameters
+from dynsys.engine.tracing.schedules import LATE
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
 
@@ -118,3 +121,15 @@ class NetworkMaps:
             predicted = after(stand_in, x, lambda point: (gains * curvature - shift) * point)
         is_same = np.allclose(real, predicted, rtol=TOLERANCE, atol=TOLERANCE * TINY)
         return gains if is_same else np.full(size, np.nan)
+
+
+def at_full_size(system: System, found: Frozen) -> Frozen:
+    """A network's frozen map for large t, once the stand-in is tested against the whole rule."""
+    maps = NetworkMaps(system, 0)
+    maps.at(LATE * found.period + 1)
+    if maps.reason:
+        raise NotApplicable(maps.reason)
+    if found.threshold.lower is None:
+        return found
+    lower = found.threshold.lower / Fraction(maps.scale)
+    return replace(found, threshold=replace(found.threshold, lower=lower))

@@ -4,11 +4,11 @@ from contextlib import suppress
 
 import numpy as np
 
-from dynsys.engine.frozen.core import core_of
-from dynsys.engine.frozen.frozen_map import Frozen, core, frozen, frozen_or_none
+from dynsys.engine.frozen.core import core, core_of, guard_holds
+from dynsys.engine.frozen.frozen_map import Frozen, frozen, frozen_or_none
 from dynsys.engine.frozen.step_thresholds import Edges, StepMaps
 from dynsys.engine.tracing.batches import batched
-from dynsys.engine.tracing.trace import Trace, filled
+from dynsys.engine.tracing.trace import Trace
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
 
@@ -53,7 +53,9 @@ def unclipped(traced: Trace, rows: np.ndarray) -> np.ndarray:
     assert traced.rule is not None
     guard, loss = core_of(traced.rule).guard, traced.loss
     assert guard is not None and loss is not None
-    program = traced.program.derive(lambda z, values: filled(guard, loss, z, values)[-1:])
+    program = traced.program.derive(
+        lambda inputs, values: [guard_holds(guard, loss, traced.layout.split(inputs), values)]
+    )
     return batched(program, traced.values)(rows)[:, 0] == 1
 
 

@@ -16,8 +16,10 @@ from dynsys.engine.arithmetic.operations import on_floats
 from dynsys.engine.arithmetic.rational_functions import Ratio, coefficients
 from dynsys.engine.arithmetic.schur import schur_margins
 from dynsys.engine.arithmetic.spectral_radius import spectral_radius
+from dynsys.engine.frozen.cone import Covector, cell_covectors
 from dynsys.engine.frozen.core import Core
 from dynsys.engine.frozen.family import Family, Motionless, S, derive_family
+from dynsys.engine.frozen.sharpness import Scaling
 from dynsys.engine.frozen.threshold import boundaries
 from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.expressions import Node, below, downstream, substituted
@@ -46,10 +48,11 @@ class StepMaps:
         shape = (rows, dimension)
         return StepMaps(np.full(rows, np.nan), np.ones(shape), np.zeros(shape), np.ones(rows, bool))
 
-    def divisor(self, p: np.ndarray) -> np.ndarray:
-        """p over the gain, for rows of p. It is infinite for a coordinate that is held."""
+    def scaling(self, p: np.ndarray) -> Scaling:
+        """For rows of p."""
         with np.errstate(divide="ignore"):
-            return np.where(self.marked[:, None], p, 1) / self.gains
+            divisors = np.where(self.marked[:, None], p, 1) / self.gains
+        return Scaling(divisors, self.shifts, self.inverse)
 
 
 class Edge(NamedTuple):
@@ -124,11 +127,13 @@ class _Graph:
     def __init__(self, edges: Edges) -> None:
         self.core, rule = edges.core, edges.core.rule
         self.free = {k: expressions.leaf() for k in edges.free}
-        self.inputs, self.outputs = rule.graph(
-            [self.free.get(k) or expressions.constant(v) for k, v in enumerate(rule.values)]
-        )
+        parameters = [
+            self.free.get(k) or expressions.constant(v) for k, v in enumerate(rule.values)
+        ]
+        self.inputs = rule.layout.split([expressions.leaf() for _ in range(rule.layout.inputs)])
+        self.outputs = rule.program.bind(expressions.apply, parameters)(self.inputs.flat)
         nodes = below(self.outputs)
-        moving = downstream(nodes, self.inputs[:-1])
+        moving = downstream(nodes, self.inputs.moving)
         self.conditions = {
             node.a: _without_negations(node.a)
             for node in nodes
@@ -137,7 +142,7 @@ class _Graph:
         self.bases = list(dict.fromkeys(base for base, _ in self.conditions.values()))
 
     def _program(self, outputs: Sequence[Any]) -> Program:
-        return record(self.inputs[-1:], list(self.free.values()), outputs)
+        return record([self.inputs.t], list(self.free.values()), outputs)
 
     def choices(self) -> Program:
         return self._program([Scalar(base) != 0 for base in self.bases])
@@ -152,8 +157,8 @@ class _Graph:
             },
         )
         nodes = below(outputs)
-        moving = downstream(nodes, self.inputs[:-1])
-        timed = downstream(nodes, self.inputs[-1:]) - moving
+        moving = downstream(nodes, self.inputs.moving)
+        timed = downstream(nodes, [self.inputs.t]) - moving
         varied = downstream(nodes, list(self.free.values())) - moving - timed
         # Sums are kept, so that α(t) and 1 − α(t) are known to add up to 1.
         opaque = [
@@ -165,7 +170,7 @@ class _Graph:
         used = set(below(outputs))
         variables = [node for node in opaque if stand_ins[node] in used]
         rule = self.core.rule
-        program = record(self.inputs, [stand_ins[node] for node in variables], outputs)
+        program = record(self.inputs.flat, [stand_ins[node] for node in variables], outputs)
         try:
             family = derive_family(replace(rule, program=program, values=()), self.core.watched)
         except Motionless:
@@ -255,27 +260,16 @@ class Case:
             companion[..., row, -1] = -_at(coefficient, at)
         return spectral_radius(companion)
 
-    def covector(self, values: Values) -> tuple[Any, Any]:
+    def covector(self, values: Values) -> Covector:
         """The aligned cone's, from floats, for a case without clocks; zeros where it has none."""
         if self.family is None or len(self.family.matrix) != 2:
             return 0.0, 0.0
         threshold = 1 / self.steady_inverse(values)
-        (own, push), _ = on_edge = [
-            [_at(e, values | {S: threshold}) for e in row] for row in self.family.matrix
-        ]
-        (a, b), (c, d) = (
-            [_at(e, values | {S: 1e6 * threshold}) for e in row] for row in self.family.matrix
+        on_edge, far_above = (
+            [[_at(entry, values | {S: sharpness}) for entry in row] for row in self.family.matrix]
+            for sharpness in (threshold, 1e6 * threshold)
         )
-        flips = abs((own + 1) * (on_edge[1][1] + 1) - push * on_edge[1][0]) < 1e-9
-        slope, scale = (own + 1) / push, -push  # h = scale·(slope·x + y)
-        entries = [
-            a - b * slope,
-            b / scale,
-            scale * (slope * (a - b * slope) + c - d * slope),
-            slope * b + d,
-        ]
-        exists = flips & functools.reduce(np.logical_and, (entry <= 1e-3 for entry in entries))
-        return np.where(exists, -(own + 1), 0), np.where(exists, -push, 0)
+        return cell_covectors(on_edge, far_above)
 
     def _is_stable(self, values: Values, inverse: Any) -> Any:
         """At half the threshold, and so everywhere below it."""

@@ -111,7 +111,7 @@ def _stored_setup(ensemble: Ensemble) -> tuple[dict[int, int], int]:
     what is computed from those parameters alone.
     """
     program = ensemble.program
-    size = program.inputs - 1
+    size = program.layout.size
     registers = list(range(program.inputs, program.inputs + program.parameters - ensemble.shared))
     for index, (_, a, b) in enumerate(program.code[: program.setup], program.first_result):
         registers += [index] if a in registers or b in registers else []
@@ -125,7 +125,7 @@ def _stored_setup(ensemble: Ensemble) -> tuple[dict[int, int], int]:
 def _steps_kernel(ensemble: Ensemble) -> Callable[..., int]:
     """Takes up to `steps` steps of a block, and returns early if some orbit needs rescaling."""
     program, rows = ensemble.program, _stored_setup(ensemble)[0]
-    size, first_shared = program.inputs - 1, program.inputs + program.parameters - ensemble.shared
+    size, first_shared = program.layout.size, program.inputs + program.parameters - ensemble.shared
 
     def slot(row: int) -> str:
         return f"z[{row * LANES} + i]"
@@ -159,7 +159,7 @@ def _steps_kernel(ensemble: Ensemble) -> Callable[..., int]:
     while done < steps:
         for _ in range(min({ROUND}, steps - done)):
             done += 1
-            r{size} = np.float64(before + done)
+            r{program.layout.t} = np.float64(before + done)
 {indent(parts[True, False], 3)}
             for i in range({LANES}):
 {indent([*loads.values(), *parts[True, True], *stores], 4)}

@@ -183,7 +183,7 @@ def _linearise(machine: tuple, z: np.ndarray, local: np.ndarray) -> None:
             defect = r[outputs[j]] - z[(k + 1) % period, j]
             local[k, j] = _wrapped(defect, -circles[1, j] / 2, circles[1, j])
         for j in range(size, len(outputs)):
-            # √v has no derivative at 0; a wrong guess here only costs a step.
+            # A slope without a value is left out, which at worst costs a step.
             local[k, j] = r[outputs[j]] if np.isfinite(r[outputs[j]]) else 0.0
 
 

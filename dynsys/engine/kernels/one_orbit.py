@@ -65,7 +65,7 @@ _INTERPRETED = f"""{interpreter(is_wide=True)}{_ORBIT}
 
 
 def _compiled(program: Program, watched: int) -> str:
-    size, lines = program.inputs - 1, written_out(program, is_wide=True)
+    size, lines = program.layout.size, written_out(program, is_wide=True)
     state = [f"r{j}" for j in range(size)]
     recorded = [*state, *(f"r{k}" for k in program.outputs[size:])]
     return f"""{_ORBIT}
@@ -73,7 +73,7 @@ def _compiled(program: Program, watched: int) -> str:
 {indent(lines[: program.setup], 1)}
     taken = steps
     for step in range(steps):
-        r{size} = np.float64(before + step + 1), 0.0
+        r{program.layout.t} = np.float64(before + step + 1), 0.0
 {indent(lines[program.setup :], 2)}
         if len(mantissa):
 {indent((f"wide.write(mantissa, blocks, step, {j}, {r})" for j, r in enumerate(recorded)), 3)}
@@ -116,7 +116,7 @@ def iterate(
     fewer than `steps`, its state is the first that was not. `record` is for a single orbit, and
     `repeats` says how many such calls to expect.
     """
-    watched = program.inputs - 1 if watched is None else watched
+    watched = program.layout.size if watched is None else watched
     length = len(program.code) + len(program.outputs)
     work = length * len(states)
     worthwhile = (

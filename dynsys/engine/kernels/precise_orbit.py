@@ -34,7 +34,9 @@ def _written_out(program: Program) -> Any:
         f"    r{index} = " + _INLINE.get(name, name + "_({0}, {1})").format(f"r{a}", f"r{b}")
         for index, (name, a, b) in enumerate(program.code[program.setup :], first)
     ]
-    header = f"def step({', '.join(f'r{k}' for k in range(program.inputs))}):"
+    layout = program.layout
+    state = ", ".join(f"r{k}" for k in range(layout.size))
+    header = f"def step({state}, t):\n    r{layout.t} = t"
     footer = f"    return [{', '.join(f'r{k}' for k in program.outputs)}]"
     return compile("\n".join([header, *lines, footer]), "<generated>", "exec")
 
@@ -85,7 +87,7 @@ class PreciseOrbit:
         for first in range(0, steps, stride):
             rows, is_lost = [], False
             for t in range(before + first + 1, before + min(first + stride, steps) + 1):
-                results = step(*self.state, fmpq(t))
+                results = step(*self.state, t=fmpq(t))
                 rows.append(self.state + results[size:])
                 self.state = self._rounded(results[:size], t)
                 if is_lost := not all(abs(value) < OVERFLOW for value in self.state[:watched]):

@@ -8,8 +8,8 @@ from flint import fmpq
 
 from dynsys.engine.arithmetic.balls import MAX_DIGITS, precision, rational
 from dynsys.engine.kernels.precise_orbit import PreciseOrbit
-from dynsys.engine.runs.run import Run
 from dynsys.engine.runs.simulate import recorder, simulate
+from dynsys.engine.runs.traced_run import TracedRun
 from dynsys.engine.runs.trust import Verdict, compared
 from dynsys.engine.tracing import cross_check
 from dynsys.engine.tracing.tracer import trace
@@ -22,8 +22,12 @@ EXACT_TRIAL = 400  # steps; a position that is still a short rational after thes
 
 def reliable_run(
     system: System, steps: int, digits: int | None, every: int | None, enough: Verdict
-) -> Run:
-    run, verdict = compared(simulate(system, steps, digits), every)
+) -> TracedRun:
+
+    def tried(digits: int | None) -> tuple[TracedRun, Verdict]:
+        return compared(replace(simulate(system, steps, digits), every=every))
+
+    run, verdict = tried(digits)
     if digits is None:
         assert run.trust is not None
         # On a circle a run can agree with its twin, and yet be on the wrong side of the seam.
@@ -33,7 +37,7 @@ def reliable_run(
             if verdict <= enough and not tries_exactly:
                 break
             del run  # its memory is needed
-            run, verdict = compared(simulate(system, steps, more), every)
+            run, verdict = tried(more)
             tries_exactly = False
     _check_along(run)
     if verdict <= Verdict.LATE or run.status != "ok":
@@ -70,14 +74,14 @@ def _affordable_digits(system: System, steps: int) -> Iterator[int]:
 CHECKED_STEPS = 24
 
 
-def _check_along(run: Run) -> None:
+def _check_along(run: TracedRun) -> None:
     """The last step comes first, since it may be the one that has no value."""
     spread = (
         np.geomspace(1, run.last + 1, CHECKED_STEPS // 2) - 1,
         np.linspace(0, run.last, CHECKED_STEPS // 2),
     )
     rows = np.array([run.last, *np.unique(np.concatenate(spread).astype(int))[::-1]])
-    states = run.columns["states"][rows]
+    states = run.states[rows]
     in_range = (states.blocks == 0).all(axis=1)
     times = run.system.t + rows[in_range] + 1
     cross_check.check(run.system, trace(run.system), states.floats()[in_range], times)

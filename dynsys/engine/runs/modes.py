@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from dynsys.engine.arithmetic.wide_arrays import columns
+from dynsys.engine.arithmetic.wide_arrays import Wide, columns
+from dynsys.engine.frozen.cone import Cone, height
 from dynsys.engine.frozen.frozen_map import frozen
-from dynsys.engine.runs.run import Run
-from dynsys.engine.runs.sharpness import sharpness
+from dynsys.engine.runs.traced_run import TracedRun
 from dynsys.engine.tracing.linearity import quadratic_part
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
@@ -22,16 +22,15 @@ def require_fixed_minimum(system: System) -> None:
             )
 
 
-def mode_states(run: Run) -> tuple[np.ndarray, np.ndarray]:
+def mode_states(run: TracedRun) -> tuple[np.ndarray, np.ndarray]:
     """The vector z of `Family` at each step, as floats and the blocks of their common exponent.
 
     The distance to the minimum is read from the gradient, which keeps its digits in a dip.
     """
     system, family = run.system, frozen(run.system).family
-    if "states" not in run.columns:
-        raise NotApplicable("a network's states are not kept")
     require_fixed_minimum(system)
-    shifts, gradient = family.shifts.astype(float), run.columns["gradient"]
+    assert run.gradient is not None and run.p is not None
+    shifts, gradient = family.shifts.astype(float), run.gradient
     if shifts.any():
         gradient = gradient.plus(run.state(0).times(shifts))
     units = np.array([[float(u.at()) for u in strand.units] for strand in family.strands])
@@ -41,13 +40,19 @@ def mode_states(run: Run) -> tuple[np.ndarray, np.ndarray]:
     ]
     powers = (1, *family.powers[1:])
     with np.errstate(all="ignore"):
-        if system.dimension == 1:
-            curvature = run.columns["curvature"].floats() + shifts
+        if run.curvature is not None:
+            curvature = run.curvature.floats() + shifts
             factors = [curvature**-power for power in powers]
         else:
-            found = sharpness(run)
-            p = (run.columns["p"].floats() if family.marked else 1) / family.gains.astype(float)
+            found = run.sharpness
+            p = (run.p.floats() if family.marked else 1) / family.gains.astype(float)
             along = np.where(np.isinf(p), 0, found.direction * p**0.5)  # 0 where x is held
             factors = [along * (p * found.top[:, None]) ** -power for power in powers]
         parts = [part.times(factor) for part, factor in zip([gradient, *buffers], factors)]
         return columns(part if system.dimension == 1 else part.sum() for part in parts).aligned()
+
+
+def cone_coordinates(run: TracedRun, cone: Cone) -> tuple[Wide, Wide]:
+    """x and h along a run. At each step the two have the same exponent."""
+    z, blocks = mode_states(run)
+    return Wide(z[:, 0], blocks), Wide(height(cone.covector.astype(float), *z.T), blocks)

@@ -8,19 +8,46 @@ from threadpoolctl import threadpool_limits
 
 from dynsys.engine.arithmetic.wide_arrays import Wide
 from dynsys.engine.frozen.edge import side_of_edge
+from dynsys.engine.frozen.sharpness import Scaling
 from dynsys.engine.frozen.stand_in import NetworkMaps
-from dynsys.engine.frozen.step_thresholds import StepMaps
 from dynsys.engine.progress import progress
 from dynsys.engine.resources import require_memory
 from dynsys.engine.runs.lanczos import Lanczos
-from dynsys.engine.runs.run import Run, Trust
-from dynsys.engine.runs.sharpness import Sharpness, normalised
+from dynsys.engine.runs.run import Run, Sharpness, Trust
 from dynsys.engine.tracing.calling import call_rule, plain_parameters
-from dynsys.model.errors import InputError
 from dynsys.model.network import Evaluation, Network, Training
 from dynsys.model.system import System
 
 EVERY = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkRun(Run):
+    """A run that keeps only its last state, and that measured its sharpness as it went.
+
+    Attributes:
+        final: Each state's coordinates in turn, after the last step.
+    """
+
+    final: np.ndarray
+    _measured: Sharpness
+    _maps: NetworkMaps
+
+    @property
+    def arithmetic(self) -> str:
+        return self.final.dtype.name
+
+    @property
+    def sharpness(self) -> Sharpness:
+        return self._measured
+
+    @property
+    def why_no_w(self) -> str:
+        return super().why_no_w or self._maps.reason
+
+    def _for_frozen_map(self, rows: np.ndarray) -> np.ndarray:
+        has_w = ~np.isnan(self._measured.w[rows, None])
+        return np.where(has_w, self._maps.scale * self._measured.eigenvalues[rows], np.nan)
 
 
 @dataclass
@@ -50,19 +77,15 @@ class _Step:
         return np.reshape(self.marks[0] if self.marks else 1.0, (1, -1))
 
 
-def simulate_network(system: System, steps: int, digits: int | None, every: int | None) -> Run:
+def simulate_network(system: System, steps: int, every: int | None) -> NetworkRun:
     network = system.loss
     assert isinstance(network, Network)
-    if digits is not None:
-        raise InputError(
-            "a PyTorch model runs in its own precision; for more, call .double() on it"
-        )
     require_memory(100 * steps, f"{steps:,} steps", "use fewer steps")
     every, dtype, parameters = every or EVERY, network.start.dtype, plain_parameters(system)
     # A buffer's start is usually one rational, broadcast: convert it once.
     starts = (values if values.strides[0] else values[:1] for values in system.start.values())
     states = [np.full(system.dimension, values.astype(dtype)) for values in starts]
-    loss, eigenvalues = np.full((steps + 1, 1), np.nan), np.full((steps + 1, 2), np.nan)
+    loss, eigenvalues = np.full(steps + 1, np.nan), np.full((steps + 1, 2), np.nan)
     w, held = np.full(steps + 1, np.nan), np.zeros(steps + 1, bool)
     lanczos, maps = Lanczos(system.dimension, dtype), NetworkMaps(system, steps)
     last, status = 0, "ok"
@@ -91,10 +114,10 @@ def simulate_network(system: System, steps: int, digits: int | None, every: int 
             following = [np.asarray(values, dtype) for values in following]
             is_finite = all(np.isfinite(values).all() for values in following)
             if is_finite and (row % every == 0 or row == steps):
-                frozen = maps.at(t)
-                eigenvalues[row] = _extremes(step, following[0], frozen, lanczos)
+                scaling = maps.at(t).scaling(step.p)
+                eigenvalues[row] = _extremes(step, following[0], scaling, lanczos)
                 if maps.is_unclipped(t, states, step.gradients, next(iter(step.marks), None)):
-                    w[row] = normalised(eigenvalues[row, 1], frozen)[0]
+                    w[row] = scaling.w(eigenvalues[row, 1])[0]
                 rounding = np.finfo(dtype)
                 held[row] = np.allclose(
                     step.x, following[0], rtol=4 * rounding.eps, atol=rounding.tiny
@@ -109,23 +132,26 @@ def simulate_network(system: System, steps: int, digits: int | None, every: int 
             states, loss[row], last = following, at_x.value, row
             advance(1)
 
-    derived = {"sharpness": Sharpness(eigenvalues, w, every), "final states": states, "maps": maps}
-    columns = {"loss": Wide(loss, np.zeros_like(loss))}
-    run = Run(system, steps, last, status, dtype.name, columns, derived=derived)
+    run = NetworkRun(
+        system=system,
+        steps=steps,
+        last=last,
+        status=status,
+        loss=Wide(loss, np.zeros_like(loss)),
+        final=np.concatenate(states),
+        _measured=Sharpness(eigenvalues, w, every, is_whole=False),
+        _maps=maps,
+    )
     if (held & (side_of_edge(w) > 0)).any():
         return replace(run, status="stalled", trust=Trust(int(held.argmax())))
     return run
 
 
-def _extremes(step: _Step, x: np.ndarray, maps: StepMaps, lanczos: Lanczos) -> tuple[float, float]:
-    """Of gain·(H + shift)/p, on the parameters that are trained."""
-    root, shift = (maps.divisor(step.p)[0] ** -0.5).astype(x.dtype), maps.shifts[0].astype(x.dtype)
+def _extremes(
+    step: _Step, x: np.ndarray, scaling: Scaling, lanczos: Lanczos
+) -> tuple[float, float]:
+    """Of the preconditioned Hessian, on the parameters that are trained."""
     if step.at_x.unused is not None:
-        root = np.where(step.at_x.unused, 0, root)
+        scaling = replace(scaling, divisors=np.where(step.at_x.unused, np.inf, scaling.divisors))
     with step.training.hessian_at(x) as times:
-
-        def preconditioned(vector: np.ndarray) -> np.ndarray:
-            scaled = root * vector
-            return root * (times(scaled) + shift * scaled if shift.any() else times(scaled))
-
-        return lanczos(preconditioned)
+        return lanczos(scaling.of_operator(times, x.dtype))

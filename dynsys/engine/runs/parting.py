@@ -6,7 +6,7 @@ import numpy as np
 
 from dynsys.engine.arithmetic.wide_arrays import LOG10_BLOCK, columns
 from dynsys.engine.resources import slices
-from dynsys.engine.runs.run import Run
+from dynsys.engine.runs.traced_run import TracedRun
 from dynsys.engine.runs.twins import NOISE
 from dynsys.engine.tracing.circles import Space
 
@@ -47,8 +47,8 @@ def ends_elsewhere(run: Fate, twin: Fate) -> np.ndarray:
 
 
 @np.errstate(over="ignore")
-def fate_of(run: Run, space: Space) -> Fate:
-    x = run.columns["states"][run.last // 2 : run.last + 1, : run.system.positions]
+def fate_of(run: TracedRun, space: Space) -> Fate:
+    x = run.states[run.last // 2 : run.last + 1, : run.system.positions]
     values, blocks = x.aligned()
     plain = x.floats()
     low, high = plain.min(axis=0), plain.max(axis=0)
@@ -64,19 +64,19 @@ def fate_of(run: Run, space: Space) -> Fate:
     return Fate(low, high, (lost[SUNK:] - lost[:-SUNK] == SUNK).any(), repeat)
 
 
-def is_flatter(run: Run, twin: Run) -> bool:
+def is_flatter(run: TracedRun, twin: TracedRun) -> bool:
     """Whether rounding has put the run on a line or a plane, as on x = y, that its twin leaves."""
 
-    def thinnest(one: Run) -> float:
+    def thinnest(one: TracedRun) -> float:
         rows = np.linspace(one.last // 2, one.last, 200).astype(int)
-        x = one.columns["states"][rows, : one.system.positions].floats()
+        x = one.states[rows, : one.system.positions].floats()
         sizes = np.linalg.svd((x - x.mean(axis=0)) / (abs(x).max() or 1), compute_uv=False)
         return sizes[-1] / (sizes[0] or 1)
 
     return run.system.positions < 100 and thinnest(run) < CLOSE * thinnest(twin)
 
 
-def agreement(run: Run, twin: Run, space: Space) -> tuple[int, int]:
+def agreement(run: TracedRun, twin: TracedRun, space: Space) -> tuple[int, int]:
     """The last rows up to which the two are CLOSE, and not yet APART, relative to their size."""
     last, close = min(run.last, twin.last), None
     reach = np.zeros(run.system.positions)
@@ -90,14 +90,14 @@ def agreement(run: Run, twin: Run, space: Space) -> tuple[int, int]:
 
 
 def _gaps(
-    run: Run, twin: Run, space: Space, part: slice, reach: np.ndarray
+    run: TracedRun, twin: TracedRun, space: Space, part: slice, reach: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The relative gap at each row; and how large each position has been so far."""
     count = run.system.positions
     rows = slice(max(part.start - 1, 0), part.stop)
-    both, blocks = columns(one.columns["states"][rows, :count] for one in (run, twin)).aligned()
+    both, blocks = columns(one.states[rows, :count] for one in (run, twin)).aligned()
     ours, theirs = both[:, :count], both[:, count:]
-    reaches = np.maximum.accumulate(abs(run.columns["states"][rows, :count].floats()))
+    reaches = np.maximum.accumulate(abs(run.states[rows, :count].floats()))
     reaches = np.maximum(reaches, reach)
     with np.errstate(all="ignore"):
         size = np.maximum(abs(ours).max(axis=1), space.lengths.max())
@@ -110,10 +110,10 @@ def _gaps(
     return gaps[part.start - rows.start :], reaches[-1]
 
 
-def _gaps_in_p(run: Run, twin: Run, rows: slice) -> np.ndarray:
-    if "p" not in run.columns:
+def _gaps_in_p(run: TracedRun, twin: TracedRun, rows: slice) -> np.ndarray:
+    if run.p is None or twin.p is None:
         return np.zeros(1)
-    ours, theirs = run.columns["p"][rows], twin.columns["p"][rows]
+    ours, theirs = run.p[rows], twin.p[rows]
     with np.errstate(all="ignore"):
         ratio = theirs.mantissa / ours.mantissa
         moved = theirs.blocks != ours.blocks
@@ -123,13 +123,13 @@ def _gaps_in_p(run: Run, twin: Run, rows: slice) -> np.ndarray:
         return np.nan_to_num(abs(ratio - 1)).max(axis=1)
 
 
-def stay_together(run: Run, twin: Run, space: Space) -> bool:
+def stay_together(run: TracedRun, twin: TracedRun, space: Space) -> bool:
     """Whether the gap stays small beside the sizes that the run has had, as it does at rest."""
     if run.last != twin.last:
         return False
     count, reach = run.system.positions, 0.0
     for part in slices(run.last + 1, 8 * count):
-        ours, theirs = (one.columns["states"][part, :count].floats() for one in (run, twin))
+        ours, theirs = (one.states[part, :count].floats() for one in (run, twin))
         reaches = np.maximum(np.maximum.accumulate(abs(ours)), reach)
         scale = np.maximum(reaches, SMALLEST_SCALE * reaches.max(axis=1, keepdims=True))
         if (abs(space.shortest(ours - theirs)) > CLOSE * scale).any():

@@ -1,12 +1,14 @@
-"""One run of a system: its states, with what the analyses need beside them."""
+"""What every run has, whether its system is traced or is a network."""
 
+import abc
 import math
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from dynsys.engine.arithmetic.wide_arrays import Wide
+from dynsys.engine.frozen.step_maps import frozen_radius, why_no_w
+from dynsys.engine.resources import slices
 from dynsys.model.system import System
 
 WIDE = "float64 with an unbounded exponent"
@@ -29,27 +31,69 @@ class Trust:
 
 
 @dataclass(frozen=True)
-class Run:
-    """Rows are the start and each step after it, and NaN after `last`.
+class Sharpness:
+    """The preconditioned Hessian along a run, with H at a state and p from the step before it.
 
-    Columns: `states`; for an optimizer `p` (of the step that produced the row), `loss`,
-    `gradient` and, in one dimension, `curvature`; for a rule with clips, `unclipped`.
+    Rows that were not measured are NaN, as row 0 always is. Analyses of one run share the arrays
+    of `eigenvalues` and `direction`, and get copies of `top` and `w`.
+
+    Attributes:
+        eigenvalues: By row, ascending.
+        every: How many steps apart the measured rows are.
+        direction: The top eigenvector, in more than one dimension of a traced loss.
+        is_whole: False if only the top eigenvalue and an upper bound on the least are known.
+    """
+
+    eigenvalues: np.ndarray
+    _w: np.ndarray
+    every: int = 1
+    direction: np.ndarray | None = None
+    is_whole: bool = True
+
+    @property
+    def top(self) -> np.ndarray:
+        """The sharpness S."""
+        return self.eigenvalues[:, -1].copy()
+
+    @property
+    def w(self) -> np.ndarray:
+        """2S/S*, with each step's own threshold; NaN where it has none, or where a clip acts."""
+        return self._w.copy()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run(abc.ABC):
+    """One run. Its arrays have a row for the start and for each step, and are NaN after `last`.
+
+    Attributes:
+        system: The system, at this run's start.
+        steps: How many steps were asked for.
+        last: The last row that is finite.
+        status: ok, diverged, undefined, stalled or sensitive.
+        loss: The loss at each row; None for a plain map.
+        trust: How far it agrees with a run that is rounded otherwise, if that was tried.
     """
 
     system: System
     steps: int
     last: int
     status: str
-    digits: int | str | None  # None for the wide arithmetic; a network names its own type
-    columns: dict[str, Wide]
-    final: list[str] = field(default_factory=list)  # the last state in full, if above float64
-    is_exact: bool = False  # whether every state was an exact rational
-    trust: Trust | None = None  # None if it was not compared with a twin
-    derived: dict[Any, Any] = field(default_factory=dict, repr=False)
+    loss: Wide | None
+    trust: Trust | None = None
 
     @property
+    @abc.abstractmethod
     def arithmetic(self) -> str:
-        return f"{self.digits} digits" if isinstance(self.digits, int) else self.digits or WIDE
+        """What it was computed in."""
+
+    @property
+    @abc.abstractmethod
+    def sharpness(self) -> Sharpness:
+        """An optimizer's sharpness and w along the run."""
+
+    @abc.abstractmethod
+    def _for_frozen_map(self, rows: np.ndarray) -> np.ndarray:
+        """The eigenvalues as the traced rule's frozen map takes them; NaN where it is not that."""
 
     @property
     def usable(self) -> int:
@@ -61,10 +105,22 @@ class Run:
         """t for each row."""
         return np.arange(self.system.t, self.system.t + self.steps + 1)
 
-    def state(self, position: int) -> Wide:
-        """One of the rule's states, with a column for each coordinate."""
-        dimension = self.system.dimension
-        return self.columns["states"][:, position * dimension : (position + 1) * dimension]
+    @property
+    def why_no_w(self) -> str:
+        """The reason why no step has a w, or nothing if some step may have one."""
+        return why_no_w(self.system)
+
+    @property
+    def frozen_radius(self) -> tuple[np.ndarray, np.ndarray]:
+        """The spectral radius of each step's frozen map: in all directions, and in the flattest."""
+        greatest, flattest = np.full((2, self.steps + 1), np.nan)
+        eigenvalues = self.sharpness.eigenvalues
+        measured = np.flatnonzero(~np.isnan(eigenvalues[:, -1]))
+        for part in slices(len(measured), 16 * eigenvalues.shape[1]):
+            rows = measured[part]
+            radii = frozen_radius(self.system, self.system.t + rows, self._for_frozen_map(rows))
+            greatest[rows], flattest[rows] = radii.max(axis=1), radii[:, 0]
+        return greatest, flattest
 
 
 def failure(states: np.ndarray) -> np.ndarray:

@@ -3,26 +3,26 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 from flint import arb
 
 from dynsys.engine.arithmetic.balls import precision, rational
 from dynsys.engine.arithmetic.wide_arrays import Wide, pairs
-from dynsys.engine.frozen.frozen_map import core
+from dynsys.engine.frozen.core import guard_holds, guard_of
 from dynsys.engine.kernels.one_orbit import blank, iterate
 from dynsys.engine.kernels.precise_orbit import PreciseOrbit, Ties
 from dynsys.engine.progress import progress
 from dynsys.engine.resources import require_memory
-from dynsys.engine.runs.run import Run, failure
+from dynsys.engine.runs.run import failure
+from dynsys.engine.runs.traced_run import TracedRun
 from dynsys.engine.runs.twins import nudged, twin_program
 from dynsys.engine.tracing.derivatives import jacobian
+from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.powers import cheapened
 from dynsys.engine.tracing.program import Program
-from dynsys.engine.tracing.trace import filled
+from dynsys.engine.tracing.symbols import Symbolic, Symbols
 from dynsys.engine.tracing.tracer import trace
-from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
 
 TWIN_DIGITS = 2  # a precise twin has this many fewer
@@ -31,7 +31,7 @@ _OF_THE_STEP = ("p", "unclipped")  # these belong to the row that the step leads
 
 def simulate(
     system: System, steps: int, digits: int | None = None, push: int = 0, ties: Ties = ()
-) -> Run:
+) -> TracedRun:
     """Run in the wide arithmetic, or with this many decimal digits. With `push`, run a twin."""
     program, widths = recorder(system, is_twin=push != 0)
     require_memory(
@@ -62,7 +62,21 @@ def simulate(
         columns[name].mantissa[last + 1 :] = np.nan
         first += width
     status = "ok" if last == steps else str(failure(state))
-    return Run(system, steps, last, status, digits, columns, final, is_exact)
+    return TracedRun(
+        system=system,
+        steps=steps,
+        last=last,
+        status=status,
+        states=columns["states"],
+        loss=columns["loss"][:, 0] if system.is_optimizer else None,
+        p=columns.get("p"),
+        gradient=columns.get("gradient"),
+        curvature=columns.get("curvature"),
+        unclipped=columns.get("unclipped"),
+        digits=digits,
+        final=final,
+        is_exact=is_exact,
+    )
 
 
 def _in_wide(
@@ -70,7 +84,7 @@ def _in_wide(
 ) -> tuple[int, np.ndarray]:
     start, values = system.state, list(trace(system).values)
     if push:
-        given = [*start, Fraction(0), *values]  # by register, with t in between
+        given = [*Layout.join(start, Fraction(0)), *values]  # by register
         whole = [k for k, value in enumerate(given) if value.denominator == 1]
         program = twin_program(program, len(start), push, whole, ties)
         program = replace(program, constants=tuple(nudged(program.constants, push)))
@@ -86,27 +100,20 @@ def recorder(system: System, is_twin: bool = False) -> tuple[Program, dict[str, 
     """The program that a run iterates, and the width of each group of its outputs."""
     traced, widths = trace(system), {}
 
-    def build(inputs: Any, parameters: Any) -> Iterable[Any]:
-        z, x = inputs[:-1], inputs[: system.dimension]
-        following, p = traced.step(z, inputs[-1], parameters)
+    def build(flat: Symbols, parameters: Symbols) -> Iterable[Symbolic]:
+        inputs, x = traced.layout.split(flat), flat[traced.layout.columns(0)]
+        following, p = traced.step(inputs.state, inputs.t, parameters)
         groups = {"states": following}
         if traced.loss is not None:
-            loss, gradient = traced.gradient(x, parameters)
+            loss, gradient = traced.loss_at(x, parameters)
             groups |= {"p": p, "loss": [loss]}
             if not is_twin:
                 groups["gradient"] = gradient
                 if len(x) == 1:
                     groups["curvature"] = jacobian(gradient, x)[0]
-                if guard := _guard(system):
-                    groups["unclipped"] = filled(guard, traced.loss, inputs, parameters)[-1:]
+                if guard := guard_of(system):
+                    groups["unclipped"] = [guard_holds(guard, traced.loss, inputs, parameters)]
         widths.update({name: len(group) for name, group in groups.items()})
         return [entry for group in groups.values() for entry in group]
 
     return system.derived(f"recorder {is_twin}", lambda: (traced.program.derive(build), widths))
-
-
-def _guard(system: System) -> Any:
-    try:
-        return core(system).guard
-    except NotApplicable:
-        return None

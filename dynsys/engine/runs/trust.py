@@ -9,9 +9,9 @@ from dynsys.engine.arithmetic.wide_arrays import Wide
 from dynsys.engine.kernels.precise_orbit import Ties
 from dynsys.engine.runs import parting
 from dynsys.engine.runs.bursts import bursts_of
-from dynsys.engine.runs.run import Run, Trust
-from dynsys.engine.runs.sharpness import sharpness
+from dynsys.engine.runs.run import Trust
 from dynsys.engine.runs.simulate import simulate
+from dynsys.engine.runs.traced_run import TracedRun
 from dynsys.engine.runs.twins import is_abrupt
 from dynsys.engine.tracing.circles import Space
 from dynsys.engine.tracing.tracer import trace
@@ -27,28 +27,25 @@ class Verdict(enum.IntEnum):
     HELD = enum.auto()  # it held the run where the twin moved on
 
 
-def compared(run: Run, every: int | None) -> tuple[Run, Verdict]:
+def compared(run: TracedRun) -> tuple[TracedRun, Verdict]:
     """The run with how far it can be trusted, and the worst that any twin says."""
     if run.is_exact:
         return replace(run, trust=Trust(run.last)), Verdict.NOTHING
     system, traced = run.system, trace(run.system)
-    assert not isinstance(run.digits, str)
     trusted, worst, loss_error = run.last, Verdict.NOTHING, -np.inf
     for push in (1, -1) if is_abrupt(traced.program, traced.values, traced.seams) else (1,):
         twin = simulate(system, run.steps, run.digits, push, _ties(run))
         close, apart = parting.agreement(run, twin, traced.space)
         trusted = min(trusted, apart)
-        worst = max(worst, _verdict(run, twin, traced.space, close, apart, every))
-        if system.is_optimizer:
-            ours, theirs = (one.columns["loss"][run.last] for one in (run, twin))
+        worst = max(worst, _verdict(run, twin, traced.space, close, apart))
+        if run.loss is not None and twin.loss is not None:
+            ours, theirs = run.loss[run.last : run.last + 1], twin.loss[run.last : run.last + 1]
             error = ours.plus(theirs.times(-1)).log10().item()
             loss_error = max(loss_error, np.nan_to_num(error, nan=np.inf, neginf=-np.inf))
     return replace(run, trust=Trust(trusted, worst > Verdict.NOTHING, loss_error)), worst
 
 
-def _verdict(
-    run: Run, twin: Run, space: Space, close: int, apart: int, every: int | None
-) -> Verdict:
+def _verdict(run: TracedRun, twin: TracedRun, space: Space, close: int, apart: int) -> Verdict:
     is_same_end = (run.last, run.status) == (twin.last, twin.status)
     if is_same_end and (apart == run.last or parting.stay_together(run, twin, space)):
         return Verdict.NOTHING
@@ -60,7 +57,7 @@ def _verdict(
     if twin.status != "ok" or parting.ends_elsewhere(*fates) or parting.is_flatter(run, twin):
         return Verdict.DECIDED
     if run.system.is_optimizer:
-        starts, ends, _ = bursts_of(sharpness(run, every).w)
+        starts, ends, _ = bursts_of(run.sharpness.w)
         # One burst that takes the twin all the way apart has grown out of rounding errors.
         is_seeded = ((starts <= close) & (ends > apart)).any()
         if is_seeded or (starts[:1] > apart).any() or (ends[:1] > apart).any():
@@ -68,10 +65,10 @@ def _verdict(
     return Verdict.CHAOS if apart < parting.EARLY * run.steps else Verdict.LATE
 
 
-def _ties(run: Run) -> Ties:
+def _ties(run: TracedRun) -> Ties:
     """Entries that start as mirror images and stay so to the last bit: the symmetry is real."""
     rows = np.unique(np.linspace(0, run.last, 300).astype(int))
-    sample: Wide = run.columns["states"][rows]
+    sample: Wide = run.states[rows]
     leaders: dict[tuple, tuple[int, int]] = {}
     ties = []
     for entry, start in enumerate(run.system.state):

@@ -13,7 +13,7 @@ from dynsys.engine.arithmetic.operations import ELEMENTARY, JUMPS
 from dynsys.engine.kernels.precise_orbit import Ties
 from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.expressions import Node, apply, below, constant, downstream, is_positive
-from dynsys.engine.tracing.program import Program, record
+from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.symbols import Scalar, Symbolic
 
 NOISE_BITS = 9  # beyond float64's own rounding
@@ -25,22 +25,18 @@ _KEEP_WHOLE = ("add", "sub", "mul", "neg", "abs", "min", "max")
 def twin_program(
     program: Program, size: int, push: int, whole: Collection[int] = (), ties: Ties = ()
 ) -> Program:
-    """For a step whose first `size` inputs are the map's own state, and whose last is t.
+    """For a step whose first `size` inputs are the map's own state.
 
     Values move toward 0 if `push` is 1, and away from it if it is −1. `whole` has the registers
     of the states and parameters that start as whole numbers: counting is not rounded.
     """
-    inputs = [expressions.leaf() for _ in range(program.inputs)]
-    parameters = [expressions.leaf() for _ in range(program.parameters)]
-    outputs = program.bind(apply, parameters)(inputs)
-    t: Symbolic = Scalar(inputs[-1])
+    inputs, parameters, outputs = graph = program.graph()
+    t: Symbolic = Scalar(inputs.t)
     choose = random.Random(0).choice
     factors = [(1 - push * NOISE / 2 * (1 + t * turn % 1)).node for turn in _TURNS]
     nodes = below(outputs[:size])
-    leaves = [*inputs, *parameters]
-    rounded = downstream(nodes, inputs[:size]) - _counts(
-        nodes, leaves, outputs, size, whole, t.node
-    )
+    counts = _counts(nodes, [*inputs.flat, *parameters], outputs, size, whole, inputs.t)
+    rounded = downstream(nodes, inputs.state[:size]) - counts
     states = set(outputs[:size])
 
     def moved(node: Node, a: Node, b: Node) -> Node:
@@ -55,7 +51,7 @@ def twin_program(
     results = expressions.rewritten(outputs, moved)
     for entry, leader, sign in ties:
         results[entry] = apply("mul", constant(sign), results[leader])
-    return record(inputs, parameters, results, program.exact)
+    return graph.recorded(results, program.exact)
 
 
 def _counts(
@@ -101,9 +97,9 @@ def is_abrupt(program: Program, values: Sequence[Fraction], seams: int = 0) -> b
 
     Which side it falls on may then be decided by rounding, and it takes a twin on each side to see.
     """
-    inputs = [expressions.leaf() for _ in range(program.inputs)]
-    nodes = below(program.at(apply, values)(inputs))
-    moving = downstream(nodes, inputs[:-1])
+    graph = program.graph(values)
+    nodes = below(graph.outputs)
+    moving = downstream(nodes, graph.inputs.moving)
     jumps = sum(node.name in JUMPS for node in nodes if node in moving)
     poles = any(
         node.name == "div" and node.b in moving and not is_positive(node.b) for node in nodes

@@ -1,9 +1,10 @@
-"""Programs, and their Jacobians, evaluated in float64 at many points by CasADi.
+"""Programs, and a loss's Hessian, evaluated in float64 at many points by CasADi.
 
 CasADi rewrites what it is given, √x·√x as x for one, so nothing that is proved passes through it.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ _OPCODES = {name: getattr(ca, f"OP_{_OTHER_NAMES.get(name, name).upper()}") for 
 
 
 class Hessian(NamedTuple):
-    at: Batched  # by rows, or only the diagonal if nothing else can differ from 0
+    at: Batched  # a matrix for each row of x, or its diagonal if nothing else can differ from 0
     is_diagonal: bool
     is_constant: bool
     cost: int  # operations for one point, its eigenvalues included
@@ -28,13 +29,10 @@ class Hessian(NamedTuple):
 
 def batched(program: Program, values: Sequence[Fraction]) -> Batched:
     """A function from rows of a program's inputs to rows of its outputs."""
-    return _evaluator(*_translated(program, values))
-
-
-def batched_jacobian(program: Program, values: Sequence[Fraction], size: int) -> Batched:
-    """The same for the derivatives of the first `size` outputs by as many inputs, by rows."""
-    inputs, outputs = _translated(program, values)
-    return _evaluator(inputs, ca.jacobian(outputs[:size], inputs[:size]).T)
+    # Most outputs of a large Jacobian are the same few constants.
+    distinct, places = np.unique(np.array(program.outputs, int), return_inverse=True)
+    evaluate = _evaluator(*_translated(replace(program, outputs=tuple(distinct.tolist())), values))
+    return lambda rows: evaluate(rows)[:, places]
 
 
 def batched_hessian(loss: Program, values: Sequence[Fraction]) -> Hessian:
@@ -44,7 +42,13 @@ def batched_hessian(loss: Program, values: Sequence[Fraction]) -> Hessian:
     is_diagonal = matrix.nnz() == ca.diag(matrix).nnz()
     matrix = ca.diag(matrix) if is_diagonal else ca.tril2symm(ca.tril(matrix))
     cost = ca.n_nodes(matrix) + (0 if is_diagonal else loss.inputs**3)
-    return Hessian(_evaluator(x, matrix), is_diagonal, not ca.depends_on(matrix, x), cost)
+    entries, shape = _evaluator(x, matrix), (loss.inputs,) * (1 if is_diagonal else 2)
+    return Hessian(
+        lambda rows: entries(rows).reshape(-1, *shape),
+        is_diagonal,
+        not ca.depends_on(matrix, x),
+        cost,
+    )
 
 
 def _casadi(name: str, a: Any, b: Any) -> ca.SX:

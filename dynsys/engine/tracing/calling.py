@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from dynsys.engine.arithmetic.wide_arrays import floats
-from dynsys.engine.tracing.symbols import NO_INDEX
 from dynsys.model.definitions import Definition, on_mark
 from dynsys.model.errors import InputError, blame
 from dynsys.model.system import System, arguments
@@ -81,8 +80,6 @@ def _call(definition: Definition, /, *args: Any, **kwargs: Any) -> Any:
     except Exception as error:
         # NumPy replaces an error that is raised while it fills an array.
         cause = error.__cause__ if isinstance(error.__cause__, InputError) else None
-        if isinstance(error, IndexError) and str(error).startswith("only integers"):
-            cause = InputError(f"an index must be a whole number; {NO_INDEX}")
         raise InputError(
             blame(cause.with_traceback(error.__traceback__) if cause else error)
         ) from error

@@ -15,6 +15,7 @@ from dynsys.engine.arithmetic.balls import balls, points, precision
 from dynsys.engine.arithmetic.operations import on_floats
 from dynsys.engine.arithmetic.wide_arrays import floats
 from dynsys.engine.tracing.calling import call_loss, call_rule, plain_parameters
+from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.definitions import Definition
@@ -80,12 +81,12 @@ def _plain_step(
     def grad(point: Any) -> Any:
         return note(point, np.reshape(of_loss(np.ravel(point))[1:], np.shape(point))[()])
 
-    own = list(state.reshape(len(system.start), -1).copy()) if system.is_optimizer else list(state)
+    own = Layout.of(system).parts(state)
     following = call_rule(system.definition, grad, own, t, parameters, lambda p: note(p, p))
     outputs = np.concatenate([*following, *called_with])
     if np.iscomplexobj(outputs):  # Python's root of a negative number, where NumPy's is NaN
         raise InputError(f"{system.definition.place} gives a complex number")
-    return np.concatenate([state, *results, [t]]), outputs.astype(float)
+    return np.concatenate(Layout.join([state], np.array([t]), results)), outputs.astype(float)
 
 
 def _compare(
@@ -128,8 +129,9 @@ def _is_rounding(
     with precision(60):
         precise = np.array(program.at(points, values)(map(arb, inputs)), float)[entries]
     with precision(13):
-        blurred = [arb(value, 1e-13 * abs(value)) for value in inputs[:-1]]
-        reach = program.at(balls, values)([*blurred, arb(inputs[-1])])
+        blurred = [arb(value, 1e-13 * abs(value)) for value in inputs]
+        blurred[program.layout.t] = arb(inputs[program.layout.t])
+        reach = program.at(balls, values)(blurred)
         within = [
             not reach[k].is_finite() or (reach[k] + arb(0, 1e-13 * abs(value))).contains(value)
             for k, value in zip(entries, np.nan_to_num(expected).tolist())

@@ -7,19 +7,18 @@ import numpy as np
 from dynsys.engine.arithmetic.operations import JUMPS
 from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.expressions import LARGEST_EXPANDED_POWER, Node, below, downstream
-from dynsys.engine.tracing.program import Program, record
+from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.symbols import Scalar, Symbolic
 
 
 def cheapened(program: Program) -> Program:
-    """For a program whose last input is t: x^2.5 by a root, and βᵗ as exp(t·log β)."""
+    """For a step: x^2.5 by a root, and βᵗ as exp(t·log β)."""
     if not any(name == "pow" for name, _, _ in program.code):
         return program
-    inputs = [expressions.leaf() for _ in range(program.inputs)]
-    parameters = [expressions.leaf() for _ in range(program.parameters)]
-    outputs = program.bind(expressions.apply, parameters)(inputs)
-    nodes = below(outputs)
-    moving, timed = downstream(nodes, inputs[:-1]), downstream(nodes, inputs[-1:])
+    graph = program.graph()
+    nodes = below(graph.outputs)
+    moving = downstream(nodes, graph.inputs.moving)
+    timed = downstream(nodes, [graph.inputs.t])
     # A schedule that rounds 2ᵏ to a whole number needs it to be one.
     rounded = set(below(node for node in nodes if node.name in JUMPS and node not in moving))
     clocks = timed - moving - rounded
@@ -31,7 +30,7 @@ def cheapened(program: Program) -> Program:
             return _by_root(Scalar(a), b.value).node
         return expressions.rebuilt(node, a, b)
 
-    return record(inputs, parameters, expressions.rewritten(outputs, cheaper), program.exact)
+    return graph.recorded(expressions.rewritten(graph.outputs, cheaper), program.exact)
 
 
 def _is_half(power: Any) -> bool:

@@ -4,16 +4,29 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dynsys.engine.arithmetic.operations import OPERATIONS, Arithmetic
 from dynsys.engine.tracing import expressions
-from dynsys.engine.tracing.expressions import below
-from dynsys.engine.tracing.symbols import Symbolic, node_of, symbols, wrapped
+from dynsys.engine.tracing.expressions import Node, below
+from dynsys.engine.tracing.layout import Inputs, Layout
+from dynsys.engine.tracing.symbols import Symbolic, Symbols, node_of, symbols, wrapped
 
 Instruction = tuple[str, int, int]
+
+
+class Graph(NamedTuple):
+    """A step's program as nodes, to inspect or to rewrite."""
+
+    inputs: Inputs[Node]
+    parameters: list[Node]
+    outputs: list[Node]
+
+    def recorded(self, outputs: Iterable[Symbolic], exact: bool) -> "Program":
+        """A step on the same inputs and parameters, with other outputs."""
+        return record(self.inputs.flat, self.parameters, outputs, exact)
 
 
 @dataclass(frozen=True)
@@ -31,6 +44,23 @@ class Program:
     @property
     def first_result(self) -> int:
         return self.inputs + self.parameters + len(self.constants)
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        """For a step whose states need no names."""
+        return Layout.unnamed(self.inputs)
+
+    def graph(
+        self, values: Iterable[Fraction] | None = None, layout: Layout | None = None
+    ) -> Graph:
+        """A step on fresh nodes. With `values`, its parameters are written in as constants."""
+        inputs = [expressions.leaf() for _ in range(self.inputs)]
+        if values is None:
+            parameters = [expressions.leaf() for _ in range(self.parameters)]
+            outputs = self.bind(expressions.apply, parameters)(inputs)
+        else:
+            parameters, outputs = [], self.at(expressions.apply, values)(inputs)
+        return Graph((layout or self.layout).split(inputs), parameters, outputs)
 
     def prepared(self, arithmetic: Arithmetic, parameters: Iterable[Any]) -> list[Any]:
         """The registers that follow the inputs and do not depend on them."""
@@ -56,12 +86,12 @@ class Program:
         """`bind`, for exact values of the parameters."""
         return self.bind(arithmetic, [arithmetic("const", value, value) for value in values])
 
-    def __call__(self, inputs: Iterable[Symbolic], parameters: Iterable[Symbolic]) -> Any:
+    def __call__(self, inputs: Iterable[Symbolic], parameters: Iterable[Symbolic]) -> Symbols:
         """The outputs as symbols, to build a larger graph from."""
         return wrapped(self.bind(expressions.apply, map(node_of, parameters))(map(node_of, inputs)))
 
     def derive(
-        self, build: Callable[[Any, Any], Iterable[Symbolic]], inputs: int | None = None
+        self, build: Callable[[Symbols, Symbols], Iterable[Symbolic]], inputs: int | None = None
     ) -> "Program":
         """The program of `build(inputs, parameters)`, on the same parameters."""
         z, parameters = symbols(self.inputs if inputs is None else inputs), symbols(self.parameters)
@@ -86,8 +116,8 @@ class Program:
 
     @functools.cached_property
     def timed(self) -> bool:
-        """Whether it uses its last input, which in a step's program is t."""
-        return not self.downstream([self.inputs - 1]).isdisjoint(self.outputs)
+        """Whether a step uses t."""
+        return not self.downstream([self.layout.t]).isdisjoint(self.outputs)
 
     @functools.cached_property
     def tables(self) -> tuple[np.ndarray, np.ndarray]:
@@ -97,9 +127,16 @@ class Program:
         return code.reshape(-1, 3), np.array(self.outputs, np.uint32)
 
     def to_data(self) -> dict[str, Any]:
-        """Plain data for JSON; `from_data` reads it back."""
-        data = {name: getattr(self, name) for name in self.__dataclass_fields__}
-        return data | {"constants": [str(value) for value in self.constants]}
+        """Plain data for JSON; `from_data` reads it back. These keys are part of format 1."""
+        return {
+            "inputs": self.inputs,
+            "parameters": self.parameters,
+            "constants": [str(value) for value in self.constants],
+            "code": self.code,
+            "setup": self.setup,
+            "outputs": self.outputs,
+            "exact": self.exact,
+        }
 
     @staticmethod
     def from_data(data: dict[str, Any]) -> "Program":
@@ -121,7 +158,7 @@ def record(
     exact: bool = True,
 ) -> Program:
     """The program that computes symbolic `outputs` from symbols."""
-    roots, graph = list(map(node_of, outputs)), _Graph(len(inputs) + len(parameters))
+    roots, graph = list(map(node_of, outputs)), _Recording(len(inputs) + len(parameters))
     place = {node_of(entry): index for index, entry in enumerate([*inputs, *parameters])}
     for node in below(roots):
         if node.name == "const":
@@ -131,7 +168,7 @@ def record(
     return graph.program(len(inputs), [place[root] for root in roots], exact)
 
 
-class _Graph:
+class _Recording:
     """Nodes, each made once. Powers of two are gathered, which never changes a result."""
 
     def __init__(self, leaves: int) -> None:

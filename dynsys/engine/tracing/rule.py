@@ -4,60 +4,42 @@ The real step and the frozen map are both this one graph, with the holes filled 
 """
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 from dynsys.engine.arithmetic.operations import Arithmetic
 from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.expressions import Node
-from dynsys.engine.tracing.program import Instruction, Program, record
+from dynsys.engine.tracing.layout import Call, Inputs, Layout
+from dynsys.engine.tracing.program import Graph, Instruction, Program, record
 from dynsys.engine.tracing.schedules import limit
 
 Filler = Callable[[list[Any]], Iterable[Any]]
 
 
-class Call(NamedTuple):
-    kind: Literal["gradient", "mark"]
-    width: int
-
-
 @dataclass(frozen=True)
 class Rule:
-    """Inputs: the states, each call's result, and t. Outputs: the next states, each call's
-    argument, and then any further values.
-
-    So the output at an input's own position is what that input comes from.
-    """
+    """Its layout has the calls."""
 
     program: Program
-    dimension: int
-    calls: tuple[Call, ...]
+    layout: Layout
     values: tuple[Fraction, ...]  # of the program's parameters
 
     @property
     def size(self) -> int:
-        """The entries of the state."""
-        return self.program.inputs - 1 - sum(call.width for call in self.calls)
+        return self.layout.size
 
-    def spans(self, kind: str | None = None) -> Iterator[range]:
-        """The positions of each call, or of each of one kind."""
-        first = self.size
-        for call in self.calls:
-            if kind in (None, call.kind):
-                yield range(first, first + call.width)
-            first += call.width
-
-    def positions(self, kind: str) -> set[int]:
-        """Those of all the calls of one kind."""
-        return {k for span in self.spans(kind) for k in span}
+    @property
+    def dimension(self) -> int:
+        return self.layout.dimension
 
     @functools.cached_property
     def preconditioners(self) -> int:
         """How many different values it marks."""
         outputs = self.program.outputs
-        return len({outputs[span.start : span.stop] for span in self.spans("mark")})
+        return len({outputs[span.start : span.stop] for span in self.layout.spans("mark")})
 
     def evaluate(
         self,
@@ -69,8 +51,9 @@ class Rule:
         mark: Filler,
     ) -> list[Any]:
         """Every output, with each hole filled by a function of its call's argument."""
-        program, (first, *later) = self.program, self._stages
-        registers = [*states, *[None] * (program.inputs - 1 - self.size), t]
+        program = self.program
+        first, *later = self._stages
+        registers = Layout.join(states, t, [None] * (self.layout.t - self.size))
         registers += program.prepared(arithmetic, parameters)
         registers += [None] * (len(program.code) - program.setup)
 
@@ -79,7 +62,7 @@ class Rule:
                 registers[index] = arithmetic(name, registers[a], registers[b])
 
         run(first)
-        for call, span, stage in zip(self.calls, self.spans(), later):
+        for call, span, stage in zip(self.layout.calls, self.layout.spans(), later):
             fill = gradient if call.kind == "gradient" else mark
             registers[span.start : span.stop] = fill([registers[program.outputs[k]] for k in span])
             run(stage)
@@ -89,23 +72,29 @@ class Rule:
     def _stages(self) -> list[list[tuple[int, Instruction]]]:
         """The instructions that need no call, then those for which each call is the last needed."""
         program = self.program
-        stages: list[list[tuple[int, Instruction]]] = [[] for _ in range(len(self.calls) + 1)]
-        needs = {k: number for number, span in enumerate(self.spans(), 1) for k in span}
+        stages: list[list[tuple[int, Instruction]]] = [
+            [] for _ in range(len(self.layout.calls) + 1)
+        ]
+        needs = {k: number for number, span in enumerate(self.layout.spans(), 1) for k in span}
         body = enumerate(program.code[program.setup :], program.first_result + program.setup)
         for index, (name, a, b) in body:
             needs[index] = max(needs.get(a, 0), needs.get(b, 0))
             stages[needs[index]].append((index, (name, a, b)))
         return stages
 
-    def graph(self, parameters: Sequence[Node]) -> tuple[list[Node], list[Node]]:
-        """Fresh nodes for the inputs, and the outputs on them, with the holes left open."""
-        inputs = [expressions.leaf() for _ in range(self.program.inputs)]
-        return inputs, self.program.bind(expressions.apply, parameters)(inputs)
+    def graph(self) -> Graph:
+        """The rule on fresh nodes, with the holes left open."""
+        return self.program.graph(layout=self.layout)
 
-    def feedback(self, inputs: list[Node], outputs: list[Node], roots: Iterable[int]) -> set[int]:
+    def with_values(self) -> "Rule":
+        """The rule with its parameters written in as constants."""
+        graph = self.program.graph(self.values)
+        return Rule(graph.recorded(graph.outputs, self.program.exact), self.layout, ())
+
+    def feedback(self, inputs: Inputs[Node], outputs: list[Node], roots: Iterable[int]) -> set[int]:
         """The positions of the inputs on which those at `roots` ever depend, for a fixed p."""
-        position = {node: k for k, node in enumerate(inputs[:-1])}
-        return reached(position, outputs, self.positions("mark"), roots)
+        position = {node: k for k, node in enumerate(inputs.moving)}
+        return reached(position, outputs, self.layout.positions("mark"), roots)
 
     @functools.cached_property
     def whole_period(self) -> tuple["Rule", int]:
@@ -129,17 +118,21 @@ class Rule:
             states = phase.evaluate(expressions.apply, parameters, states, t, fill, fill)
             states = states[: self.size]
         exact = all(step.exact for step in steps)
-        program = record([*first, *results, t], parameters, [*states, *arguments], exact)
-        return replace(self, program=program, calls=self.calls * len(steps)), len(steps)
+        program = record(Layout.join(first, t, results), parameters, [*states, *arguments], exact)
+        layout = replace(self.layout, calls=self.layout.calls * len(steps))
+        return Rule(program, layout, self.values), len(steps)
 
     def to_data(self) -> dict[str, Any]:
-        """Plain data for JSON, without the values of the parameters."""
-        return {"program": self.program.to_data(), "dimension": self.dimension, "calls": self.calls}
+        """Plain data for JSON, without the states' names and the parameters' values."""
+        calls = self.layout.calls
+        return {"program": self.program.to_data(), "dimension": self.dimension, "calls": calls}
 
     @staticmethod
-    def from_data(data: dict[str, Any], values: tuple[Fraction, ...]) -> "Rule":
-        calls = tuple(Call(*call) for call in data["calls"])
-        return Rule(Program.from_data(data["program"]), data["dimension"], calls, values)
+    def from_data(
+        data: dict[str, Any], names: Iterable[str], values: tuple[Fraction, ...]
+    ) -> "Rule":
+        layout = Layout.uniform(names, data["dimension"], (Call(*call) for call in data["calls"]))
+        return Rule(Program.from_data(data["program"]), layout, values)
 
 
 def reached(

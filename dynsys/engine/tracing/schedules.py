@@ -15,9 +15,11 @@ from dynsys.engine.tracing.asymptotics import (
     fixed,
     term,
 )
+from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.program import Program, record
 from dynsys.model.errors import NotApplicable
 
+LATE = 10**6  # about the t at which a limit is compared with the user's function
 LONGEST_WHOLE_PERIOD = 1_000_000  # instructions in all the steps of one period
 
 
@@ -30,7 +32,7 @@ class Limit:
 
 
 def limit(program: Program, values: Sequence[Fraction]) -> Limit:
-    """For a program whose last input is t. It stays a formula in the parameters.
+    """A step's limit, which stays a formula in the parameters.
 
     With t = period·n + phase, each output must have a limit as n grows. The period starts at 1,
     and grows by what `floor`, `%` and the like ask for.
@@ -59,10 +61,10 @@ def _at_period(program: Program, values: Sequence[Fraction], period: int) -> Lim
     with precision(100):
         given = [fixed(Term(node, rational(value))) for node, value in zip(parameters, values)]
         evaluate = program.bind(arithmetic, given)
-        states = [fixed(Term(node, None)) for node in inputs[:-1]]
+        states = [fixed(Term(node, None)) for node in program.layout.split(inputs).moving]
         for phase in range(1, period + 1):
             t = affine(term("const", period), term("const", phase))
-            outputs: list[Late] = evaluate([*states, t])
+            outputs: list[Late] = evaluate(Layout.join(states, t))
             limits = [output.limit for output in outputs]
             if None in limits:
                 return frozenset().union(*(o.periods for o in outputs if o.limit is None))

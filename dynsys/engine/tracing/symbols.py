@@ -123,6 +123,7 @@ class Array(np.ndarray):
 
 
 Symbolic: TypeAlias = Any  # a Scalar, a Node, or a plain number that stands for a constant
+Symbols: TypeAlias = Any  # an Array of Scalars; NumPy's stubs cannot follow object arrays
 
 
 @functools.cache
@@ -132,16 +133,16 @@ def _numpy() -> Any:
     return numpy_functions
 
 
-def symbols(count: int, *, total: bool = True) -> Any:
+def symbols(count: int, *, total: bool = True) -> Symbols:
     """A vector of fresh symbols. Unless `total`, they may stand for NaN."""
     return wrapped(expressions.leaf(total=total) for _ in range(count))
 
 
-def wrapped(nodes: Iterable[Node]) -> Any:
+def wrapped(nodes: Iterable[Node]) -> Symbols:
     return vector(Scalar(node, is_numpy=True) for node in nodes)
 
 
-def vector(entries: Iterable[Any]) -> Any:
+def vector(entries: Iterable[Symbolic]) -> Symbols:
     return np.fromiter(entries, object).view(Array)
 
 

@@ -48,6 +48,11 @@ def read_steps(steps: Any, transient: Any) -> tuple[int, int | None]:
     return whole(steps, "steps", most=MAX_STEPS), transient
 
 
+def measured_steps(steps: int, transient: int | None = None) -> tuple[int, int]:
+    """The steps between which to measure, from options as a user gave them."""
+    return window(*read_steps(steps, transient))
+
+
 def window(steps: int, transient: int | None) -> tuple[int, int]:
     """The steps between which exponents are measured. Left to choose, skip the first tenth."""
     return (steps // 10, steps) if transient is None else (transient, transient + steps)

@@ -1,10 +1,10 @@
 """A traced system as plain data, and the programs that follow from it."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,18 +14,30 @@ from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.circles import Circles, Space
 from dynsys.engine.tracing.derivatives import jacobian
 from dynsys.engine.tracing.expressions import Node
+from dynsys.engine.tracing.layout import Inputs, Layout
 from dynsys.engine.tracing.program import Program, record
 from dynsys.engine.tracing.rule import Rule
 from dynsys.engine.tracing.schedules import Limit, limit
-from dynsys.engine.tracing.symbols import node_of
+from dynsys.engine.tracing.symbols import Symbolic, Symbols, node_of
 from dynsys.model.errors import InputError
 
 
-@dataclass(frozen=True)
+class Stepped(NamedTuple):
+    state: Symbols
+    p: Symbols  # for each coordinate; empty for a plain map
+
+
+class Evaluated(NamedTuple):
+    value: Symbolic
+    gradient: Symbols
+
+
+@dataclass(frozen=True, eq=False)
 class Trace:
     """(state..., t) → the next state, then p for each coordinate; and the exact parameters."""
 
     program: Program
+    layout: Layout
     slots: tuple[str, ...]  # the parameter that each of the program's parameters belongs to
     values: tuple[Fraction, ...]
     pinned: frozenset[str] = frozenset()  # parameters whose present value shaped the graph
@@ -36,19 +48,25 @@ class Trace:
 
     @staticmethod
     def of_optimizer(rule: Rule, loss: Program, slots: tuple[str, ...]) -> "Trace":
-        inputs = [expressions.leaf() for _ in range(rule.size + 1)]
+        layout = replace(rule.layout, calls=())
+        inputs = [expressions.leaf() for _ in range(layout.inputs)]
         parameters = [expressions.leaf() for _ in rule.values]
-        outputs = filled(rule, loss, inputs, parameters)
-        mark = next(rule.spans("mark"), None)
+        outputs = filled(rule, loss, layout.split(inputs), parameters)
+        mark = next(rule.layout.spans("mark"), None)
         p = [expressions.ONE] if mark is None else outputs[mark.start : mark.stop]
         p = [expressions.UNDEFINED] if rule.preconditioners > 1 else p
         following = [*outputs[: rule.size], *p * (rule.dimension // len(p))]
         program = record(inputs, parameters, following, rule.program.exact)
-        return Trace(program, slots, rule.values, loss=loss, rule=rule)
+        return Trace(program, layout, slots, rule.values, loss=loss, rule=rule)
 
     @property
     def size(self) -> int:
-        return self.program.inputs - 1
+        return self.layout.size
+
+    @property
+    def positions(self) -> int:
+        """How many entries of the state say where it is: those of x, or all of a plain map's."""
+        return self.size if self.loss is None else self.layout.dimension
 
     @property
     def timed(self) -> bool:
@@ -65,10 +83,10 @@ class Trace:
             return self
         steps = self.limit.steps
 
-        def build(inputs: Any, parameters: Any) -> Any:
-            outputs = inputs[:-1]
+        def build(inputs: Symbols, parameters: Symbols) -> Symbols:
+            outputs = inputs
             for step in steps:
-                outputs = step([*outputs[: self.size], 0], parameters)
+                outputs = step(Layout.join(outputs[: self.size], 0), parameters)
             return outputs
 
         program = replace(self.program.derive(build), exact=all(step.exact for step in steps))
@@ -91,8 +109,11 @@ class Trace:
 
     def at_time(self, t: int) -> "Trace":
         """The map of step t alone."""
-        program = self.program.derive(lambda z, parameters: self.program([*z[:-1], t], parameters))
-        return replace(self, program=program)
+
+        def build(inputs: Symbols, parameters: Symbols) -> Symbols:
+            return self.program(Layout.join(inputs[: self.size], t), parameters)
+
+        return replace(self, program=self.program.derive(build))
 
     def slots_of(self, name: str) -> list[int]:
         """Where a parameter stands among the program's, so that it can be varied."""
@@ -103,16 +124,14 @@ class Trace:
             )
         return [index for index, slot in enumerate(self.slots) if slot == name]
 
-    def step(self, z: Iterable[Any], t: Any, parameters: Sequence[Any]) -> tuple[Any, Any]:
-        """The next state and the preconditioner, as symbols."""
-        outputs = self.program([*z, t], parameters)
-        return outputs[: self.size], outputs[self.size :]
+    def step(self, z: Iterable[Symbolic], t: Symbolic, parameters: Iterable[Symbolic]) -> Stepped:
+        outputs = self.program(Layout.join(z, t), parameters)
+        return Stepped(outputs[: self.size], outputs[self.size :])
 
-    def gradient(self, x: Sequence[Any], parameters: Sequence[Any]) -> tuple[Any, Any]:
-        """The loss and its gradient, as symbols."""
+    def loss_at(self, x: Iterable[Symbolic], parameters: Iterable[Symbolic]) -> Evaluated:
         assert self.loss is not None
         outputs = self.loss(x, parameters)
-        return outputs[0], outputs[1:]
+        return Evaluated(outputs[0], outputs[1:])
 
     def to_data(self) -> dict[str, Any]:
         """Plain data for JSON; `from_data` reads it back."""
@@ -124,47 +143,56 @@ class Trace:
         }
 
     @staticmethod
-    def from_data(data: dict[str, Any]) -> "Trace":
+    def from_data(data: dict[str, Any], names: Iterable[str]) -> "Trace":
+        """`names` are those of the states."""
         slots, values = tuple(data["slots"]), tuple(map(Fraction, data["values"]))
         loss = data["loss"] and Program.from_data(data["loss"])
         if "rule" in data:
-            return Trace.of_optimizer(Rule.from_data(data["rule"], values), loss, slots)
-        return Trace(Program.from_data(data["program"]), slots, values, loss=loss)
+            return Trace.of_optimizer(Rule.from_data(data["rule"], names, values), loss, slots)
+        layout = Layout.uniform(names, loss.inputs if loss else None)
+        return Trace(Program.from_data(data["program"]), layout, slots, values, loss=loss)
 
     @functools.cached_property
     def hessian(self) -> Program:
         """x → the loss's Hessian, by rows."""
         assert self.loss is not None
         return self.loss.derive(
-            lambda x, parameters: jacobian(self.gradient(x, parameters)[1], x).flat
+            lambda x, parameters: jacobian(self.loss_at(x, parameters).gradient, x).flat
         )
 
     @functools.cached_property
     def curvature(self) -> Program:
         """state → the step's p, then the Hessian where the step ends, for the autonomous map."""
 
-        def build(z: Any, parameters: Any) -> list[Any]:
+        def build(z: Symbols, parameters: Symbols) -> list[Symbolic]:
             following, p = self.autonomous.step(z, 0, parameters)
             return [*p, *self.hessian(following[: len(p)], parameters)]
 
         return self.autonomous.program.derive(build, self.size)
 
     @functools.cached_property
-    def linearised(self) -> Program:
-        """state → the next state, then the Jacobian by rows, for the autonomous map."""
+    def with_jacobian(self) -> Program:
+        """(state..., t) → the next state, then the step's Jacobian by rows."""
 
-        def build(z: Any, parameters: Any) -> list[Any]:
-            following = self.autonomous.step(z, 0, parameters)[0]
+        def build(inputs: Symbols, parameters: Symbols) -> list[Symbolic]:
+            z, _, t = self.layout.split(inputs)
+            following = self.step(z, t, parameters).state
             return [*following, *jacobian(following, z).flat]
 
-        return self.autonomous.program.derive(build, self.size)
+        return self.program.derive(build)
+
+    @functools.cached_property
+    def linearised(self) -> Program:
+        """The same from the state alone, for the autonomous map."""
+        program = self.autonomous.with_jacobian
+        return program.derive(lambda z, values: program(Layout.join(z, 0), values), self.size)
 
 
 def filled(
-    rule: Rule, loss: Program, inputs: Iterable[Any], parameters: Iterable[Any]
+    rule: Rule, loss: Program, inputs: Inputs[Symbolic], parameters: Iterable[Symbolic]
 ) -> list[Node]:
-    """A rule's outputs at (state..., t), with the loss's gradient and the real p in its holes."""
-    *states, t = map(node_of, inputs)
+    """A rule's outputs, with the loss's gradient and the real p in its holes."""
     nodes = list(map(node_of, parameters))
     of_loss = loss.bind(expressions.apply, nodes)
-    return rule.evaluate(expressions.apply, nodes, states, t, lambda x: of_loss(x)[1:], list)
+    state, t = map(node_of, inputs.state), node_of(inputs.t)
+    return rule.evaluate(expressions.apply, nodes, state, t, lambda x: of_loss(x)[1:], list)

@@ -14,9 +14,10 @@ from dynsys.engine.tracing.circles import Circles, find_circles
 from dynsys.engine.tracing.cross_check import check_around_start
 from dynsys.engine.tracing.derivatives import gradient
 from dynsys.engine.tracing.expressions import Node, below, substituted
+from dynsys.engine.tracing.layout import Call, Layout
 from dynsys.engine.tracing.program import Program, record
-from dynsys.engine.tracing.rule import Call, Rule
-from dynsys.engine.tracing.symbols import Scalar, on_concrete, symbols
+from dynsys.engine.tracing.rule import Rule
+from dynsys.engine.tracing.symbols import Scalar, Symbolic, Symbols, on_concrete, symbols
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.definitions import Definition
 from dynsys.model.errors import InputError, NotApplicable, blame
@@ -71,6 +72,12 @@ class _Parameters:
         token = on_concrete.set(self.concrete)
         try:
             yield
+        except InputError as error:
+            # NumPy replaces the refusal of a traced index with an error of its own.
+            if self.refusals and isinstance(error.__cause__, IndexError):
+                refusal = self.refusals[-1].with_traceback(error.__cause__.__traceback__)
+                raise InputError(blame(refusal)) from error
+            raise
         finally:
             on_concrete.reset(token)
         for refusal in self.refusals:  # which a `try` in the user's code has caught
@@ -109,7 +116,7 @@ def _trace(system: System) -> Trace:
             value = call_loss(system.loss, x, arguments(parameters.given, LOSS))
     rule, circles = _rule(system.definition, parameters, system.dimension)
     if system.loss is None:
-        traced = Trace(rule.program, slots, rule.values)
+        traced = Trace(rule.program, rule.layout, slots, rule.values)
     else:
         loss = _with_gradient(record(x, parameters.nodes, [value], parameters.exact))
         traced = Trace.of_optimizer(rule, loss, slots)
@@ -119,7 +126,7 @@ def _trace(system: System) -> Trace:
 
 
 def _with_gradient(loss: Program) -> Program:
-    def build(x: Any, parameters: Any) -> list[Any]:
+    def build(x: Symbols, parameters: Symbols) -> list[Symbolic]:
         (value,) = loss(x, parameters)
         return [value, *gradient(value, x)]
 
@@ -137,7 +144,10 @@ def _network_rule(system: System) -> Rule:
 
 
 def _rule(definition: Definition, parameters: _Parameters, dimension: int) -> tuple[Rule, Circles]:
-    z, t = symbols(len(definition.states) * dimension), Scalar(expressions.leaf())
+    is_optimizer = definition.kind == "optimizer"
+    names = [state.name for state in definition.states]
+    layout = Layout.uniform(names, dimension if is_optimizer else None)
+    z, t = symbols(layout.size), Scalar(expressions.leaf())
     calls: list[Call] = []
     results: list[Any] = []
     called_with: list[Any] = []
@@ -154,11 +164,7 @@ def _rule(definition: Definition, parameters: _Parameters, dimension: int) -> tu
             raise InputError(f"grad takes a point with {dimension} coordinates")
         return hole(Call("gradient", dimension), point)
 
-    states = (
-        [part.copy() for part in z.reshape(-1, dimension)]
-        if definition.kind == "optimizer"
-        else list(z)
-    )
+    states = layout.parts(z)
     with parameters.active():
         following = call_rule(
             definition,
@@ -169,6 +175,6 @@ def _rule(definition: Definition, parameters: _Parameters, dimension: int) -> tu
             lambda p: hole(Call("mark", np.size(p)), p),
         )
     outputs = [*(entry for part in following for entry in part), *called_with]
-    program = record([*z, *results, t], parameters.nodes, outputs, parameters.exact)
-    rule = Rule(program, dimension, tuple(calls), tuple(parameters.values))
+    program = record(Layout.join(z, t, results), parameters.nodes, outputs, parameters.exact)
+    rule = Rule(program, replace(layout, calls=tuple(calls)), tuple(parameters.values))
     return rule, find_circles(outputs[: len(z)], parameters.nodes)

@@ -18,6 +18,10 @@ class Stop(Exception):
     """The curve ends here; the message says why."""
 
 
+class Closed(Stop):
+    """It has come back to its start, so there is no other end to follow."""
+
+
 @dataclass(frozen=True)
 class Point:
     equations: Equations

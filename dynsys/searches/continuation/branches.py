@@ -1,15 +1,16 @@
 """A branch of cycles with its events, and the doubled branch that a flip gives rise to."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from dynsys.engine.frozen.edge import EDGE, EDGE_WIDTH
-from dynsys.searches.continuation.arclength import Follower, Point, Stop, matched
+from dynsys.searches.continuation.arclength import Closed, Follower, Point, Stop, matched
 from dynsys.searches.continuation.equations import determinant
 
+EDGE_CROSSING = "edge"  # the kind of event at which the greatest w passes 2
 SAME = 1e-6
 ON_CIRCLE = 1e-9  # a conservative map's multipliers stay this near to it
 
@@ -21,6 +22,7 @@ class Branch:
     endings: list[str] = field(default_factory=list)
     # Where it meets its first parameter value again.
     passes: list[Point] = field(default_factory=list)
+    is_closed: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Tracker:
         except Stop as stop:
             return Branch([Point(self.follower.equations, u, 0 * u)], endings=[str(stop)] * 2)
         forward = self.one_way(start)
-        if "closes" in forward.endings[0]:
+        if forward.is_closed:
             return replace(forward, endings=forward.endings * 2)
         back = self.one_way(replace(start, tangent=-start.tangent))
         # An event at the start itself may be seen from both sides.
@@ -62,6 +64,7 @@ class Tracker:
                     branch.points.append(after)
         except Stop as stop:
             branch.endings.append(str(stop))
+            branch.is_closed = isinstance(stop, Closed)
         branch.passes.append(branch.points[-1])
         return branch
 
@@ -90,6 +93,11 @@ class Tracker:
             and (abs(a.u[-free:] - b.u[-free:]) < within * scale[-free:]).all()
         )
 
+    def is_on(self, u: np.ndarray, branches: Iterable[Branch]) -> bool:
+        """Whether one of these branches has already passed through the point u."""
+        point = Point(self.follower.equations, u, u)
+        return any(self.is_same(point, seen) for branch in branches for seen in branch.passes)
+
     def _look(self, branch: Branch, before: Point, length: float, after: Point) -> None:
         """Record the events within one step."""
 
@@ -102,7 +110,7 @@ class Tracker:
             branch.passes.append(again)
             if self.is_same(start, again) and again.tangent[-1] * start.tangent[-1] > 0:
                 branch.points.append(again)
-                raise Stop("the curve closes on itself")
+                raise Closed("the curve closes on itself")
         if held := self.follower.equations.event:
             if held == "complex" and not _on_circle(after):
                 raise Stop("the complex pair becomes real")
@@ -128,10 +136,10 @@ class Tracker:
         if (top_w := self.top_w) and min(
             abs(top_w(point) - EDGE) for point in (before, after)
         ) > 100 * EDGE_WIDTH:
-            found["edge"] = crossing(lambda point: top_w(point) - EDGE)
+            found[EDGE_CROSSING] = crossing(lambda point: top_w(point) - EDGE)
         events = [(kind, point) for kind, point in found.items() if point is not None]
         # A determinant keeps its sign when two multipliers cross in one step, so count them too.
-        if len(crossed) > sum({"complex": 2, "edge": 0}.get(kind, 1) for kind, _ in events):
+        if len(crossed) > sum({"complex": 2, EDGE_CROSSING: 0}.get(kind, 1) for kind, _ in events):
             counted = self._each_crossing(before, length, crossed, turns)
             kinds = {kind for kind, _ in counted}
             events = counted + [event for event in events if event[0] not in kinds]

@@ -4,11 +4,11 @@ from fractions import Fraction
 
 import numpy as np
 
-from dynsys.analyses.orbits import find_cycles
 from dynsys.model.system import System
 from dynsys.searches.continuation.arclength import Point
 from dynsys.searches.continuation.branches import Branch, Tracker, multiplicity
 from dynsys.searches.continuation.spans import Free
+from dynsys.searches.cycles.census import census_of
 
 BESIDE = Fraction(1, 500)  # of the span: how far from a flip its cycles are sought
 NEAR = 1e-3  # of the span: how near to the flip a branch must come
@@ -31,16 +31,14 @@ def doubled(
     for value in (Fraction(flip.u[-1]) + side * BESIDE * width for side in (1, -1)):
         if not free.low <= value <= free.high:
             continue
-        for cycle in find_cycles(
-            system.with_parameters({free.name: value}), period, most=100
-        ).cycles:
+        for cycle in census_of(system.with_parameters({free.name: value}), period, most=100).cycles:
             u = np.append(cycle.points, float(value))
             if cycle.period != period or cycle.degenerate:
                 continue
-            start = Point(twice.follower.equations, u, u)
-            if not any(twice.is_same(start, seen) for known in found for seen in known.passes):
+            if not twice.is_on(u, found):
                 candidate = twice.both_ways(u)
-                found += [candidate] if _reaches(candidate, flip, float(width)) else []
+                if _reaches(candidate, flip, float(width)):
+                    found.append(candidate)
     return [(twice, each) for each in found or [branch]]
 
 

@@ -11,6 +11,7 @@ from dynsys.engine.arithmetic.operations import JUMPS
 from dynsys.engine.tracing.batches import Batched, batched
 from dynsys.engine.tracing.circles import SEAM
 from dynsys.engine.tracing.derivatives import jacobian
+from dynsys.engine.tracing.jacobians import off_zero
 from dynsys.engine.tracing.program import record
 from dynsys.engine.tracing.symbols import symbols
 from dynsys.engine.tracing.trace import Trace
@@ -40,10 +41,10 @@ class Derivatives:
     def __init__(self, traced: Trace, slots: Sequence[Sequence[int]]) -> None:
         self.traced, self.size, self.free = traced, traced.size, len(slots)
         self.inputs, self.fixed = symbols(self.size + self.free), symbols(len(traced.values))
-        self.parameters = self.fixed.copy()
+        self.state, self.parameters = self.inputs[: self.size], self.fixed.copy()
         for places, symbol in zip(slots, self.inputs[self.size :]):
             self.parameters[list(places)] = symbol
-        self.following = traced.step(self.inputs[: self.size], 0, self.parameters)[0]
+        self.following = traced.step(self.state, 0, self.parameters).state
         self.slopes = jacobian(self.following, self.inputs)
         self.first = self.batched([*self.following, *self.slopes.flat])
 
@@ -61,9 +62,7 @@ class Derivatives:
         seams = {"floor"} if self.traced.seams else set()  # a circle has no pieces
         code = enumerate(program.code, program.first_result)
         found = [k for k, (name, _, _) in code if name in JUMPS - seams]
-        return self.batched(
-            replace(program, outputs=tuple(found))(self.inputs[: self.size], self.parameters)
-        )
+        return self.batched(replace(program, outputs=tuple(found))(self.state, self.parameters))
 
 
 @dataclass(frozen=True)
@@ -78,9 +77,7 @@ class Equations:
         return u[: -self.derivatives.free].reshape(self.period, -1)
 
     def rows(self, u: np.ndarray) -> np.ndarray:
-        # A hair away from 0, √v has a derivative, which tends to the map's own if there is one.
-        nodes = self.derivatives.traced.space.wrapped(self.nodes(u), SEAM)
-        nodes = np.where(nodes == 0, 1e-140, nodes)
+        nodes = off_zero(self.derivatives.traced.space.wrapped(self.nodes(u), SEAM))
         return np.column_stack([nodes, np.tile(u[-self.derivatives.free :], (self.period, 1))])
 
     def slopes(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,12 +2,20 @@
 
 import bisect
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from dynsys.engine.arithmetic.wide_arrays import floats
 from dynsys.engine.kernels import newton
 from dynsys.engine.kernels.newton import Solutions, Starts
+from dynsys.engine.tracing.batches import batched
+from dynsys.engine.tracing.layout import Layout
+from dynsys.engine.tracing.tracer import trace
+from dynsys.model.errors import NotApplicable
+from dynsys.model.system import System
 from dynsys.searches.cycles.refine import Cycle, refine
 from dynsys.searches.cycles.seeds import Seeds
 
@@ -148,3 +156,60 @@ class Census:
 def _tolerance(found: Solutions) -> np.ndarray:
     relative = np.maximum(SAME, 30 * found.error)[:, None]
     return relative * found.scales + 1e-15 * abs(found.nodes[:, 0])
+
+
+MAX_SEARCHED, MAX_GUESSED = 40, 200  # entries of the state, without a guess and with one
+SOME_TIMES = (7, 2, 30, 1000)
+
+
+def census_of(
+    system: System,
+    period: int,
+    region: np.ndarray | None = None,
+    guess: Mapping[str, Any] | None = None,
+    starts: int | None = None,
+    most: int = MOST_CYCLES,
+) -> Census:
+    """A census of the cycles whose period divides `period`, or of the one nearest to `guess`."""
+    size = trace(system).size
+    if size > (MAX_SEARCHED if guess is None else MAX_GUESSED):
+        raise NotApplicable(
+            f"the state has {size} entries; cycles are sought in at most {MAX_SEARCHED}, "
+            f"or {MAX_GUESSED} from a guess"
+        )
+    census = Census(Seeds(system, trace(system).autonomous, region), most=most)
+    if guess is None:
+        census.search(period, starts)
+        return _without_false_rest(census)
+    start = census.seeds.around(floats(system.starting_at(guess).state)[None], period)
+    # From a rough guess the first steps may lead away: then try constant nodes, or let it settle.
+    for burn_in in (0, -1, 10 * period, 1000 * period):
+        if not census.cycles:
+            census.try_starts(Starts(start.nodes, start.scales, np.array([burn_in])))
+    return _without_false_rest(census)
+
+
+def _without_false_rest(census: Census) -> Census:
+    """Where a schedule dies out, its limit leaves whole families of points at rest.
+
+    Of those, only the points at which the rule rests at finite t too are fixed points.
+    """
+    seeds, traced = census.seeds, trace(census.seeds.system)
+    doubtful = [cycle.degenerate and cycle.period == 1 for cycle in census.cycles]
+    if not (traced.timed and any(doubtful)):
+        return census
+    finite = Census(Seeds(seeds.system, traced.at_time(SOME_TIMES[0]), seeds.box), most=census.most)
+    finite.search(1)
+    step, kept = batched(traced.program, traced.values), Census(seeds, most=census.most)
+    doubtful = [True] * len(finite.cycles) + doubtful
+    for cycle, hits, is_doubtful in zip(
+        finite.cycles + census.cycles, finite.hits + census.hits, doubtful
+    ):
+        images = step(np.array([Layout.join(cycle.points[0], t) for t in SOME_TIMES]))[
+            :, : seeds.size
+        ]
+        is_true = not is_doubtful or (abs(images - cycle.points[0]) <= 1e-13 * cycle.scale).all()
+        if is_true and (index := kept.add(cycle.points, cycle.scale)) >= 0:
+            kept.hits[index] += hits
+    kept.starts, kept.saturated = census.starts + finite.starts, census.saturated
+    return kept

@@ -7,16 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from flint import acb_mat, arb, arb_mat
+from flint import arb, arb_mat
 
 from dynsys.checks.cycles import Box, Nodes, digits_for, enclosing, identity
 from dynsys.engine.arithmetic.balls import ZERO, ball, points, precision
 from dynsys.engine.arithmetic.enclosures import Enclosure, as_ball, enclosures
+from dynsys.engine.arithmetic.multipliers import MARGINAL, eigenvalues
 from dynsys.engine.tracing.circles import SEAM, Space
+from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.trace import Trace
 
 Linearised = Callable[[Sequence[arb]], list[arb]]
-MARGINAL = 1e-12  # a multiplier this close to the unit circle is on it
 UNSEEN = 1e-40
 ON_SEAM = "it lies on the seam of a circle, where the rule as it is written jumps"
 
@@ -117,10 +118,10 @@ def _only_fades(traced: Trace, node: list[arb], scale: np.ndarray) -> bool:
             fading.append(is_unseen and (small.low > 0 or small.high < 0))
         return enclosures(name, a, b)
 
-    positions = traced.loss.inputs if traced.loss else traced.size
+    positions = traced.positions
     nearby = [z + arb(0, 1e-6 * size) for z, size in zip(node[:positions], scale)]
     traced.program.at(watching, traced.values)(
-        map(Enclosure.of, [*nearby, *node[positions:], ZERO])
+        map(Enclosure.of, Layout.join([*nearby, *node[positions:]], ZERO))
     )
     return any(fading)
 
@@ -250,30 +251,3 @@ def _other_side(name: str, a: Any, b: Any) -> arb:
     """`points`, with each near tie decided the other way: its sliver may be too thin to sample."""
     is_tie = name in ("lt", "le") and abs(a - b) <= UNSEEN * max(1, abs(a).mid())
     return 1 - points(name, a, b) if is_tie else points(name, a, b)
-
-
-def eigenvalues(matrix: Any) -> np.ndarray:
-    """By decreasing modulus. Small matrices keep their digits, which tiny multipliers need."""
-    if matrix.nrows() > 12:
-        values = np.linalg.eigvals(np.nan_to_num(np.array(matrix.tolist(), float))).astype(complex)
-    else:
-        values = np.array(
-            [complex(value) for value in acb_mat(matrix.mid()).eig(algorithm="approx")]
-        )
-        values.imag[abs(values.imag) < 1e-15 * abs(values) + 1e-35] = 0
-    return by_modulus(values)
-
-
-def by_modulus(values: np.ndarray) -> np.ndarray:
-    modulus = abs(values).astype(np.float32) if np.all(abs(values) < 1e38) else abs(values)
-    keys = (-values.real, -values.imag, -abs(values) * (values.imag == 0), -modulus)
-    return values[np.lexsort(keys)]
-
-
-def stability_of(multipliers: np.ndarray) -> str:
-    moduli = abs(multipliers)
-    if np.isnan(moduli).any():
-        return "unknown"
-    if moduli.max() > 1 + MARGINAL:
-        return "repelling" if moduli.min() > 1 else "saddle"
-    return "attracting" if moduli.max() < 1 - MARGINAL else "marginal"

@@ -45,7 +45,7 @@ class Seeds:
         self.drawn = system.positions
         bounds = [-np.inf if low is None else float(low) for low in lower_bounds(system)]
         self.lower = np.repeat(bounds, system.dimension)
-        step = traced.program.derive(lambda z, values: traced.step(z, 0, values)[0], self.size)
+        step = traced.program.derive(lambda z, values: traced.step(z, 0, values).state, self.size)
         self.step = batched(step, traced.values)
 
     def around(self, states: np.ndarray, period: int) -> Starts:
@@ -79,7 +79,7 @@ class Seeds:
 
     def _critical_points(self) -> np.ndarray:
         def descent(x: Any, parameters: Any) -> list[Any]:
-            following = x - self.traced.gradient(x, parameters)[1]
+            following = x - self.traced.loss_at(x, parameters).gradient
             return [*following, *jacobian(following, x).flat]
 
         x0, count = self.start[: self.drawn], 200
@@ -165,7 +165,7 @@ class Seeds:
         steps = 20_000 if self.system.is_optimizer or self.size > 8 else 400_000
         run = simulate(self.system, steps)
         period = self.traced.period
-        states = run.columns["states"][-self.system.t % period : run.last + 1 : period].floats()
+        states = run.states[-self.system.t % period : run.last + 1 : period].floats()
         return states[min(100, len(states) // 2) :]
 
     def _near_returns(self, count: int, period: int) -> Starts:

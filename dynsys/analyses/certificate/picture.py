@@ -1,0 +1,56 @@
+"""The Lyapunov function along a run, and its factor at each step."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xarray as xr
+
+from dynsys.toolkit import EDGE, Panel, bound, draw, has_w
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def function_panel(result: xr.Dataset, ax: "Axes") -> None:
+    t, values, is_limit = result["t"], result["log10_lyapunov"], "limit" in result.attrs
+    draw.line(ax, t, values, joined=is_limit, label="Lyapunov function", linewidth=2, zorder=1.5)
+    draw.finish(ax, draw.STEP, "log₁₀ of its value")
+
+
+def _contraction(result: xr.Dataset, ax: "Axes") -> None:
+    covered = (
+        np.maximum(result["w"], result["w"].shift(t=1)) < result["cutoff"]
+        if "w_max" in result
+        else True
+    )
+    draw.line(
+        ax,
+        result["t"],
+        result["contraction"].where(covered),
+        joined="limit" in result.attrs,
+        linewidth=0.5,
+        color=draw.SKY,
+    )
+    draw.level(
+        ax,
+        1,
+        "no rise in the limit, as proved" if "limit" in result.attrs else "no rise, as proved",
+    )
+    draw.finish(ax, draw.STEP, "factor on certified steps")
+
+
+def cutoff_panel(result: xr.Dataset, ax: "Axes") -> None:
+    if result["cutoff"] < EDGE:
+        label = f"proved cutoff, {bound(result['cutoff'], 9, upward=False)}"
+        draw.level(ax, float(result["cutoff"]), label, color=draw.GREEN, linestyle=":")
+    draw.w_panel(result, ax)
+
+
+def panels(result: xr.Dataset) -> Iterator[Panel]:
+    if "lyapunov" in result:
+        yield from [Panel(function_panel), Panel(_contraction, 2.2)]
+    else:
+        yield Panel(lambda _, ax: draw.message(ax, f"No certificate: {result['reason'].item()}."))
+    if has_w(result):
+        yield Panel(cutoff_panel, 2.2)

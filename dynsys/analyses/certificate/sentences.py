@@ -1,0 +1,114 @@
+"""What a summary says of a certificate."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import xarray as xr
+
+from dynsys.toolkit import (
+    Finding,
+    bound,
+    caveats,
+    conditions_of,
+    known_part,
+    number,
+    observed,
+    plural,
+    proved,
+)
+
+
+def summary(result: xr.Dataset) -> Iterator[Finding | str]:
+    yield from caveats(result)
+    method, verdict = result["method"].item(), result["verdict"].item()
+    if method == "linear":
+        yield from _linear_summary(result)
+    elif method != "none":
+        yield from _adaptive_summary(result)
+    if verdict == "refuted":
+        yield proved(f"Refuted: {result['reason'].item()}.")
+    elif verdict == "unknown":
+        yield f"{'No certificate' if method == 'none' else 'Unknown'}: {result['reason'].item()}."
+    if "witness" in result:
+        limit = math.ceil(float(result["upper_limit"]) * 1e6) / 1e6
+        yield proved(
+            f"No such function reaches {limit}: an admissible sequence of "
+            f"period {result.sizes['phase']} is unstable there. It need not be an orbit of the "
+            "optimizer."
+        )
+    elif "upper_limit" in result:
+        yield observed("No unstable admissible sequence was found below the edge.")
+
+
+def _runs(result: xr.Dataset) -> str:
+    if result["converges_globally"]:
+        return "every run"
+    return f"every run of that {'limit' if np.isfinite(result['cutoff']) else 'map'}"
+
+
+def _linear_summary(result: xr.Dataset) -> Iterator[Finding]:
+    step = (
+        "step"
+        if np.isfinite(result["cutoff"]) or "limit" not in result.attrs
+        else "step of that map"
+    )
+    converges = (
+        f"{_runs(result)} converges" if result["whole_state"] else f"x converges in {_runs(result)}"
+    )
+    yield proved(f"The map is linear and Schur stable: zᵀPz falls on every {step}, so {converges}.")
+
+
+def _adaptive_summary(result: xr.Dataset) -> Iterator[Finding | str]:
+    falls = (
+        "falls on every step"
+        if result["method"] == "searched"
+        else "never rises, and falls over any two steps,"
+    )
+    yield proved(
+        f"A Lyapunov function {falls} while w stays below "
+        f"{bound(result['cutoff'], 9, upward=False)}."
+    )
+    if result["limit_converges"]:
+        w_max = bound(result["w_max"], 6, upward=True)
+        yield proved(f"w cannot exceed {w_max}, so {_runs(result)} converges to the minimum.")
+        if buffers := result["nonnegative"].item():
+            yield f"That is for any start with {buffers} at or above 0."
+    run = known_part(result)
+    below = (run["w"] < result["cutoff"]).values
+    if len(factors := run["contraction"][1:][below[1:] & below[:-1]].dropna("t")):
+        yield observed(
+            f"On this run's {plural(len(factors), 'such step')}, the median factor on it is "
+            f"{number(factors.median(), 4)} and the worst {number(factors.max(), 9)}."
+        )
+
+
+def convergence_in_brief(result: xr.Dataset) -> Iterator[Finding]:
+    if result["converges_globally"]:
+        buffers = result["nonnegative"].item() if "nonnegative" in result else ""
+        starts = f"every start with {buffers} at or above 0" if buffers else "every start"
+        subject = "The iterate x" if "loss" in result.attrs else "The run"
+        yield proved(f"{subject} converges from {starts}.")
+    elif result["verdict"] == "refuted" and "whole_state" in result:
+        yield proved(
+            "The map is linear and not stable, so no one point attracts every run"
+            f"{conditions_of(result)}."
+        )
+
+
+def cutoff_in_brief(result: xr.Dataset) -> Iterator[Finding | str]:
+    method = result["method"].item()
+    if method == "none":
+        yield f"No Lyapunov function was found: {result['reason'].item()}."
+    elif method == "linear":
+        yield proved(
+            f"A quadratic Lyapunov function shows that the map is stable{conditions_of(result)}."
+        )
+    else:
+        part = bound(float(result["cutoff"]) * 50, 5, upward=False)
+        yield proved(
+            f"While the sharpness stays below {part}% of the edge of stability, a Lyapunov "
+            f"function never rises{conditions_of(result)}."
+        )
+    if not result["converges_globally"] and result["verdict"] != "refuted":
+        yield "That every run converges is not proved."

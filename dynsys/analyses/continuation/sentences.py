@@ -1,0 +1,66 @@
+"""What a summary says of branches and their events."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import xarray as xr
+
+from dynsys.toolkit import Finding, caveats, conditions_of, cycle_name, number, observed, plural
+
+EVENTS = {"fold": "fold", "flip": "flip", "complex": "complex crossing", "branch": "branch point"}
+
+
+def summary(result: xr.Dataset) -> Iterator[Finding | str]:
+    yield from caveats(result)
+    name = result.attrs["parameter"]
+    for index in range(result.sizes["branch"]):
+        on = (result["point_branch"] == index).values
+        period, along = int(result["period"][on][0]), result["parameter"][on]
+        endings = "; ".join(dict.fromkeys(result["ending"].values[index]))
+        yield observed(
+            f"Branch {index}, the {cycle_name(period)}, covers {name} from "
+            f"{number(along.min(), 10)} to {number(along.max(), 10)} ({endings})."
+        )
+        for k in np.flatnonzero(result["event_branch"].values == index):
+            kind, count = result["event_kind"].values[k], result["event_multiplicity"].values[k]
+            fold = {1: "", 2: "double "}.get(count, f"{count}-fold ")
+            value = number(result["event_parameter"][k], 13 if count == 1 else 9)
+            yield observed(f"A {fold}{EVENTS[kind]} at {name} = {value}.")
+        if "w_peak" in result:
+            for edge in result["edge_parameter"].values[result["edge_branch"].values == index]:
+                yield observed(f"Its greatest w crosses 2 at {name} = {number(edge, 10)}.")
+    if result["cycles_left_out"]:
+        yield (
+            f"{plural(result['cycles_left_out'], 'more cycle')} could be followed too; give a "
+            "guess to choose one."
+        )
+    for index in range(result.sizes.get("curve", 0)):
+        on = (result["curve_number"] == index).values
+        ends = [
+            f"({number(result['curve_parameter'][on][k])}, {number(result['curve_second'][on][k])})"
+            for k in (0, -1)
+        ]
+        endings = "; ".join(dict.fromkeys(result["curve_ending"].values[index]))
+        yield observed(
+            f"A {EVENTS[result['curve_kind'].values[index]]} runs from ({name}, "
+            f"{result.attrs['second']}) = {ends[0]} to {ends[1]} ({endings})."
+        )
+
+
+def overview(result: xr.Dataset) -> Iterator[Finding]:
+    name, along = result.attrs["parameter"], result["parameter"]
+    count = result.sizes["branch"]
+    branches = "1 branch of cycles was" if count == 1 else f"{count:,} branches of cycles were"
+    yield observed(
+        f"{branches} followed, with {name} between {number(along.min())} and "
+        f"{number(along.max())}{conditions_of(result)}."
+    )
+    if not result.sizes["event"]:
+        yield observed("No bifurcation was found on the way.")
+        return
+    first = int(result["event_parameter"].values.argmin())
+    kind, value = result["event_kind"].values[first], result["event_parameter"].values[first]
+    yield observed(
+        f"The bifurcation of least {name}, of the {result.sizes['event']:,} found, is a "
+        f"{EVENTS[kind]} at {number(value)}."
+    )

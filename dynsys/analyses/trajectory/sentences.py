@@ -1,0 +1,113 @@
+"""What a summary says of a run: where it goes, and how its loss does."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import xarray as xr
+
+from dynsys.toolkit import (
+    Finding,
+    caveats,
+    has_w,
+    known_part,
+    number,
+    observed,
+    plural,
+    power_of_ten,
+    state_names,
+)
+
+from .w_sentences import describe_w, period_of, w_in_brief
+
+UNSEEN = 1e-8  # beside the sizes that a run has had, rounding can hide a value this small
+
+
+def summary(result: xr.Dataset) -> Iterator[Finding | str]:
+    yield from caveats(result)
+    run, is_chaotic = known_part(result), _is_chaotic(result)
+    if "sharpness" not in result:
+        yield observed(_where_it_goes(run, is_chaotic))
+        return
+    yield observed(_how_the_loss_goes(run, is_chaotic))
+    if "missing_w" in result.attrs:
+        yield result.attrs["missing_w"]
+    if has_w(run):
+        yield from map(observed, describe_w(run, is_chaotic))
+
+
+def overview(result: xr.Dataset) -> Iterator[Finding]:
+    run, is_chaotic = known_part(result), _is_chaotic(result)
+    status, last = result["status"].item(), int(result["last_step"])
+    failures = {
+        "diverged": f"The run blows up: after step {last:,} its state is too large for a float.",
+        "undefined": f"The run stops after step {last:,}, where the rule has no value, as at 0/0.",
+        "stalled": f"Rounding holds the run still, so it is known only up to step {last:,}.",
+        "sensitive": "Rounding decides what this run does, so it is only one of many.",
+    }
+    if status in failures:
+        yield observed(failures[status])
+    elif "sharpness" in result:
+        yield observed(_how_the_loss_goes(run, is_chaotic))
+    else:
+        yield observed(_where_it_goes(run, is_chaotic))
+
+    if has_w(run):
+        yield observed(w_in_brief(run, is_chaotic))
+    elif status == "ok" and (ending := _how_it_ends(run, is_chaotic)):
+        yield observed(ending)
+
+
+def _is_chaotic(result: xr.Dataset) -> bool:
+    return bool(result["status"] != "stalled" and result.get("chaotic", False))
+
+
+def _how_it_ends(run: xr.Dataset, is_chaotic: bool) -> str | None:
+    if is_chaotic:
+        return (
+            "A run that differs only by rounding parts from it after step "
+            f"{int(run['trusted_step']):,}, so from there on only its statistics can be trusted."
+        )
+    if "t" not in run[state_names(run)[0]].dims:
+        return None
+    names = state_names(run)[:1] if "sharpness" in run else state_names(run)
+    period = period_of(np.column_stack([run[name].values[-1000:] for name in names]))
+    if period is None:
+        return "Its last steps show no rest and no short cycle."
+    if period == 1:
+        return "It ends at rest: its last steps are the same to seven digits."
+    return f"It ends on a cycle: its last steps repeat every {period}, to seven digits."
+
+
+def _where_it_goes(run: xr.Dataset, is_chaotic: bool) -> str:
+    names, steps = state_names(run)[:6], run.sizes["t"] - 1
+    if is_chaotic:
+        late = run.isel(t=slice(steps // 2, None))
+        ranges = (
+            f"{name} ranges from {number(late[name].min(), 3)} to {number(late[name].max(), 3)}"
+            for name in names
+        )
+        return f"Over the second half of {plural(steps, 'step')}, {', '.join(ranges)}."
+    shown = ", ".join(f"{name} = {_last_value(run, name)}" for name in names)
+    return f"After {plural(steps, 'step')}, {shown}."
+
+
+def _last_value(run: xr.Dataset, name: str) -> str:
+    value, size = run[name].values[-1], run[f"log10_abs_{name.removeprefix('state_')}"].values[-1]
+    if run["trusted_step"] < run["t"][-1] and abs(value) < UNSEEN * abs(run[name]).max():
+        return "0 to within rounding"
+    return number(value) if value or size == -np.inf else f"±{power_of_ten(size)}"
+
+
+def _how_the_loss_goes(run: xr.Dataset, is_chaotic: bool) -> str:
+    steps, (first, last) = run.sizes["t"] - 1, run["loss"].values[[0, -1]]
+    opening = f"In {plural(steps, 'step')} the loss goes from {number(first, 3)} to"
+    size, error = run["log10_abs_loss"].values[-1], float(run["log10_loss_error"])
+    if run["status"] == "stalled" or not error > size - 3:
+        beyond_floats = f"-{power_of_ten(size)}" if last < 0 else power_of_ten(size)
+        return f"{opening} {number(last, 3) if 0 < abs(last) < np.inf else beyond_floats}."
+    if is_chaotic:
+        median = np.median(run["loss"].values[steps // 2 :])
+        return f"{opening} a median of {number(median, 2)} over their second half."
+    hidden = math.ceil(max(size, error) + 0.5) if np.isfinite(error) else math.inf
+    return f"{opening} less than 1e{hidden} in size, where rounding hides the rest."

@@ -1,0 +1,112 @@
+"""The spectrum of the preconditioned Hessian along a traced run."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from dynsys.engine.arithmetic.wide_arrays import Wide
+from dynsys.engine.frozen.step_maps import changes_with_t, step_maps
+from dynsys.engine.frozen.step_thresholds import StepMaps
+from dynsys.engine.resources import cores, slices
+from dynsys.engine.runs.run import Sharpness
+from dynsys.engine.tracing.batches import Hessian, batched_hessian
+from dynsys.engine.tracing.tracer import trace
+from dynsys.model.errors import NotApplicable
+from dynsys.model.system import System
+
+if TYPE_CHECKING:
+    from dynsys.engine.runs.traced_run import TracedRun
+
+BUDGET = 2e10  # operations spent on Hessians before the default skips steps
+
+
+def measure_sharpness(run: "TracedRun") -> Sharpness:
+    """At every `run.every`-th step; by default as often as a few seconds allow."""
+    if run.p is None:
+        raise NotApplicable("a plain map has no loss, so it has no sharpness")
+    if run.curvature is not None:
+        found = _in_one_dimension(run, run.curvature, run.p)
+    elif hessian(run.system).is_constant and run.last and _is_steady(run, run.p):
+        found = _once(run, run.p)
+    else:
+        found = _step_by_step(run, run.p)
+    if run.unclipped is not None:
+        found._w[run.unclipped.mantissa[:, 0] != 1] = np.nan
+    return found
+
+
+def hessian(system: System) -> Hessian:
+    traced = trace(system)
+    assert traced.loss is not None
+    loss = traced.loss
+    return system.derived("hessian", lambda: batched_hessian(loss, traced.values))
+
+
+def _in_one_dimension(run: "TracedRun", curvature: Wide, p: Wide) -> Sharpness:
+    """Mantissas are divided first, since p may lie beyond float64."""
+    values, w = np.empty((run.steps + 1, 1)), np.empty(run.steps + 1)
+    for rows in slices(run.steps + 1, 4):
+        maps = step_maps(run.system, run.system.t + np.arange(rows.start, rows.stop))
+        scaling, here = maps.scaling(p.mantissa[rows]), curvature[rows]
+        with np.errstate(all="ignore"):
+            if maps.shifts.any():
+                here = Wide(here.floats(), np.zeros_like(here.blocks))
+            blocks = here.blocks - p.blocks[rows] * maps.marked[:, None]
+            values[rows] = Wide(scaling.of_diagonal(here.mantissa), blocks).floats()
+        w[rows] = scaling.w(values[rows, 0])
+    values[0] = w[0] = np.nan
+    return Sharpness(values, w)
+
+
+def _once(run: "TracedRun", p: Wide) -> Sharpness:
+    """Where only the threshold can differ from step to step."""
+    system, valid = run.system, slice(1, run.last + 1)
+    values, vectors = np.full((2, run.steps + 1, system.dimension), np.nan)
+    w, first_p = np.full(run.steps + 1, np.nan), p[1:2].floats()
+    first = step_maps(system, run.times[1:2]).scaling(first_p)
+    values[valid], vectors[valid] = first.spectrum(hessian(system).at(run.state(0)[1:2].floats()))
+    for part in slices(run.last, system.dimension):
+        rows = np.arange(part.start, part.stop) + 1
+        w[rows] = step_maps(system, system.t + rows).scaling(first_p).w(values[rows, -1])
+    return Sharpness(values, w, 1, vectors)
+
+
+def _step_by_step(run: "TracedRun", p: Wide) -> Sharpness:
+    system, x, found = run.system, run.state(0), hessian(run.system)
+    values, vectors = np.full((2, run.steps + 1, system.dimension), np.nan)
+    w = np.full(run.steps + 1, np.nan)
+
+    def measure(rows: np.ndarray, maps: StepMaps) -> None:
+        scaling = maps.scaling(p[rows].floats())
+        values[rows], vectors[rows] = scaling.spectrum(found.at(x[rows].floats()))
+        w[rows] = scaling.w(values[rows, -1])
+
+    every = run.every or max(1, math.ceil(found.cost * run.last / BUDGET))
+    chosen = np.arange(1, run.last + 1)[(run.last - 1) % every :: every]
+    width = system.dimension ** (1 if found.is_diagonal else 2)
+    parts = [chosen[part] for part in slices(len(chosen), width)]
+    maps = (step_maps(system, system.t + rows) for rows in parts)
+    with threadpool_limits(1), ThreadPoolExecutor(cores()) as pool:
+        list(pool.map(measure, parts, maps))
+    return Sharpness(values, w, every, vectors)
+
+
+def _is_steady(run: "TracedRun", p: Wide) -> bool:
+    """Whether p, the gains and the shifts are the same at every step."""
+    p = p[1 : run.last + 1]
+    if not ((p.mantissa == p.mantissa[0]) & (p.blocks == p.blocks[0])).all():
+        return False
+    if not changes_with_t(run.system):
+        return True
+    first = step_maps(run.system, run.times[1:2])
+    for part in slices(run.last, run.system.dimension):
+        maps = step_maps(run.system, run.times[1:][part])
+        tables = zip(
+            (maps.gains, maps.shifts, maps.marked), (first.gains, first.shifts, first.marked)
+        )
+        if not all((table == one).all() for table, one in tables):
+            return False
+    return True

@@ -1,1 +1,0 @@
-"""The panels of each kind of picture. A panel is a function of (result, ax)."""

@@ -1,0 +1,99 @@
+"""What is said and shown of a sweep."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+import numpy as np
+import xarray as xr
+
+from dynsys.engine.runs.run import STATUS
+from dynsys.model.findings import Finding, findings, observed
+from dynsys.model.presentation import Presentation, Table
+from dynsys.model.wording import number, plural, share
+from dynsys.output.tables import table_by
+from dynsys.output.titles import describe_system
+from dynsys.sweeps import picture
+from dynsys.sweeps.behaviour import BEHAVIOURS
+from dynsys.sweeps.grid import chunk_shape, regions
+
+PIECE = 2**18  # cells that are read at once, since a result may be larger than memory
+PLAINLY = {
+    "converged": "come to rest",
+    "periodic": "end on a cycle",
+    "quasiperiodic": "circle without repeating",
+    "chaotic": "are chaotic",
+    "bursting": "go on bursting",
+    "diverged": "blow up",
+    "undecided": "are undecided",
+}
+
+SWEEP = Presentation(name="sweep")
+SWEEP.panels(picture.sweep)
+
+
+@SWEEP.summary
+def _summary(result: xr.Dataset) -> Iterator[Finding]:
+    cells = result["status"].size
+    for name, variable in _per_cell(result).items():
+        if variable.dtype == float:
+            yield observed(_range_of(name, variable))
+            continue
+        counts = _counts(variable, STATUS if name == "status" else BEHAVIOURS)
+        shares = ", ".join(f"{label} {share(count, cells)}" for label, count in counts)
+        yield observed(f"{name.capitalize()} of {plural(cells, 'cell')}: {shares}.")
+
+
+@SWEEP.overview
+def _overview(result: xr.Dataset) -> Iterator[Finding]:
+    status, variables = result["status"], _per_cell(result)
+    runs = f"Of {plural(status.size, 'run')} over {' and '.join(map(str, status.dims))}"
+    if "behaviour" in result:
+        counts = _counts(result["behaviour"], BEHAVIOURS)
+        parts = [f"{share(count, status.size)} {PLAINLY[label]}" for label, count in counts]
+        yield observed(f"{runs}, {', '.join(parts)}.")
+    sound = dict(_counts(status, ["ok"])).get("ok", 0)
+    subject = "Of these" if "behaviour" in result else runs
+    yield observed(
+        f"{subject}, {share(sound, status.size)} stay finite and do not hinge on rounding."
+    )
+    for name in [name for name, variable in variables.items() if variable.dtype == float][:1]:
+        yield observed(f"The measure {_range_of(name, variables[name])}")
+
+
+@SWEEP.table
+def _cells(result: xr.Dataset) -> Table | None:
+    axes = result["status"].dims
+    return table_by(result, str(axes[0])) if len(axes) == 1 else None
+
+
+@SWEEP.key_values
+def _in_words(result: xr.Dataset) -> dict[str, str]:
+    sentences = " ".join(text for _, text in findings(result))
+    return {"system": describe_system(result), "findings": sentences}
+
+
+def _per_cell(result: xr.Dataset) -> dict[str, xr.DataArray]:
+    return {str(k): v for k, v in result.data_vars.items() if v.dims == result["status"].dims}
+
+
+def _pieces(variable: xr.DataArray) -> Iterator[np.ndarray]:
+    for region in regions(variable.shape, chunk_shape(variable.shape, PIECE)):
+        yield variable.variable[region].values
+
+
+def _range_of(name: str, variable: xr.DataArray) -> str:
+    low = high = np.nan
+    for piece in _pieces(variable):
+        low = np.fmin.reduce(piece, None, initial=low)
+        high = np.fmax.reduce(piece, None, initial=high)
+    if np.isnan(low):
+        return f"{name} has no value in any cell."
+    return f"{name} ranges from {number(low)} to {number(high)}."
+
+
+def _counts(variable: xr.DataArray, labels: Collection[str]) -> list[tuple[str, int]]:
+    """Those that occur, with the most common first."""
+    counts: Counter[str] = Counter()
+    for piece in _pieces(variable):
+        counts.update({label: int((piece == label).sum()) for label in labels})
+    return [(label, count) for label, count in counts.most_common() if count]
