@@ -10,7 +10,7 @@ from helpers import adam, verified
 
 import dynsys
 
-GUARDS = Path(__file__).parent / "format1"
+GUARDS = Path(__file__).parents[1] / "format1"
 KINDS = (
     "trajectory stability certificate orbits cones regimes exponents passages continuation "
     "basins sweep"

@@ -9,7 +9,7 @@ import pytest
 
 import dynsys
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 STUDIES = [path for path in sorted(ROOT.glob("analyses/*.py")) if path.stem != "study"]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
