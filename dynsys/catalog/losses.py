@@ -1,6 +1,6 @@
 """Losses on which optimizers are usually studied."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +14,7 @@ HIDDEN = 16
 INPUTS = np.linspace(-2, 2, 32)
 
 
-def _one_past_the_center(curvature: Any, center: Any) -> Vector:
+def _one_past_the_center(curvature: ArrayLike, center: ArrayLike) -> Vector:
     shape = np.shape(curvature)
     sizes = {*shape, *np.shape(center)}
     if len(shape) > 2 or np.ndim(center) > 1 or len(sizes) > 1:

@@ -10,8 +10,8 @@ import numpy as np
 from dynsys.engine.arithmetic.matrices import all_positive, characteristic, each, kernel
 from dynsys.engine.arithmetic.schur import schur_margins
 from dynsys.engine.frozen.edge import EDGE
-from dynsys.engine.frozen.family import S
 from dynsys.engine.frozen.frozen_map import Frozen
+from dynsys.engine.frozen.linear_step import S
 from dynsys.engine.frozen.preconditioner_bounds import Buffers
 from dynsys.engine.tracing.linearity import affine_part
 from dynsys.engine.tracing.trace import Trace

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -98,7 +97,7 @@ def _krawczyk(traced: Trace, boxes: np.ndarray, period: int) -> tuple[np.ndarray
     return tested, intervals.add(centre, moved), smooth
 
 
-def _iterate(traced: Trace, boxes: np.ndarray, period: int) -> tuple[Any, ...]:
+def _iterate(traced: Trace, boxes: np.ndarray, period: int) -> tuple[np.ndarray, ...]:
     """Enclosures of the image and the Jacobian after `period` steps, and which were smooth."""
     _, count, size = boxes.shape
     step = traced.linearised.at(graded, traced.values)

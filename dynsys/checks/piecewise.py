@@ -14,6 +14,7 @@ from math import comb
 from typing import Any
 
 import numpy as np
+from flint import fmpq
 
 from dynsys.checks.admissible import Admissible
 from dynsys.engine.arithmetic.balls import fraction, rational
@@ -53,7 +54,7 @@ def stretches(problem: Admissible, nodes: Sequence[Fraction]) -> Iterator[Stretc
         yield Stretch(cell, low, high, range(last, len(nodes)))
 
 
-def locate(nodes: Sequence[Any], w: Any) -> tuple[int, Any]:
+def locate(nodes: Sequence[Fraction], w: Fraction) -> tuple[int, Fraction]:
     """The cell that holds w, and the share of its upper node."""
     cell = min(bisect.bisect_right(nodes, w), len(nodes) - 1) - 1
     return cell, (w - nodes[cell]) / (nodes[cell + 1] - nodes[cell])
@@ -65,13 +66,17 @@ def power_basis(problem: Admissible) -> np.ndarray:
     if any(not entry.bottom.is_constant() for entry in matrix.flat):
         raise NotApplicable("a search needs a frozen map that is polynomial in w")
     degree = max(entry.top.total_degree() for entry in matrix.flat)
-    return np.array(
-        [each(lambda e, k=k: fraction(univariate(e.top)[k]), matrix) for k in range(degree + 1)]
-    )
+    entries = [univariate(entry.top) for entry in matrix.flat]
+    powers = [[fraction(entry[k]) for entry in entries] for k in range(degree + 1)]
+    return np.array(powers).reshape(-1, *matrix.shape)
 
 
 def images(
-    powers: np.ndarray, low: Any, high: Any, at_low: np.ndarray, at_high: np.ndarray
+    powers: np.ndarray,
+    low: float | fmpq,
+    high: float | fmpq,
+    at_low: np.ndarray,
+    at_high: np.ndarray,
 ) -> list[np.ndarray]:
     """The Bernstein coefficients of A(u)ᵀP(u)A(u) on [low, high], for P or for stacks of P."""
     degree = len(powers) - 1
@@ -134,15 +139,16 @@ def holds(problem: Admissible, floats: np.ndarray, weights: np.ndarray) -> bool:
     def definite(matrix: np.ndarray) -> bool:
         return bool(all_positive(pivots(matrix)))
 
-    if not all(map(definite, exact[int(is_forced) :])):
+    if not all(map(definite, exact[1:] if is_forced else exact)):
         return False
     for stretch in stretches(problem, nodes):
         low, high = stretch.low, stretch.high
         found = images(powers, rational(low), rational(high), weight(low), weight(high))
         if not all(definite(exact[node] - image) for node in stretch.nodes for image in found):
             return False
-        for k, image in enumerate(found if stretch.line else []):
-            assert stretch.line is not None
+        if stretch.line is None:
+            continue
+        for k, image in enumerate(found):
             w = stretch.line[0] + (stretch.line[1] - stretch.line[0]) * Fraction(k, len(found) - 1)
             # Only the corner w = u = 0, which no run reaches, may be an equality.
             if not (definite(weight(w) - image) or (is_forced and not low and not k)):

@@ -13,7 +13,7 @@ from dynsys.engine.arithmetic.matrices import each, kernel, pivots
 from dynsys.engine.arithmetic.rational_functions import Ratio
 from dynsys.engine.arithmetic.roots import positive_until
 from dynsys.engine.frozen.edge import EDGE
-from dynsys.engine.frozen.family import S
+from dynsys.engine.frozen.linear_step import S
 
 
 def reach(problem: Admissible, weight: np.ndarray, critical: np.ndarray) -> Fraction:

@@ -8,7 +8,8 @@ from dynsys.engine.arithmetic.matrices import all_positive
 from dynsys.engine.arithmetic.rational_functions import Ratio
 from dynsys.engine.arithmetic.roots import positive_roots, positive_until
 from dynsys.engine.arithmetic.schur import schur_margins
-from dynsys.engine.frozen.family import Family, S
+from dynsys.engine.frozen.family import Family
+from dynsys.engine.frozen.linear_step import S
 from dynsys.engine.frozen.threshold import Threshold
 
 NEAR = Fraction(1, 10**50)  # an irrational threshold is known to within this share

@@ -7,6 +7,7 @@ import shlex
 import types
 import typing
 from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
 from typing import Any
 
 import click
@@ -64,9 +65,9 @@ def settings_for(
             raise unknown(f"option of {name}:", option, options)
         value = _read(analyses[name], options[option], f"{key}={text}" if key else text.strip())
         earlier = found[name].get(option)
-        found[name][option] = (
-            earlier | value if isinstance(earlier, dict) and isinstance(value, dict) else value
-        )
+        if isinstance(earlier, dict) and isinstance(value, dict):
+            value = earlier | value
+        found[name][option] = value
     return found
 
 
@@ -103,14 +104,14 @@ def _read(analysis: Analysis, option: inspect.Parameter, text: str) -> Any:
     return float(number) if kind is float else number
 
 
-def _number(text: Any, name: str) -> int | float:
+def _number(text: str | Fraction, name: str) -> int | float:
     number = values.exact(text, name)
     if abs(number) > 1e300:
         raise InputError(f"{name} is too large")
     return int(number) if number.denominator == 1 else float(number)
 
 
-def _mapping(text: str, name: str) -> Any:
+def _mapping(text: str, name: str) -> Mapping[str, object]:
     if "=" in text:
         return assignments([text], name)
     try:
@@ -126,9 +127,6 @@ def command() -> str:
     for option in context.command.params:
         value = context.params.get(option.name or "")
         if value and option.name not in NOT_REPEATED and value != option.default:
-            words += [
-                word
-                for entry in (value if option.multiple else [value])
-                for word in (option.opts[0], str(entry))
-            ]
+            for entry in value if option.multiple else [value]:
+                words += [option.opts[0], str(entry)]
     return shlex.join(words).encode("utf-8", "replace").decode()

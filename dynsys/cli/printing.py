@@ -6,7 +6,6 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterable
-from typing import Any
 
 import click
 
@@ -66,7 +65,7 @@ def table(content: Table) -> None:
     console.print(drawn)
 
 
-def as_json(data: Any) -> None:
+def as_json(data: object) -> None:
     click.echo(json.dumps(data, indent=1, allow_nan=False))
 
 

@@ -8,6 +8,7 @@ import dynsys.api  # noqa: F401  (registers the built-in names)
 from dynsys.cli import printing
 from dynsys.model.findings import findings
 from dynsys.model.presentation import Table
+from dynsys.model.wording import plural
 from dynsys.output import folder as folders
 from dynsys.output import pictures, report
 from dynsys.output.files import write_file
@@ -57,8 +58,6 @@ def run(out: Path | None, overwrite: bool, as_json: bool) -> int:
         printing.as_json({"folder": str(folder), "analyses": {"claims": as_data(result)}})
     else:
         printing.table(table)
-        click.echo(
-            f"{surprises or 'No'} unexpected outcome{'s' * (surprises != 1)}. The table and the "
-            f"figures are in {folder}; open {page}"
-        )
+        count = plural(surprises, "unexpected outcome") if surprises else "No unexpected outcomes"
+        click.echo(f"{count}. The table and the figures are in {folder}; open {page}")
     return int(bool(surprises))

@@ -33,7 +33,7 @@ def as_data(result: xr.Dataset) -> dict[str, Any]:
     }
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, list):
         return [_plain(entry) for entry in value]
     if isinstance(value, complex):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from flint import arb
+from numpy.typing import ArrayLike
 
 from dynsys.analyses.cones import cones
 from dynsys.analyses.orbits import orbits
@@ -90,7 +91,7 @@ def runs(random: Random, **ranges: Any) -> Iterator[tuple[Adam, dict[str, float]
         )
 
 
-def _all(values: Any) -> bool:
+def _all(values: ArrayLike) -> bool:
     """True only if there is something to test."""
     return bool(np.size(values) and np.all(values))
 

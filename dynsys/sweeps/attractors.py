@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from dynsys.engine.tracing.circles import Space
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.system import System
 from dynsys.sweeps.behaviour import BEHAVIOURS
+
+if TYPE_CHECKING:
+    from scipy.spatial import KDTree
 
 DIVERGED, UNDECIDED = -1, -2
 MOST_ATTRACTORS = 200
@@ -42,7 +45,7 @@ class Ends:
 class _Attractor:
     leader: int  # one start that ends on it
     period: int
-    tree: Any  # of its points
+    tree: "KDTree"  # of its points
     reach: float  # how far from them its other points may be
 
     @property
@@ -78,7 +81,8 @@ def label(system: System, ends: Ends) -> tuple[np.ndarray, np.ndarray]:
         bounds = new.reach + slack[alike] + NEAREST
         is_on = new.tree.query(points[alike], distance_upper_bound=2 * bounds.max())[0] <= bounds
         labels[np.append(alike[is_on], new.leader)] = known[0] if known else len(found)
-        found += [] if known else [new]
+        if not known:
+            found.append(new)
         waiting = waiting[labels[waiting] == UNDECIDED]
     _to_the_nearest_rest(found, labels, points, ends.period == 1)
     order = np.array(sorted(range(len(found)), key=lambda k: found[k].order), int)
@@ -111,7 +115,7 @@ def _attractor(system: System, ends: Ends, leader: int, slack: float, space: Spa
     tree = KDTree(points)
     if period:
         return _Attractor(
-            leader, period, tree, slack + (period > 1) * SAME_CYCLE * ends.width[leader]
+            leader, period, tree, slack + (SAME_CYCLE * ends.width[leader] if period > 1 else 0)
         )
     gaps = tree.query(points[::10], k=2)[0][:, 1]
     return _Attractor(

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import InputError, unknown
@@ -28,7 +28,7 @@ class Axis:
     targets: tuple[int, ...]  # entries of the state, or of the trace's parameters
 
 
-def read_axes(system: System, over: Any) -> list[Axis]:
+def read_axes(system: System, over: Mapping[str, ArrayLike]) -> list[Axis]:
     """An axis for each key of `over`: a parameter or a state, with `[k]` for one entry of it."""
     if not isinstance(over, Mapping) or not over:
         raise InputError("`over` must give values by name, as in {'eta': '0.1:1:50'}")
@@ -39,7 +39,7 @@ def read_axes(system: System, over: Any) -> list[Axis]:
     return axes
 
 
-def _axis(system: System, name: str, given: Any) -> Axis:
+def _axis(system: System, name: str, given: ArrayLike) -> Axis:
     indexed = re.fullmatch(r"(.+)\[(\d+)\]", name)
     base, traced = indexed[1] if indexed else name, trace(system)
     try:
@@ -64,7 +64,7 @@ def _axis(system: System, name: str, given: Any) -> Axis:
     return Axis(name, values, key in system.start, tuple(targets))
 
 
-def axis_values(given: Any, name: str) -> np.ndarray:
+def axis_values(given: ArrayLike, name: str) -> np.ndarray:
     """The floats that a list, an array or the text of a range stands for."""
     if isinstance(given, str) and ":" in given:
         values = _spaced([tidy(part).lower() for part in given.split(":")], name)

@@ -19,7 +19,8 @@ def observable(name: str, function: Callable[..., Any], system: System) -> Tally
     """The sum of a user's function, whose arguments name states, parameters, w, loss or t."""
     wanted = inspect.signature(function).parameters
     known = [*system.start, *(key.removeprefix(LOSS) for key in system.parameters), "t"]
-    known += ["w", "loss"] if system.is_optimizer else []
+    if system.is_optimizer:
+        known += ["w", "loss"]
 
     def value_of(step: Step, argument: str) -> Symbolic:
         traced = trace(system)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from dynsys.sweeps.cells import Cells, starts_of
 from dynsys.sweeps.grid import Axis, Region, cells_in, chunk_shape, regions
 from dynsys.sweeps.plan import Plan
 from dynsys.sweeps.rounding import status_of
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 CHUNK_WORK = 4e9  # instructions in a chunk: a fraction of a second
 CHUNK_ENTRIES = 1_000_000  # wide numbers that a chunk holds
@@ -45,7 +48,7 @@ class Job:
 
 
 @contextmanager
-def connected(client: Any) -> Iterator[Any]:
+def connected(client: "Client | str | None") -> Iterator["Client | None"]:
     """A Dask client for an address, or the client that was given, or None."""
     if not isinstance(client, str):
         if client is not None and not hasattr(client, "nthreads"):
@@ -75,7 +78,7 @@ class Work:
     axes: Sequence[Axis]
     read: Callable[[Cells], Arrays]
     threads: int | None = None
-    client: Any = None
+    client: "Client | None" = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -83,9 +86,9 @@ class Work:
 
     @property
     def workers(self) -> int:
-        return (
-            max(1, sum(self.client.nthreads().values())) if self.client else self.threads or cores()
-        )
+        if self.client:
+            return max(1, sum(self.client.nthreads().values()))
+        return self.threads or cores()
 
     @property
     def sides(self) -> tuple[int, ...]:
@@ -157,7 +160,8 @@ class Work:
                 while True:
                     for region in itertools.islice(waiting, window - len(running)):
                         part = self._axes_in(region)
-                        running[pool.submit(job, part, *[] if self.client else [poll])] = region
+                        arguments = (part,) if self.client else (part, poll)
+                        running[pool.submit(job, *arguments)] = region
                     if not running:
                         return
                     for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:

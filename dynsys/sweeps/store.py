@@ -21,7 +21,7 @@ SETTINGS = ("map", "loss", "parameters", "start", "options", "map_source", "loss
 _EVERY_CHUNK = {"write_empty_chunks": True}  # or one of NaN could not be told from one that is lost
 
 
-def store_path(out: Any) -> Path:
+def store_path(out: str | Path) -> Path:
     path = Path(out).expanduser()
     return path if path.suffix == ".zarr" else path / NAME
 
@@ -80,7 +80,9 @@ class Store:
         if not all(stored[name].equals(template[name]) for name in template.coords):
             return False
         region = next(filter(self.is_done, regions(template["status"].shape, self.chunk)), None)
-        for name, due in run_chunk(region).items() if region else ():
+        if region is None:
+            return True
+        for name, due in run_chunk(region).items():
             found = self.arrays[name][region]
             # A chaotic cell keeps only its statistics.
             agrees = (

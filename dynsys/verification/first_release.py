@@ -116,7 +116,8 @@ def _rule_of(probe: Trace, traced: Trace) -> Rule:
     pairs = np.array([coordinate(i) for i in range(dimension)])
     inputs, outputs = pairs[..., 0].T.ravel(), pairs[..., 1].T.ravel()
     calls = [Call("gradient", dimension)] * (pairs.shape[1] - count - is_marked)
-    calls += [Call("mark", dimension)] if is_marked else []
+    if is_marked:
+        calls.append(Call("mark", dimension))
     program = record(
         Layout.join(inputs, expressions.leaf()), parameters, outputs, probe.program.exact
     )

@@ -11,13 +11,13 @@ import numpy as np
 from flint import arb
 
 from dynsys.engine.arithmetic.balls import balls, precision
-from dynsys.engine.arithmetic.operations import COMPARISONS, JUMPS, OPERATIONS
+from dynsys.engine.arithmetic.operations import COMPARISONS, JUMPS, OPERATIONS, Floats
 from dynsys.engine.arithmetic.wide_arrays import floats
 
 SMOOTH, ROUGH, MAY_BE_NAN = 0, 1, 2  # a rough value may jump, or be infinite
 
 
-def widened(low: Any, high: Any) -> np.ndarray:
+def widened(low: Floats, high: Floats) -> np.ndarray:
     """One float further out at each end. NaN, as from ∞ − ∞, becomes the whole line."""
     low, high = np.nextafter(low, -np.inf), np.nextafter(high, np.inf)
     return np.array([np.where(low == low, low, -np.inf), np.where(high == high, high, np.inf)])

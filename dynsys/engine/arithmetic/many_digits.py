@@ -17,11 +17,11 @@ def _middle(value: Number) -> arb:
     return (value if type(value) is arb else arb(value)).mid()
 
 
-def _operation(name: str) -> Callable[[Any, Any], Number]:
+def _operation(name: str) -> Callable[[Number, Number], Number]:
     """A ball's radius is only its rounding error here, so every choice goes by its midpoint."""
     exact, enclosed = RATIONALS[name], BALLS[name]
 
-    def compute(a: Any, b: Any) -> Number:
+    def compute(a: Number, b: Number) -> Number:
         if type(a) is fmpq and type(b) is fmpq and (known := exact(a, b)) is not None:
             return known
         if name in JUMPS:
@@ -32,10 +32,10 @@ def _operation(name: str) -> Callable[[Any, Any], Number]:
             return points(name, _middle(a), _middle(b))
         return a if name == "div" and type(a) is fmpq and not a else value
 
-    def keep(a: Any, b: Any) -> Number:
+    def keep(a: Number, b: Number) -> Number:
         return fmpq(0) if (a if type(a) is fmpq else a.mid()) == 0 else b
 
-    def extreme(a: Any, b: Any) -> Number:
+    def extreme(a: Number, b: Number) -> Number:
         if type(a) is fmpq and type(b) is fmpq:
             return exact(a, b)
         left, right = _middle(a), _middle(b)

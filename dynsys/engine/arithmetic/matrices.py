@@ -1,10 +1,12 @@
 """Small matrices over any field: rationals, rational functions or balls."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
+from flint import arb
 
 
 def characteristic(matrix: np.ndarray) -> list[Any]:
@@ -17,7 +19,7 @@ def characteristic(matrix: np.ndarray) -> list[Any]:
     return found[::-1]
 
 
-def all_positive(margins: Iterable[Any]) -> bool | None:
+def all_positive(margins: Iterable[Fraction | arb]) -> bool | None:
     """For rationals or balls: true, false, or None where a ball straddles 0."""
     for margin in margins:
         if not margin > 0:
@@ -68,6 +70,6 @@ def solve_lyapunov(matrix: np.ndarray, fall: np.ndarray) -> np.ndarray | None:
     return np.tensordot(solutions[0][:-1], np.array(units), 1)
 
 
-def each(function: Any, array: np.ndarray) -> np.ndarray:
+def each(function: Callable[[Any], object], array: np.ndarray) -> np.ndarray:
     """`function` of each entry of an object array."""
     return np.frompyfunc(function, 1, 1)(array)

@@ -1,13 +1,15 @@
 """Rational functions with rational coefficients, in several variables."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from flint import fmpq_mpoly, fmpq_mpoly_ctx, fmpq_poly
 
 from dynsys.engine.arithmetic.balls import fraction, rational
+
+Rational: TypeAlias = "Ratio | Fraction | int"
 
 
 class Ratio:
@@ -27,19 +29,19 @@ class Ratio:
     def variables(*names: str) -> list["Ratio"]:
         return [Ratio(generator) for generator in fmpq_mpoly_ctx.get(names).gens()]
 
-    def like(self, value: Any) -> "Ratio":
+    def like(self, value: Rational) -> "Ratio":
         """A number as a function of the same variables."""
         if isinstance(value, Ratio):
             return value
         return Ratio(self.top.context().constant(rational(Fraction(value))))
 
-    def __add__(self, other: Any) -> "Ratio":
+    def __add__(self, other: Rational) -> "Ratio":
         if isinstance(other, np.ndarray):
             return NotImplemented
         other = self.like(other)
         return Ratio(self.top * other.bottom + other.top * self.bottom, self.bottom * other.bottom)
 
-    def __mul__(self, other: Any) -> "Ratio":
+    def __mul__(self, other: Rational) -> "Ratio":
         if isinstance(other, np.ndarray):
             return NotImplemented
         other = self.like(other)
@@ -56,16 +58,16 @@ class Ratio:
     def __neg__(self) -> "Ratio":
         return Ratio(-self.top, self.bottom)
 
-    def __sub__(self, other: Any) -> "Ratio":
+    def __sub__(self, other: Rational) -> "Ratio":
         return self + -other
 
-    def __rsub__(self, other: Any) -> "Ratio":
+    def __rsub__(self, other: Rational) -> "Ratio":
         return -self + other
 
-    def __truediv__(self, other: Any) -> "Ratio":
+    def __truediv__(self, other: Rational) -> "Ratio":
         return self * self.like(other) ** -1
 
-    def __rtruediv__(self, other: Any) -> "Ratio":
+    def __rtruediv__(self, other: Rational) -> "Ratio":
         return self**-1 * other
 
     def __bool__(self) -> bool:
@@ -84,14 +86,18 @@ class Ratio:
         top, bottom = self.top, self.bottom
         return Ratio(top.derivative(name) * bottom - top * bottom.derivative(name), bottom**2)
 
-    def at(self, values: Mapping[str, Any] | None = None, number: Any = Fraction) -> Any:
+    def at(
+        self, values: Mapping[str, Any] | None = None, number: Callable[[Fraction], Any] = Fraction
+    ) -> Any:
         """The value, for variables that are rationals, other Ratios or (number=float) arrays."""
         top, bottom = (substitute(part, values or {}, number) for part in (self.top, self.bottom))
         return top / bottom
 
 
-def substitute(polynomial: fmpq_mpoly, values: Mapping[str, Any], number: Any = Fraction) -> Any:
-    total = number(0)
+def substitute(
+    polynomial: fmpq_mpoly, values: Mapping[str, Any], number: Callable[[Fraction], Any] = Fraction
+) -> Any:
+    total = number(Fraction(0))
     for powers, coefficient in polynomial.terms():
         term = number(fraction(coefficient))
         for name, power in zip(polynomial.context().names(), powers):

@@ -13,8 +13,8 @@ import numpy as np
 from dynsys.engine.arithmetic.matrices import each
 from dynsys.engine.arithmetic.roots import positive_roots
 from dynsys.engine.frozen.edge import EDGE
-from dynsys.engine.frozen.family import S
 from dynsys.engine.frozen.frozen_map import Frozen, evaluate
+from dynsys.engine.frozen.linear_step import S
 from dynsys.engine.tracing.symbols import Symbolic
 from dynsys.model.errors import NotApplicable
 

@@ -9,7 +9,8 @@ from dynsys.engine.arithmetic.matrices import each
 from dynsys.engine.arithmetic.rational_functions import Ratio
 from dynsys.engine.frozen.core import Core, core, core_of
 from dynsys.engine.frozen.edge import EDGE
-from dynsys.engine.frozen.family import Family, Motionless, S, derive_family
+from dynsys.engine.frozen.family import Family, Motionless, derive_family
+from dynsys.engine.frozen.linear_step import S
 from dynsys.engine.frozen.threshold import Threshold, threshold_of
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.errors import NotApplicable

@@ -121,7 +121,7 @@ def lower_bounds(system: System) -> list[Fraction | None]:
     return bounds
 
 
-def _as_fall(value: Any) -> Fall | None:
+def _as_fall(value: Fraction | Fall | None) -> Fall | None:
     if isinstance(value, Fraction):
         return Fall(value, Fraction(1), Fraction(0)) if value >= 0 else None
     return value

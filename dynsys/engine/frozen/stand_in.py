@@ -8,7 +8,6 @@ import functools
 from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
@@ -62,7 +61,9 @@ class NetworkMaps:
         self.scale = gains.max() or 1.0
         return StepMaps(maps.inverse * self.scale, gains[None] / self.scale, shifts, maps.marked)
 
-    def is_unclipped(self, t: int, states: list[np.ndarray], gradients: list[Any], p: Any) -> bool:
+    def is_unclipped(
+        self, t: int, states: list[np.ndarray], gradients: list[np.ndarray], p: np.ndarray | None
+    ) -> bool:
         """Whether step t, which had these gradients and this p, was that of very small states."""
         if self.core is None or self.core.guard is None:
             return True
@@ -76,9 +77,13 @@ class NetworkMaps:
         return np.allclose(move(1), move(TINY), rtol=1e-6, atol=1e-14 * abs(states[0]).max())
 
     def _step(
-        self, t: int, states: list[Any], gradient: Callable[[Any], Any], p: Any = None
-    ) -> list[Any]:
-        def mark(value: Any) -> Any:
+        self,
+        t: int,
+        states: list[np.ndarray],
+        gradient: Callable[[np.ndarray], np.ndarray],
+        p: np.ndarray | None = None,
+    ) -> list[np.ndarray]:
+        def mark(value: np.ndarray) -> np.ndarray:
             return np.ones_like(value) if p is None else p
 
         following = call_rule(self.system.definition, gradient, states, t, self.parameters, mark)
@@ -92,7 +97,9 @@ class NetworkMaps:
         depth = len(found.family.states) if found and found.period == 1 else len(self.system.start)
         values = [on_floats("const", value, None) for value in rule.values]
 
-        def stand_in(states: list[Any], gradient: Callable[[Any], Any]) -> list[Any]:
+        def stand_in(
+            states: list[np.ndarray], gradient: Callable[[np.ndarray], np.ndarray]
+        ) -> list[np.ndarray]:
             entries = [state for state in states for _ in range(rule.dimension)]
             outputs = rule.evaluate(
                 on_floats,
@@ -104,7 +111,11 @@ class NetworkMaps:
             )
             return outputs[leader : rule.size : rule.dimension]
 
-        def after(step: Any, x: Any, gradient: Callable[[Any], Any]) -> Any:
+        def after(
+            step: Callable[..., list[np.ndarray]],
+            x: np.ndarray,
+            gradient: Callable[[np.ndarray], np.ndarray],
+        ) -> np.ndarray:
             states = [x, *(0 * x for _ in list(self.system.start)[1:])]
             for _ in range(depth):
                 states = step(states, gradient)

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,19 +18,20 @@ from dynsys.engine.arithmetic.schur import schur_margins
 from dynsys.engine.arithmetic.spectral_radius import spectral_radius
 from dynsys.engine.frozen.cone import Covector, cell_covectors
 from dynsys.engine.frozen.core import Core
-from dynsys.engine.frozen.family import Family, Motionless, S, derive_family
+from dynsys.engine.frozen.family import Family, Motionless, derive_family
+from dynsys.engine.frozen.linear_step import S
 from dynsys.engine.frozen.sharpness import Scaling
 from dynsys.engine.frozen.threshold import boundaries
 from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.expressions import Node, below, downstream, substituted
 from dynsys.engine.tracing.program import Program, record
-from dynsys.engine.tracing.symbols import Scalar
+from dynsys.engine.tracing.symbols import Scalar, Symbolic
 from dynsys.model.errors import NotApplicable
 
 NEUTRAL = Fraction(1_000_001, 1_000_000)  # a step of size 0 has a multiplier of 1, and w = 0
 _RATIONAL = ("add", "sub", "neg", "mul", "div")
 MOST_CASES = 200
-Values = dict[str, Any]
+Values = dict[str, Symbolic]  # of the variables: arrays of floats, or symbols
 Met = tuple[np.ndarray | slice, "Case | str", Values]
 
 
@@ -58,10 +59,10 @@ class StepMaps:
 class Edge(NamedTuple):
     """A step's frozen map: w = 2·S·inverse, with S the top eigenvalue of gain·(H + shift)/p."""
 
-    inverse: Any  # 1/S*
-    exists: Any  # 0 where the step has no threshold
-    gains: Sequence[Any]  # by strand
-    shifts: Sequence[Any]
+    inverse: Symbolic  # 1/S*
+    exists: Symbolic  # 0 where the step has no threshold
+    gains: Sequence[Symbolic]  # by strand
+    shifts: Sequence[Symbolic]
 
 
 @dataclass(frozen=True)
@@ -101,9 +102,9 @@ class Edges:
             rows = np.logical_and.reduce([waiting, *(c == one for c, one in zip(choices, chosen))])
             waiting &= ~rows
             case = self.case(chosen)
-            values = (
-                {} if isinstance(case, str) else case.on_floats(t[rows], [v[rows] for v in free])
-            )
+            values = {}
+            if isinstance(case, Case):
+                values = case.on_floats(t[rows], [value[rows] for value in free])
             yield slice(None) if rows.all() else rows, case, values
 
     def maps(self, t: np.ndarray, free: Sequence[np.ndarray] = ()) -> StepMaps:
@@ -117,9 +118,8 @@ class Edges:
                 if case.family is not None:
                     maps.marked[rows] = case.family.marked
                     for table, parts in ((maps.gains, edge.gains), (maps.shifts, edge.shifts)):
-                        table[rows] = np.stack(np.broadcast_arrays(*parts), -1)[
-                            ..., case.family.kinds
-                        ]
+                        by_strand = np.stack(np.broadcast_arrays(*parts), -1)
+                        table[rows] = by_strand[..., case.family.kinds]
         return maps
 
 
@@ -141,7 +141,7 @@ class _Graph:
         }
         self.bases = list(dict.fromkeys(base for base, _ in self.conditions.values()))
 
-    def _program(self, outputs: Sequence[Any]) -> Program:
+    def _program(self, outputs: Sequence[Symbolic]) -> Program:
         return record([self.inputs.t], list(self.free.values()), outputs)
 
     def choices(self) -> Program:
@@ -175,8 +175,8 @@ class _Graph:
             family = derive_family(replace(rule, program=program, values=()), self.core.watched)
         except Motionless:
             family = None
-        clocks = frozenset(f"v{k}" for k, node in enumerate(variables) if node in timed)
-        return Case(family, self._program(variables), clocks)
+        schedules = frozenset(f"v{k}" for k, node in enumerate(variables) if node in timed)
+        return Case(family, self._program(variables), schedules)
 
 
 def _without_negations(node: Node) -> tuple[Node, bool]:
@@ -187,46 +187,50 @@ def _without_negations(node: Node) -> tuple[Node, bool]:
 
 
 class Case:
-    """The frozen family of some of the steps, in variables of which `clocks` change with t."""
+    """The frozen family of some steps, in variables of which `schedules` change with t."""
 
-    def __init__(self, family: Family | None, variables: Program, clocks: frozenset[str]) -> None:
-        self.family, self.variables, self.clocks = family, variables, clocks
+    def __init__(
+        self, family: Family | None, variables: Program, schedules: frozenset[str]
+    ) -> None:
+        self.family, self.variables, self.schedules = family, variables, schedules
         if family is None:
             return
-        self.characteristic, self.pace = _paced(family.characteristic, clocks)
+        self.characteristic, self.pace = _paced(family.characteristic, schedules)
         factors = {
             str(factor): factor
             for boundary in boundaries(self.characteristic).values()
             for factor, _ in boundary.factor()[1]
         }
-        self.steady: list[list[Ratio]] = []  # the coefficients in S of factors without clocks
+        self.steady: list[list[Ratio]] = []  # coefficients in S of the factors with no schedule
         self.changing: list[list[Ratio]] = []
         for factor in factors.values():
             parts = [Ratio(part) for part in coefficients(factor, S)]
-            if len(parts) > 1 and parts[0]:
-                (self.changing if Ratio(factor).names & clocks else self.steady).append(parts)
-        self.is_steady = not any(c.names & clocks for c in self.characteristic)
+            if len(parts) <= 1 or not parts[0]:
+                continue
+            if Ratio(factor).names & schedules:
+                self.changing.append(parts)
+            else:
+                self.steady.append(parts)
+        self.is_steady = not any(c.names & schedules for c in self.characteristic)
 
-    def on_floats(self, t: Any, free: Sequence[Any]) -> Values:
+    def on_floats(self, t: Symbolic, free: Sequence[Symbolic]) -> Values:
         return _named(self.variables.bind(on_floats, free)([t]))
 
-    def on_symbols(self, t: Any, free: Sequence[Any]) -> Values:
+    def on_symbols(self, t: Symbolic, free: Sequence[Symbolic]) -> Values:
         return _named(self.variables([t], free))
 
     def steady_inverse(self, values: Values) -> np.ndarray:
-        """The part of 1/S* that no clock enters, from floats. NaN where there is no threshold."""
+        """The part of 1/S* that no schedule enters, from floats; NaN if there is no threshold."""
         inverse = np.zeros(())
         if self.family is None:
             return inverse
         for factor in self.steady:
             inverse = np.maximum(inverse, _inverse_root([_at(c, values) for c in factor]))
-        return (
-            np.where(self._is_stable(values, inverse), inverse, np.nan)
-            if self.is_steady
-            else inverse
-        )
+        if not self.is_steady:
+            return inverse
+        return np.where(self._is_stable(values, inverse), inverse, np.nan)
 
-    def edge(self, values: Values, steady_inverse: Any) -> Edge:
+    def edge(self, values: Values, steady_inverse: Symbolic) -> Edge:
         if self.family is None:
             return Edge(0, 1, [1], [0])
         inverse, exists = steady_inverse, 1
@@ -244,7 +248,7 @@ class Case:
         else:
             gains = [_at(strand.gain, values) for strand in strands]
         shifts = [_at(strand.shift, values) for strand in strands]
-        if any(strand.shift.names & self.clocks for strand in strands):
+        if any(strand.shift.names & self.schedules for strand in strands):
             shifts = [np.where(weight > 0, shift, 0) for weight, shift in zip(weights, shifts)]
         return Edge(inverse * largest, exists, gains, shifts)
 
@@ -261,7 +265,7 @@ class Case:
         return spectral_radius(companion)
 
     def covector(self, values: Values) -> Covector:
-        """The aligned cone's, from floats, for a case without clocks; zeros where it has none."""
+        """The aligned cone's, from floats, for a case with no schedule; zeros if it has none."""
         if self.family is None or len(self.family.matrix) != 2:
             return 0.0, 0.0
         threshold = 1 / self.steady_inverse(values)
@@ -271,43 +275,42 @@ class Case:
         )
         return cell_covectors(on_edge, far_above)
 
-    def _is_stable(self, values: Values, inverse: Any) -> Any:
+    def _is_stable(self, values: Values, inverse: Symbolic) -> Symbolic:
         """At half the threshold, and so everywhere below it."""
         at = values | {S: np.where(inverse > 0, 0.5 / inverse, 1)}
-        slack = NEUTRAL if self.clocks else 1
+        slack = NEUTRAL if self.schedules else 1
         polynomial = [_at(c * slack**k, at) for k, c in enumerate(self.characteristic)]
         return functools.reduce(np.minimum, (m > 0 for m in schur_margins(polynomial)))
 
 
-def _named(values: Sequence[Any]) -> Values:
+def _named(values: Sequence[Symbolic]) -> Values:
     return {f"v{k}": value for k, value in enumerate(values)}
 
 
-def _at(function: Ratio, values: Values) -> Any:
-    is_traced = any(isinstance(value, Scalar) for value in values.values())
-    return function.at(
-        values, (lambda c: Scalar(expressions.constant(c))) if is_traced else np.float64
-    )
+def _at(function: Ratio, values: Values) -> Symbolic:
+    if any(isinstance(value, Scalar) for value in values.values()):
+        return function.at(values, lambda number: Scalar(expressions.constant(number)))
+    return function.at(values, np.float64)
 
 
-def _paced(characteristic: list[Ratio], clocks: frozenset[str]) -> tuple[list[Ratio], Ratio]:
-    """If the clocks only scale S, as a learning rate's schedule does: the polynomial in pace·S.
+def _paced(characteristic: list[Ratio], schedules: frozenset[str]) -> tuple[list[Ratio], Ratio]:
+    """If the schedules only scale S, as that of a learning rate does: the polynomial in pace·S.
 
     The pace is how fast a small S draws the multiplier at 1 inward.
     """
     one = characteristic[-1]
     at_one = sum(characteristic[1:], characteristic[0])
     slopes = [Ratio(part, at_one.bottom) for part in coefficients(at_one.top, S)[1:2]]
-    if slopes and slopes[0].names & clocks:
+    if slopes and slopes[0].names & schedules:
         names = one.top.context().names()
         variables = dict(zip(names, Ratio.variables(*names)))
         paced = [one.like(c.at(variables | {S: variables[S] / slopes[0]})) for c in characteristic]
-        if not any(c.names & clocks for c in paced):
+        if not any(c.names & schedules for c in paced):
             return paced, slopes[0]
     return characteristic, one
 
 
-def _inverse_root(coefficients: Sequence[Any]) -> Any:
+def _inverse_root(coefficients: Sequence[Symbolic]) -> Symbolic:
     """One over a polynomial's least positive root, from the constant up; 0 if it has none."""
     if len(coefficients) == 1:
         return 0 * coefficients[0]
@@ -323,7 +326,7 @@ def _inverse_root(coefficients: Sequence[Any]) -> Any:
     return np.where(constant == 0, _inverse_root(others), np.maximum(largest, 0))
 
 
-def _largest_real_root(top: Sequence[Any]) -> np.ndarray:
+def _largest_real_root(top: Sequence[Symbolic]) -> np.ndarray:
     """Of the companion matrices with this top row."""
     if any(isinstance(entry, Scalar) for entry in top):
         raise NotApplicable(

@@ -4,13 +4,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+
+from flint import fmpq_mpoly
 
 from dynsys.engine.arithmetic.matrices import all_positive
 from dynsys.engine.arithmetic.rational_functions import Ratio, substitute
 from dynsys.engine.arithmetic.roots import positive_roots
 from dynsys.engine.arithmetic.schur import pair_products, schur_margins
-from dynsys.engine.frozen.family import Family, S
+from dynsys.engine.frozen.family import Family
+from dynsys.engine.frozen.linear_step import S
 from dynsys.model.errors import NotApplicable
 
 
@@ -27,7 +29,7 @@ class Threshold:
         return math.inf if self.lower is None else float(self.lower)
 
 
-def boundaries(characteristic: Sequence[Ratio]) -> dict[str, Any]:
+def boundaries(characteristic: Sequence[Ratio]) -> dict[str, fmpq_mpoly]:
     """Polynomials that vanish where a multiplier is −1, or 1, or two have the product 1."""
     root = Ratio(characteristic[0].top.context().gen(0))
     forward = sum((c * root**k for k, c in enumerate(characteristic)), 0 * root).top

@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numba
 import platformdirs
@@ -22,13 +22,17 @@ _jit = functools.partial(numba.njit, nogil=True, error_model="numpy")
 _compiling = threading.Lock()
 
 
-def compile_kernel(source: str, signature: Any) -> Callable[..., Any]:
+Signature: TypeAlias = "str | numba.core.typing.Signature"
+Kernel = Callable[..., Any]
+
+
+def compile_kernel(source: str, signature: Signature) -> Kernel:
     """The function `kernel` that `source` defines, compiled for one signature."""
     with _compiling:
         return _load(source, signature)
 
 
-def defined(source: str, name: str, file: Path | str = "<generated>") -> Any:
+def defined(source: str, name: str, file: Path | str = "<generated>") -> types.ModuleType:
     """The module that generated source makes. Numba finds it again by its name."""
     module = sys.modules[f"dynsys_kernel_{name}"] = types.ModuleType(f"dynsys_kernel_{name}")
     exec(compile(HEADER + source, file, "exec"), vars(module))
@@ -46,7 +50,7 @@ def _digest(files: list[Path]) -> str:
 
 
 @functools.cache
-def _load(source: str, signature: Any) -> Callable[..., Any]:
+def _load(source: str, signature: Signature) -> Kernel:
     key = hashlib.sha256((source + str(signature) + _engine_digest()).encode()).hexdigest()[:32]
     cache = Path(os.environ.get("DYNSYS_CACHE") or platformdirs.user_cache_dir("dynsys"))
     try:
@@ -73,7 +77,7 @@ def _is_sealed(folder: Path) -> bool:
     )
 
 
-def _cached(folder: Path, source: str, signature: Any) -> Callable[..., Any]:
+def _cached(folder: Path, source: str, signature: Signature) -> Kernel:
     file = folder / "kernel.py"
     if not _is_sealed(folder):
         shutil.rmtree(folder, ignore_errors=True)

@@ -114,11 +114,11 @@ def _stored_setup(ensemble: Ensemble) -> tuple[dict[int, int], int]:
     size = program.layout.size
     registers = list(range(program.inputs, program.inputs + program.parameters - ensemble.shared))
     for index, (_, a, b) in enumerate(program.code[: program.setup], program.first_result):
-        registers += [index] if a in registers or b in registers else []
+        if a in registers or b in registers:
+            registers.append(index)
     first = size + len(ensemble.groups)
-    return {j: j for j in range(size)} | {
-        k: row for row, k in enumerate(registers, first)
-    }, first + len(registers)
+    rows = {j: j for j in range(size)} | {k: row for row, k in enumerate(registers, first)}
+    return rows, first + len(registers)
 
 
 @functools.lru_cache(maxsize=64)

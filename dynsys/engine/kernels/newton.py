@@ -46,7 +46,7 @@ class Solutions(NamedTuple):
     error: np.ndarray  # the last Newton step, over the scale
     singular: np.ndarray  # whether a multiplier is 1
 
-    def __call__(self, chosen: np.ndarray) -> "Solutions":
+    def only(self, chosen: np.ndarray) -> "Solutions":
         return Solutions(*(field[chosen] for field in self))
 
 
@@ -87,7 +87,7 @@ def solve(
 
     with ThreadPoolExecutor(cores()) as pool:
         list(pool.map(work, range(0, count, 256)))
-    found = found(found.error <= LOOSE)
+    found = found.only(found.error <= LOOSE)
     return found._replace(nodes=space.wrapped(found.nodes, SEAM))
 
 

@@ -9,6 +9,7 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ _INLINE = {"add": "{0} + {1}", "sub": "{0} - {1}", "mul": "{0} * {1}", "neg": "-
 
 
 @functools.lru_cache(maxsize=16)
-def _written_out(program: Program) -> Any:
+def _written_out(program: Program) -> CodeType:
     """Python's own operators are three times as fast as a call for each instruction."""
     first = program.first_result + program.setup
     lines = [

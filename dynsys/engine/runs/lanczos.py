@@ -29,9 +29,8 @@ class Lanczos:
             lowest, basis = min(lowest, values[0]), self.basis[: len(values)]
             if converged:
                 leading = vectors[:, :-4:-1]
-                self.start = (leading @ [1, 0.1, 0.05][: leading.shape[1]]).astype(
-                    basis.dtype
-                ) @ basis
+                mixture = leading @ [1, 0.1, 0.05][: leading.shape[1]]
+                self.start = mixture.astype(basis.dtype) @ basis
                 return lowest, values[-1]
             start = vectors[:, -1].astype(basis.dtype) @ basis
         return lowest, np.nan

@@ -283,11 +283,8 @@ def _power(base: Late, exponent: Late) -> Late:
         lead, power = term("pow", base.lead, exponent.lead), exponent.lead.value
         if base.growth == 0 and _is_defined(lead):
             return Late(lead)
-        return (
-            Late(lead, base.order.raised(power))
-            if type(power) is fmpq and _is_defined(lead)
-            else UNKNOWN
-        )
+        is_known = type(power) is fmpq and _is_defined(lead)
+        return Late(lead, base.order.raised(power)) if is_known else UNKNOWN
     if exponent.limit is not None:
         is_continuous = base.growth == 0 and (base.sign == 1 or base.lead.value is None)
         return Late(term("pow", base.lead, exponent.limit)) if is_continuous else UNKNOWN

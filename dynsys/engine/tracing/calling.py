@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from dynsys.engine.arithmetic.wide_arrays import floats
+from dynsys.engine.tracing.symbols import Symbolic
 from dynsys.model.definitions import Definition, on_mark
 from dynsys.model.errors import InputError, blame
 from dynsys.model.system import System, arguments
+from dynsys.model.wording import plural
 
 
-def plain_parameters(system: System, prefix: str = "") -> dict[str, Any]:
+def plain_parameters(system: System, prefix: str = "") -> dict[str, object]:
     """The rule's parameters, or the loss's, as Python's floats and as arrays."""
     variables, plain = system.variables, dict(system.parameters)
     for name, value in plain.items():
@@ -26,16 +28,16 @@ def plain_parameters(system: System, prefix: str = "") -> dict[str, Any]:
 
 def call_rule(
     definition: Definition,
-    gradient: Callable[[Any], Any] | None,
-    states: Sequence[Any],
-    t: Any,
-    parameters: Mapping[str, Any],
-    mark: Callable[[Any], Any],
-) -> list[Any]:
+    gradient: Callable[[Symbolic], Symbolic] | None,
+    states: Sequence[Symbolic],
+    t: Symbolic,
+    parameters: Mapping[str, object],
+    mark: Callable[[Symbolic], Symbolic],
+) -> list[Symbolic]:
     """One step of a rule, on symbols or on floats: a flat array for each state."""
     dimension = np.size(states[0])
 
-    def checked_mark(p: Any) -> Any:
+    def checked_mark(p: Symbolic) -> Symbolic:
         if np.size(p) not in (1, dimension):
             raise InputError(
                 f"a preconditioner has one entry, or one for each of x's {dimension}, and this has "
@@ -46,21 +48,20 @@ def call_rule(
     token = on_mark.set(checked_mark if definition.kind == "optimizer" else lambda p: p)
     try:
         leading = [gradient] if definition.kind == "optimizer" else []
-        result = _call(
-            definition, *leading, *states, **parameters, **{"t": t} if definition.timed else {}
-        )
+        keywords = {**parameters, "t": t} if definition.timed else parameters
+        result = _call(definition, *leading, *states, **keywords)
     finally:
         on_mark.reset(token)
-    listed = isinstance(result, tuple | list)
-    listed |= definition.kind == "map" and np.ndim(result) == 1 if not listed else False
-    values = list(result) if listed else [] if result is None else [result]
+    if isinstance(result, tuple | list) or (definition.kind == "map" and np.ndim(result) == 1):
+        values = list(result)
+    else:
+        values = [] if result is None else [result]
     names = [state.name for state in definition.states]
     if len(values) != len(names):
         raise InputError(
-            f"{definition.place} returns {len(values)} value{'s' * (len(values) != 1)} for "
-            f"{len(names)} state{'s' * (len(names) != 1)}; end it with `return "
-            f"{', '.join(names)}`, "
-            "each at its new value"
+            f"{definition.place} returns {plural(len(values), 'value')} for "
+            f"{plural(len(names), 'state')}; end it with `return {', '.join(names)}`, each at its "
+            "new value"
         )
     for name, value, state in zip(names, values, states):
         if value is None or np.size(value) not in (1, np.size(state)):
@@ -73,7 +74,7 @@ def call_rule(
     ]
 
 
-def _call(definition: Definition, /, *args: Any, **kwargs: Any) -> Any:
+def _call(definition: Definition, /, *args: object, **kwargs: Any) -> Any:
     try:
         with np.errstate(all="ignore"):
             return definition(*args, **kwargs)
@@ -85,7 +86,7 @@ def _call(definition: Definition, /, *args: Any, **kwargs: Any) -> Any:
         ) from error
 
 
-def call_loss(loss: Definition, x: Any, parameters: Mapping[str, Any]) -> Any:
+def call_loss(loss: Definition, x: Symbolic, parameters: Mapping[str, object]) -> Symbolic:
     value = _call(loss, x.copy(), **parameters)
     if value is None or np.size(value) != 1:
         raise InputError(

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,9 @@ class Circles:
     entries: tuple[int, ...]  # of the state
     program: Program  # the parameters → where each circle's values begin, then each one's length
 
-    def spread(self, outputs: Sequence[Any], size: int) -> tuple[list[Any], list[Any]]:
+    def spread(
+        self, outputs: Sequence[Symbolic], size: int
+    ) -> tuple[list[Symbolic], list[Symbolic]]:
         """The program's outputs as a beginning and a length for every entry; 0 on a line."""
         count = len(self.entries)
         lows, lengths = (dict(zip(self.entries, part)) for part in (outputs, outputs[count:]))
@@ -46,7 +47,7 @@ class Space:
         return states - turns * lengths
 
 
-def shortest(move: Any, length: Any) -> Any:
+def shortest(move: Symbolic, length: Symbolic) -> Symbolic:
     """For floats or for symbols."""
     if not isinstance(length, np.ndarray) and node_of(length).equals(0):
         return move
@@ -66,7 +67,8 @@ def find_circles(following: Sequence[Symbolic], parameters: Sequence[Node]) -> C
             return ZERO, length
         if node.name not in ("add", "sub"):
             return None
-        for inner, offset in [(node.a, node.b), (node.b, node.a)][: 1 + (node.name == "add")]:
+        orders = [(node.a, node.b), (node.b, node.a)] if node.name == "add" else [(node.a, node.b)]
+        for inner, offset in orders:
             if inner.name == "sub" and _modulus(inner.a, inner.b) and is_constant(offset):
                 found = circle(inner)
                 return found and (apply(node.name, found[0], offset), found[1])
@@ -81,7 +83,9 @@ def _modulus(value: Node, turns: Node) -> Node | None:
     """The length, if `turns` is length·floor(value/length)."""
     if turns.name == "floor" and turns.a is value:
         return ONE
-    for length, whole in [(turns.a, turns.b), (turns.b, turns.a)] if turns.name == "mul" else []:
+    if turns.name != "mul":
+        return None
+    for length, whole in [(turns.a, turns.b), (turns.b, turns.a)]:
         quotient = whole.a if whole.name == "floor" else ZERO
         if quotient.name == "div" and quotient.a is value:
             is_same = quotient.b is length or (

@@ -4,12 +4,12 @@ That is done around the start, along each run, and at the points of each cycle. 
 trace, as of a rule with random numbers or with memory of its own.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 from flint import arb
+from numpy.typing import ArrayLike
 
 from dynsys.engine.arithmetic.balls import balls, points, precision
 from dynsys.engine.arithmetic.operations import on_floats
@@ -48,7 +48,7 @@ def check(
     chosen = [(state, int(t)) for state, t, use in zip(states, times, usable) if use]
     chosen = chosen[: max(4, WORK // (len(traced.program.code) + 50))]
     program = traced.rule.program if traced.rule else traced.program
-    of_loss = traced.loss and traced.loss.at(on_floats, traced.values)
+    of_loss = traced.loss.at(on_floats, traced.values) if traced.loss else None
     parameters, of_the_loss = plain_parameters(system), plain_parameters(system, LOSS)
     steps: list[tuple[np.ndarray, np.ndarray]] = []
     losses: list[tuple[np.ndarray, np.ndarray]] = []
@@ -67,18 +67,23 @@ def check(
 
 
 def _plain_step(
-    system: System, parameters: dict[str, Any], of_loss: Any, state: np.ndarray, t: int
+    system: System,
+    parameters: dict[str, object],
+    of_loss: Callable[..., list] | None,
+    state: np.ndarray,
+    t: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The inputs of the rule's program, with what each call gave; and the outputs to expect."""
     results: list[np.ndarray] = []
     called_with: list[np.ndarray] = []
 
-    def note(argument: Any, result: Any) -> Any:
+    def note(argument: ArrayLike, result: np.ndarray) -> np.ndarray:
         called_with.append(np.array(argument, float).ravel())
         results.append(np.array(result, float).ravel())
         return result
 
-    def grad(point: Any) -> Any:
+    def grad(point: np.ndarray) -> np.ndarray:
+        assert of_loss is not None
         return note(point, np.reshape(of_loss(np.ravel(point))[1:], np.shape(point))[()])
 
     own = Layout.of(system).parts(state)
@@ -144,7 +149,7 @@ def _is_rounding(
 def _overflows(program: Program, values: Sequence[Fraction], inputs: np.ndarray) -> bool:
     seen = []
 
-    def watching(name: str, a: Any, b: Any) -> Any:
+    def watching(name: str, a: float, b: float) -> np.ndarray:
         value = on_floats(name, a, b)
         seen.append(name not in ("const", "div", "log") and np.isinf(value) and np.isfinite(a + b))
         return value

@@ -96,7 +96,7 @@ def _simplified(name: str, a: Node, b: Node) -> Node | None:
         case "sqrt":
             return apply("abs", a.a) if a.name == "mul" and a.a is a.b else None
         case "pow":
-            return _power(a, b.value) if b.name == "const" else None
+            return _power(a, b.value) if b.name == "const" and b.value is not None else None
         case "min" | "max":
             neutral = INFINITY if name == "min" else MINUS_INFINITY
             return a if b is neutral or a is b else b if a is neutral else None
@@ -121,7 +121,7 @@ def _product(a: Node, b: Node) -> Node | None:
     return None
 
 
-def _power(base: Node, power: Any) -> Node | None:
+def _power(base: Node, power: Fraction) -> Node | None:
     if base.name == "sqrt" and base.a.nonnegative and power > 1:
         return apply("pow", base.a, constant(power / 2))  # a norm's powers are smooth at 0
     if abs(power) > LARGEST_EXPANDED_POWER or (power.denominator > 1 and 2 * abs(power) != 1):

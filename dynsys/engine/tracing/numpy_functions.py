@@ -4,18 +4,19 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from dynsys.engine.tracing.symbols import Array, Scalar, is_mask, node_of, symbolic
+from dynsys.engine.tracing.symbols import Array, Scalar, Symbolic, is_mask, node_of, symbolic
 from dynsys.model.errors import InputError
 from dynsys.model.values import exact
 
 LARGEST = np.finfo(float).max
 
 
-def _where(condition: Any, a: Any, b: Any) -> Any:
+def _where(condition: Symbolic, a: Symbolic, b: Symbolic) -> Symbolic:
     otherwise = symbolic("eq", condition, 0)
     return symbolic("add", symbolic("keep", condition, a), symbolic("keep", otherwise, b))
 
@@ -24,17 +25,17 @@ def _eighth_turn() -> Scalar:
     return symbolic("atan", 1)
 
 
-def _atan2(y: Any, x: Any) -> Any:
+def _atan2(y: Symbolic, x: Symbolic) -> Symbolic:
     steep = np.sign(y) * 2 * _eighth_turn() - np.arctan(x / y)
     turned = _where(x < 0, _where(y < 0, -4, 4) * _eighth_turn(), 0)
     return _where(abs(y) > abs(x), steep, _where(x == 0, y, np.arctan(y / x) + turned))
 
 
-def _asinh(a: Any) -> Any:
+def _asinh(a: Symbolic) -> Symbolic:
     return np.log1p(a + a * a / (1 + np.sqrt(1 + a * a)))
 
 
-def _rint(a: Any) -> Any:
+def _rint(a: Symbolic) -> Symbolic:
     nearest = np.floor(a + 0.5)
     return nearest - (nearest == a + 0.5) * (nearest % 2)  # a half goes to the even side
 
@@ -118,7 +119,7 @@ _MASKS_STAY_MASKS = {"add", "multiply", "minimum", "maximum", "fmin", "fmax", "a
 _IDENTITIES = {"add": 0, "multiply": 1, "logical_or": False, "logical_and": True}
 
 
-def on_scalars(name: str, operands: Sequence[Any], by_numpy: bool) -> Scalar:
+def on_scalars(name: str, operands: Sequence[Symbolic], by_numpy: bool) -> Scalar:
     """A ufunc, or Python's operator of the same meaning, on single numbers."""
     masks, is_numpy = True, by_numpy
     for operand in operands:
@@ -141,11 +142,11 @@ def on_scalars(name: str, operands: Sequence[Any], by_numpy: bool) -> Scalar:
     )
 
 
-def _plain(value: Any) -> np.ndarray:
+def _plain(value: Symbolic) -> np.ndarray:
     return np.asarray(value, object)
 
 
-def _traced(value: Any) -> Any:
+def _traced(value: Symbolic) -> Symbolic:
     """Object arrays as traced ones. Masks that share an array with numbers become numbers."""
     if type(value) in (list, tuple):
         return type(value)(map(_traced, value))
@@ -158,12 +159,12 @@ def _traced(value: Any) -> Any:
     return value.view(Array)
 
 
-def _entrywise(function: Callable[..., Any], *operands: Any) -> Any:
+def _entrywise(function: Callable[..., Any], *operands: Symbolic) -> Symbolic:
     with np.errstate(all="ignore"):  # a constant NaN is no fault here
         return _traced(np.frompyfunc(function, len(operands), 1)(*map(_plain, operands)))
 
 
-def converted(value: Any, dtype: Any) -> Any:
+def converted(value: Symbolic, dtype: DTypeLike) -> Symbolic:
     """`value.astype(dtype)`."""
     kind = np.dtype(dtype)
     if kind == np.bool_:
@@ -171,14 +172,14 @@ def converted(value: Any, dtype: Any) -> Any:
     if kind not in (np.float64, np.int64, object):
         raise InputError(f"{kind} cannot be traced; leave the numbers as they are")
 
-    def number(entry: Any) -> Scalar:
+    def number(entry: Symbolic) -> Scalar:
         plain: Any = Scalar(node_of(entry), is_numpy=True)
         return np.trunc(plain) if kind == np.int64 and not is_mask(entry) else plain
 
     return _entrywise(number, value)
 
 
-def universal(ufunc: np.ufunc, method: str, inputs: tuple, options: dict[str, Any]) -> Any:
+def universal(ufunc: np.ufunc, method: str, inputs: tuple, options: dict[str, Any]) -> Symbolic:
     """A ufunc's call, or one of its methods such as `reduce`."""
     name, (out, *_) = ufunc.__name__, options.pop("out", (None,))
     where, dtype = options.pop("where", True), options.pop("dtype", None)
@@ -225,21 +226,26 @@ def universal(ufunc: np.ufunc, method: str, inputs: tuple, options: dict[str, An
     return _traced(result)  # `floats += traced` binds the name to this
 
 
-def _choose(condition: Any, a: Any, b: Any) -> Any:
-    def choose(condition: Any, a: Any, b: Any) -> Scalar:
+def _choose(condition: Symbolic, a: Symbolic, b: Symbolic) -> Symbolic:
+    def choose(condition: Symbolic, a: Symbolic, b: Symbolic) -> Scalar:
         return Scalar(_where(condition, a, b).node, True, is_mask(a) and is_mask(b))
 
     return _entrywise(choose, condition, a, b)
 
 
-def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Any:
+def _select(
+    condlist: Sequence[Symbolic], choicelist: Sequence[Symbolic], default: Symbolic = 0
+) -> Symbolic:
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
         default = _choose(condition, choice, default)
     return default
 
 
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    x, options = converted(np.atleast_1d(_plain(x)), float), {"axis": axis, "keepdims": keepdims}
+def _norm(
+    x: Symbolic, ord: Any = None, axis: int | tuple[int, ...] | None = None, keepdims: bool = False
+) -> Symbolic:
+    x = converted(np.atleast_1d(_plain(x)), float)
+    options: dict[str, Any] = {"axis": axis, "keepdims": keepdims}
     is_matrix = x.ndim > 1 if axis is None else np.size(axis) > 1
     if ord is None or (isinstance(ord, str) and ord == "fro") or (not is_matrix and ord == 2):
         return np.sqrt(np.sum(x * x, **options))
@@ -254,8 +260,12 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
 
 
 def _nan_to_num(
-    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
-) -> Any:
+    x: Symbolic,
+    copy: bool = True,
+    nan: Symbolic = 0.0,
+    posinf: Symbolic = None,
+    neginf: Symbolic = None,
+) -> Symbolic:
     high, low = LARGEST if posinf is None else posinf, -LARGEST if neginf is None else neginf
     result = _choose(np.isfinite(x), x, _choose(x == x, _choose(x > 0, high, low), nan))
     if not copy and isinstance(x, Array):
@@ -263,12 +273,18 @@ def _nan_to_num(
     return result
 
 
-def _round(a: Any, decimals: Any = 0) -> Any:
+def _round(a: Symbolic, decimals: SupportsIndex = 0) -> Symbolic:
     scale = Fraction(10) ** operator.index(decimals)
     return np.rint(a * scale) / scale
 
 
-def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+def _full_like(
+    a: Symbolic,
+    fill_value: Symbolic,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: tuple[int, ...] | None = None,
+) -> Symbolic:
     a = _plain(a)
     dtype = dtype or (bool if a.size and is_mask(a.flat[0]) else float)
     return converted(
@@ -276,7 +292,7 @@ def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None)
     )
 
 
-def _interp(x: Any, xp: Any, fp: Any) -> Any:
+def _interp(x: Symbolic, xp: Symbolic, fp: Symbolic) -> Symbolic:
     value = fp[0]
     for left, right, low, high in zip(xp, xp[1:], fp, fp[1:]):
         share = (x - converted(left, float)) / (converted(right, float) - left)

@@ -1,6 +1,6 @@
 """Powers in forms that kernels compute faster. Derivatives are taken before this."""
 
-from typing import Any
+from fractions import Fraction
 
 import numpy as np
 
@@ -26,23 +26,23 @@ def cheapened(program: Program) -> Program:
     def cheaper(node: Node, a: Node, b: Node) -> Node:
         if node.name == "pow" and node in clocks and node.a not in timed:
             return _by_logarithm(Scalar(a), Scalar(b)).node
-        if node.name == "pow" and b.name == "const" and _is_half(b.value):
+        if node.name == "pow" and b.name == "const" and b.value is not None and _is_half(b.value):
             return _by_root(Scalar(a), b.value).node
         return expressions.rebuilt(node, a, b)
 
     return graph.recorded(expressions.rewritten(graph.outputs, cheaper), program.exact)
 
 
-def _is_half(power: Any) -> bool:
+def _is_half(power: Fraction) -> bool:
     return power.denominator == 2 and abs(power) <= LARGEST_EXPANDED_POWER
 
 
-def _by_root(base: Symbolic, power: Any) -> Any:
+def _by_root(base: Symbolic, power: Fraction) -> Symbolic:
     value = base ** int(abs(power)) * np.sqrt(base)
     return value if power > 0 else 1 / value
 
 
-def _by_logarithm(base: Any, power: Any) -> Any:
+def _by_logarithm(base: Symbolic, power: Symbolic) -> Symbolic:
     size = np.where(
         base == 0, np.where(power < 0, np.inf, power == 0), np.exp(power * np.log(abs(base)))
     )

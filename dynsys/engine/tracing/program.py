@@ -100,7 +100,7 @@ class Program:
     def sources(self) -> list[frozenset[int]]:
         """For each output, the inputs and parameters that it depends on, by register."""
 
-        def union(name: str, a: Any, b: Any) -> frozenset[int]:
+        def union(name: str, a: frozenset[int], b: frozenset[int]) -> frozenset[int]:
             return frozenset() if name == "const" else a if a is b else a | b
 
         own = [frozenset({i}) for i in range(self.inputs + self.parameters)]
@@ -197,9 +197,10 @@ class _Recording:
         name, a, b = self.nodes[index]
         if factor := self.power_of_two(index):
             return factor, None
-        for one, other in ((a, b), (b, a)) if name == "mul" else ():
-            if factor := self.power_of_two(one):
-                return factor, other
+        if name == "mul":
+            for one, other in ((a, b), (b, a)):
+                if factor := self.power_of_two(one):
+                    return factor, other
         return 1, index
 
     def multiply(self, a: int, b: int) -> int:
@@ -228,9 +229,13 @@ class _Recording:
         varying = set(range(inputs))
         for index in sorted(live - set(range(self.leaves))):
             name, a, b = self.nodes[index]
-            if name != "const" and (a in varying or b in varying):
+            if name == "const":
+                constants.append(index)
+            elif a in varying or b in varying:
                 varying.add(index)
-            (constants if name == "const" else body if index in varying else setup).append(index)
+                body.append(index)
+            else:
+                setup.append(index)
         order = [*range(self.leaves), *constants, *setup, *body]
         register = {index: position for position, index in enumerate(order)}
         code = [self.nodes[index] for index in setup + body]

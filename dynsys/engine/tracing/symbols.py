@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from fractions import Fraction
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,8 @@ from dynsys.engine.tracing.expressions import Node
 from dynsys.model.errors import InputError
 from dynsys.model.values import exact
 
+Symbolic: TypeAlias = Any  # a Scalar, a Node, or a plain number that stands for a constant
+Symbols: TypeAlias = Any  # an Array of Scalars; NumPy's stubs cannot follow object arrays
 NO_INDEX = "a count or an index cannot depend on the state or on t; use np.where or np.choose"
 
 
@@ -111,23 +114,19 @@ class Array(np.ndarray):
     def __bool__(self) -> bool:
         return bool(self.flat[0]) and super().__bool__()
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: Any, value: Symbolic) -> None:
         holds_masks = bool(self.size) and is_mask(self.flat[0])
         super().__setitem__(index, _numpy().converted(value, bool if holds_masks else float))
 
-    def astype(self, dtype: Any, *_: Any, **__: Any) -> Any:
+    def astype(self, dtype: Any, *_: Any, **__: Any) -> Symbols:
         return _numpy().converted(self, dtype)
 
-    def round(self, decimals: Any = 0) -> Any:  # type: ignore[override]
+    def round(self, decimals: int = 0) -> Symbols:  # type: ignore[override]
         return np.round(self, decimals)
 
 
-Symbolic: TypeAlias = Any  # a Scalar, a Node, or a plain number that stands for a constant
-Symbols: TypeAlias = Any  # an Array of Scalars; NumPy's stubs cannot follow object arrays
-
-
 @functools.cache
-def _numpy() -> Any:
+def _numpy() -> ModuleType:
     from dynsys.engine.tracing import numpy_functions
 
     return numpy_functions
@@ -146,7 +145,7 @@ def vector(entries: Iterable[Symbolic]) -> Symbols:
     return np.fromiter(entries, object).view(Array)
 
 
-def is_mask(value: Any) -> bool:
+def is_mask(value: object) -> bool:
     return value.is_mask if isinstance(value, Scalar) else isinstance(value, bool | np.bool_)
 
 
@@ -175,8 +174,8 @@ def is_zero(value: Symbolic) -> bool:
     return node_of(value).equals(0)
 
 
-def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
-    def method(*operands: Any) -> Any:
+def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Symbolic]:
+    def method(*operands: Symbolic) -> Symbolic:
         operands = operands[::-1] if reflected else operands
         if any(isinstance(operand, np.ndarray | list | tuple) for operand in operands):
             return _numpy().universal(ufunc, "__call__", operands, {})

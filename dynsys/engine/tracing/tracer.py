@@ -152,14 +152,14 @@ def _rule(definition: Definition, parameters: _Parameters, dimension: int) -> tu
     results: list[Any] = []
     called_with: list[Any] = []
 
-    def hole(call: Call, argument: Any) -> Any:
+    def hole(call: Call, argument: Symbols) -> Symbols:
         called_with.extend(np.ravel(np.asarray(argument, object)))
         fresh = symbols(call.width, total=False)
         calls.append(call)
         results.extend(fresh)
         return fresh.reshape(np.shape(argument))[()]
 
-    def grad(point: Any) -> Any:
+    def grad(point: Symbols) -> Symbols:
         if np.size(point) != dimension:
             raise InputError(f"grad takes a point with {dimension} coordinates")
         return hole(Call("gradient", dimension), point)

@@ -100,11 +100,8 @@ class Follower:
                 return None
             if np.linalg.norm(change) < 1e-10 or abs(residual).max() < 1e-15:
                 point = Point(self.equations, u, tangent * scale * np.sign(tangent @ direction))
-                return (
-                    point
-                    if np.isfinite(point.monodromy).all() and (point.nodes >= self.lower).all()
-                    else None
-                )
+                is_sound = np.isfinite(point.monodromy).all() and (point.nodes >= self.lower).all()
+                return point if is_sound else None
         return None
 
     def walk(self, point: Point) -> Iterator[tuple[Point, float, Point]]:
@@ -152,11 +149,9 @@ class Follower:
                 ahead = point.u + length * point.tangent / np.linalg.norm(point.tangent / scale)
                 at_kink |= self._switches(point.u, ahead)
             length /= 3
-        raise Stop(
-            "the cycle reaches a kink of the map"
-            if at_kink
-            else "Newton's method no longer converges"
-        )
+        if at_kink:
+            raise Stop("the cycle reaches a kink of the map")
+        raise Stop("Newton's method no longer converges")
 
     def _switches(self, u: np.ndarray, v: np.ndarray) -> bool:
         """Whether the map uses other pieces at the two."""
@@ -173,9 +168,10 @@ class Follower:
             middle = self.correct(origin, (low + high) / 2)
             if middle is None:
                 break
-            low, high = (
-                ((low + high) / 2, high) if (test(middle) > 0) == sign else (low, (low + high) / 2)
-            )
+            if (test(middle) > 0) == sign:
+                low = (low + high) / 2
+            else:
+                high = (low + high) / 2
         offsets = np.array([-3.0, -2, -1, 1, 2, 3])
         near = [self.correct(origin, (low + high) / 2 + offset * length / 64) for offset in offsets]
         points = [point for point in near if point is not None]

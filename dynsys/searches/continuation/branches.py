@@ -125,17 +125,14 @@ class Tracker:
         if not turns:
             found["branch"] = found.pop("fold")
         elif found["fold"] is None:  # the tip of a pitchfork
+            scale = self.follower.scale(before.u)
             found["branch"] = crossing(
-                lambda point: (
-                    point.tangent[-1]
-                    / np.linalg.norm(point.tangent / self.follower.scale(before.u))
-                )
+                lambda point: point.tangent[-1] / np.linalg.norm(point.tangent / scale)
             )
         if found["complex"] is not None and not _on_circle(found["complex"]):
             found["complex"] = None  # two real multipliers whose product is 1
-        if (top_w := self.top_w) and min(
-            abs(top_w(point) - EDGE) for point in (before, after)
-        ) > 100 * EDGE_WIDTH:
+        top_w = self.top_w
+        if top_w and min(abs(top_w(end) - EDGE) for end in (before, after)) > 100 * EDGE_WIDTH:
             found[EDGE_CROSSING] = crossing(lambda point: top_w(point) - EDGE)
         events = [(kind, point) for kind, point in found.items() if point is not None]
         # A determinant keeps its sign when two multipliers cross in one step, so count them too.
@@ -159,8 +156,12 @@ class Tracker:
             if point is None or abs(_outside(before, k, point)) > 1e-4:
                 continue
             value = matched(before, point)[k]
-            kind = "flip" if value.real < 0 else "fold" if turns else "branch"
-            kind = "complex" if abs(value.imag) > SAME else kind
+            if abs(value.imag) > SAME:
+                kind = "complex"
+            elif value.real < 0:
+                kind = "flip"
+            else:
+                kind = "fold" if turns else "branch"
             if not any(kind == other and self.is_same(point, seen, 1e-9) for other, seen in events):
                 events.append((kind, point))
         return events

@@ -1,9 +1,8 @@
 """The equations of a cycle in one free parameter, or of its bifurcation in two."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from dynsys.engine.tracing.circles import SEAM
 from dynsys.engine.tracing.derivatives import jacobian
 from dynsys.engine.tracing.jacobians import off_zero
 from dynsys.engine.tracing.program import record
-from dynsys.engine.tracing.symbols import symbols
+from dynsys.engine.tracing.symbols import Symbolic, symbols
 from dynsys.engine.tracing.trace import Trace
 
 
@@ -48,7 +47,7 @@ class Derivatives:
         self.slopes = jacobian(self.following, self.inputs)
         self.first = self.batched([*self.following, *self.slopes.flat])
 
-    def batched(self, outputs: Any) -> Batched:
+    def batched(self, outputs: Iterable[Symbolic]) -> Batched:
         return batched(record(self.inputs, self.fixed, outputs), self.traced.values)
 
     @functools.cached_property

@@ -40,13 +40,14 @@ def read_free(system: System, name: str | None, span: Any) -> Free:
         raise InputError(f"{name} has several entries, and continuation varies one number")
     if span is not None and not isinstance(span, str) and np.shape(span) == (2,):
         span = sorted(values.exact(end, "span") for end in span)
-    ends = list(values.span(sorted([value / 2, 2 * value or 1]) if span is None else span, "span"))
+    if span is None:
+        span = sorted([value / 2, 2 * value or 1])
+    ends = list(values.span(span, "span"))
     endings = [f"{name} reaches the end of its span"] * 2
     for side, (bound, outward) in enumerate([(allowed.low, -1), (allowed.high, 1)]):
         if bound is not None and (ends[side] - bound) * outward >= 0:
-            ends[side] = (
-                bound if bound in allowed else bound - outward * (ends[1] - ends[0]) / 10**9
-            )
+            inset = 0 if bound in allowed else (ends[1] - ends[0]) / 10**9
+            ends[side] = bound - outward * inset
             endings[side] = f"{name} reaches the edge of its range, {allowed}"
     if ends[0] >= ends[1]:
         raise InputError(f"the span lies outside the range of {name}, {allowed}")

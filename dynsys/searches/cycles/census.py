@@ -23,6 +23,7 @@ SAME = 1e-9  # points this close, over the scale, are on one orbit
 STARTS_PER_CYCLE = 150  # so that a search for a few, as `stability` makes, stays short
 WORK = 4e9  # operations per Newton iteration, summed over the starts for one period
 BATCH_ENTRIES = 2_000_000
+DROPPED, NEW = -1, -2  # in place of the index of a cycle
 MOST_CYCLES = 20_000
 MOST_DOUBTFUL = 40  # candidates refined in vain before doubtful ones are ignored
 FAMILY_MEMBERS = 3  # listed for each period, where cycles form a continuum
@@ -39,7 +40,7 @@ class Census:
     saturated: bool = True
     _doubtful: int = 0
     _firsts: list[tuple[float, int]] = field(default_factory=list)  # sorted: (Σ first point, cycle)
-    # Every point seen, with the index of its cycle or −1, sorted by the sum of its entries.
+    # Every point seen, with the index of its cycle or DROPPED, sorted by the sum of its entries.
     _points: np.ndarray = field(init=False)
     _owners: np.ndarray = field(init=False)
 
@@ -85,44 +86,41 @@ class Census:
         owners = self._match(found)
         for index, count in zip(*np.unique(owners[owners >= 0], return_counts=True)):
             self.hits[index] += int(count)
-        fresh = found(owners == -2)
+        fresh = found.only(owners == NEW)
         seen = [(self._points, self._owners)]
         while len(fresh.nodes) and len(self.cycles) < self.most:
             if self._doubtful >= MOST_DOUBTFUL:
-                fresh = fresh((fresh.error < newton.TIGHT) & ~fresh.singular)
+                fresh = fresh.only((fresh.error < newton.TIGHT) & ~fresh.singular)
                 if self._doubtful >= 5 * MOST_DOUBTFUL or not len(fresh.nodes):
                     break
             points, owner = fresh.nodes[0], self.add(fresh.nodes[0], fresh.scales[0])
-            same = (
-                (abs(fresh.nodes[:, :1] - points) <= _tolerance(fresh)[:, None])
-                .all(axis=2)
-                .any(axis=1)
-            )
+            is_near = abs(fresh.nodes[:, :1] - points) <= _tolerance(fresh)[:, None]
+            same = is_near.all(axis=2).any(axis=1)
             if owner >= 0:
                 self.hits[owner] += int(same.sum())
             seen.append((points, np.full(len(points), owner)))
-            fresh = fresh(~same)
+            fresh = fresh.only(~same)
         points, owners = map(np.concatenate, zip(*seen))
         order = points.sum(axis=1).argsort(kind="stable")
         self._points, self._owners = points[order], owners[order]
 
     def _match(self, found: Solutions) -> np.ndarray:
-        """The owner of each solution's first node, or −2 if that point is new."""
+        """The owner of each solution's first node, or NEW if that point has not been seen."""
         first, tolerance = found.nodes[:, 0], _tolerance(found)
         keys, wanted, reach = self._points.sum(axis=1), first.sum(axis=1), 2 * tolerance.sum(axis=1)
         at, end = (
             np.searchsorted(keys, wanted - reach),
             np.searchsorted(keys, wanted + reach, "right"),
         )
-        owners = np.full(len(first), -2)
-        while len(open_ := np.flatnonzero((at < end) & (owners == -2))):
+        owners = np.full(len(first), NEW)
+        while len(open_ := np.flatnonzero((at < end) & (owners == NEW))):
             close = (abs(self._points[at[open_]] - first[open_]) <= tolerance[open_]).all(axis=1)
             owners[open_[close]] = self._owners[at[open_[close]]]
             at += 1
         return owners
 
     def add(self, nodes: np.ndarray, scale: np.ndarray) -> int:
-        """Refine a candidate, and list it if it is new. Returns its index, or −1 if dropped."""
+        """Refine a candidate, and list it if it is new. Returns its index, or DROPPED."""
         cycle = refine(self.seeds.traced, nodes, scale, self.seeds.lower)
         if cycle is not None:
             first = cycle.points[0]
@@ -141,7 +139,7 @@ class Census:
                 self.hits.append(0)
                 return len(self.cycles) - 1
         self._doubtful += 1
-        return -1
+        return DROPPED
 
     def _has_room_for(self, cycle: Cycle) -> bool:
         """Members of a family are listed only for a few distinct values of the first state."""

@@ -93,16 +93,8 @@ def refine(traced: Trace, guess: np.ndarray, scale: np.ndarray, lower: np.ndarra
         if obstacle and (abs(turns) < 2 * SEAM).any():
             obstacle = ON_SEAM
         if (turns < 0).any():
-            nodes = [
-                list(
-                    map(
-                        _at_least,
-                        node,
-                        np.where(traced.space.lengths > 0, traced.space.lows, -np.inf),
-                    )
-                )
-                for node in nodes
-            ]
+            lows = np.where(traced.space.lengths > 0, traced.space.lows, -np.inf)
+            nodes = [list(map(_at_least, node, lows)) for node in nodes]
             obstacle = ON_SEAM
         cycle = Cycle(nodes, scale, float(residual), multipliers, obstacle)
         return None if cycle.degenerate and _only_fades(traced, nodes[0], scale) else cycle
@@ -113,9 +105,10 @@ def _only_fades(traced: Trace, node: list[arb], scale: np.ndarray) -> bool:
     fading = []
 
     def watching(name: str, a: Any, b: Any) -> Enclosure | None:
-        for small, large in ((a, b), (b, a)) if name in ("add", "sub") and a and b else ():
-            is_unseen = abs(as_ball(small)) < UNSEEN * abs(as_ball(large))
-            fading.append(is_unseen and (small.low > 0 or small.high < 0))
+        if name in ("add", "sub") and a and b:
+            for small, large in ((a, b), (b, a)):
+                is_unseen = abs(as_ball(small)) < UNSEEN * abs(as_ball(large))
+                fading.append(is_unseen and (small.low > 0 or small.high < 0))
         return enclosures(name, a, b)
 
     positions = traced.positions
@@ -132,10 +125,10 @@ def _turns(nodes: Nodes, space: Space) -> np.ndarray:
     return (np.array(nodes, float) - space.lows)[:, on_circle] / space.lengths[on_circle]
 
 
-def _defects(images: Nodes, nodes: Nodes, lengths: Sequence[Any]) -> Nodes:
+def _defects(images: Nodes, nodes: Nodes, lengths: Sequence[arb]) -> Nodes:
     """Each image less the next node, the short way round."""
 
-    def shortest(move: arb, length: Any) -> arb:
+    def shortest(move: arb, length: arb) -> arb:
         return move if length == 0 else move - length * (move / length + 0.5).mid().floor()
 
     return [
@@ -145,7 +138,7 @@ def _defects(images: Nodes, nodes: Nodes, lengths: Sequence[Any]) -> Nodes:
 
 
 def _newton(
-    step: Linearised, nodes: Nodes, tolerance: list[arb], lower: np.ndarray, lengths: Sequence[Any]
+    step: Linearised, nodes: Nodes, tolerance: list[arb], lower: np.ndarray, lengths: Sequence[arb]
 ) -> Nodes | None:
     size, unit = len(tolerance), identity(len(tolerance))
     previous, setbacks = None, 0
@@ -238,16 +231,13 @@ def _multipliers(
         jump = traced.space.shortest(
             np.array(images, float) - np.roll(np.array(nodes, float), -1, axis=0)
         )
-        found.append(
-            eigenvalues(monodromy(jacobians))
-            if (abs(jump) < 1e-12 * scale).all()
-            else np.nan * scale
-        )
+        is_continuous = (abs(jump) < 1e-12 * scale).all()
+        found.append(eigenvalues(monodromy(jacobians)) if is_continuous else np.nan * scale)
     agree = found and np.allclose(found, found[0], rtol=1e-9, atol=1e-9)
     return found[0] if agree else np.full(len(scale), complex(np.nan)), obstacle
 
 
-def _other_side(name: str, a: Any, b: Any) -> arb:
+def _other_side(name: str, a: arb, b: arb) -> arb:
     """`points`, with each near tie decided the other way: its sliver may be too thin to sample."""
     is_tie = name in ("lt", "le") and abs(a - b) <= UNSEEN * max(1, abs(a).mid())
     return 1 - points(name, a, b) if is_tie else points(name, a, b)

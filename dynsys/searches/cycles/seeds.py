@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from dynsys.engine.runs.simulate import simulate
 from dynsys.engine.tracing.batches import batched
 from dynsys.engine.tracing.circles import Space
 from dynsys.engine.tracing.derivatives import jacobian
+from dynsys.engine.tracing.symbols import Symbolic, Symbols
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.errors import InputError
 from dynsys.model.system import System
@@ -21,6 +22,11 @@ from dynsys.model.values import span
 
 SIZES = 10.0 ** np.arange(-140, 140, 0.5)
 MOST_CENTRES = 12
+
+
+class Patches(NamedTuple):
+    centres: np.ndarray
+    scales: np.ndarray  # the size of each entry of the state there
 
 
 def read_box(system: System, box: Mapping[str, Any]) -> np.ndarray:
@@ -48,12 +54,15 @@ class Seeds:
         step = traced.program.derive(lambda z, values: traced.step(z, 0, values).state, self.size)
         self.step = batched(step, traced.values)
 
+    @property
+    def least_sizes(self) -> np.ndarray:
+        """Of each entry, at the least scale at which cycles could live."""
+        return self.patches.scales.min(axis=0)
+
     def around(self, states: np.ndarray, period: int) -> Starts:
         """Starts that follow the map from these states."""
         nodes = np.repeat(states[:, None], period, axis=1)
-        return Starts(
-            nodes, np.maximum(abs(states), self.patches[1].min(axis=0)), np.zeros(len(states), int)
-        )
+        return Starts(nodes, np.maximum(abs(states), self.least_sizes), np.zeros(len(states), int))
 
     def rest_points(self) -> Starts:
         """Where an optimizer rests, Newton's basin can be as small as ε, so start on the spot."""
@@ -61,9 +70,8 @@ class Seeds:
 
     def draw(self, count: int, period: int) -> Starts:
         returns = self._near_returns(count * (2 if self.system.is_optimizer else 4) // 5, period)
-        return Starts(
-            *map(np.concatenate, zip(returns, self._scattered(count - len(returns.nodes), period)))
-        )
+        scattered = self._scattered(count - len(returns.nodes), period)
+        return Starts(*map(np.concatenate, zip(returns, scattered)))
 
     @functools.cached_property
     def centres(self) -> np.ndarray:
@@ -78,7 +86,7 @@ class Seeds:
         return np.maximum(centres, self.lower)
 
     def _critical_points(self) -> np.ndarray:
-        def descent(x: Any, parameters: Any) -> list[Any]:
+        def descent(x: Symbols, parameters: Symbols) -> list[Symbolic]:
             following = x - self.traced.loss_at(x, parameters).gradient
             return [*following, *jacobian(following, x).flat]
 
@@ -96,7 +104,7 @@ class Seeds:
         return np.where(abs(found) > 1e-12 * scales.min(), found, 0)[np.sort(first)[:MOST_CENTRES]]
 
     @functools.cached_property
-    def patches(self) -> tuple[np.ndarray, np.ndarray]:
+    def patches(self) -> Patches:
         """Centres, and the size of each variable, for every scale at which cycles could live.
 
         Those are the distances from a centre at which the map is not linear and moves the state
@@ -116,14 +124,12 @@ class Seeds:
                 active = (
                     bends & (reach > 0.02) & (reach < 3000) & (1e-11 * abs(centre).max() < SIZES)
                 )
-                sizes = (
-                    SIZES[active]
-                    if active.any()
-                    else np.array([0.1, 1]) * (abs(self.start).max() or 1)
-                )
+                sizes = SIZES[active]
+                if not len(sizes):
+                    sizes = np.array([0.1, 1]) * (abs(self.start).max() or 1)
                 scales.append(self._settled(centre, sizes))
                 centres.append(np.tile(centre, (len(sizes), 1)))
-        return np.concatenate(centres), np.concatenate(scales)
+        return Patches(np.concatenate(centres), np.concatenate(scales))
 
     def _offset(self, centre: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         states = np.tile(centre, (len(sizes), 1))
@@ -141,7 +147,7 @@ class Seeds:
 
     def _scattered(self, count: int, period: int) -> Starts:
         random, shape = self.random, (count, period, self.size)
-        chosen = random.integers(len(self.patches[0]), size=count)
+        chosen = random.integers(len(self.patches.centres), size=count)
         centres, scales = (array[chosen] for array in self.patches)
         spread = scales * 10 ** random.uniform(-0.25, 0.25, (count, 1))
         spread[:, self.drawn :] *= 10 ** random.uniform(-1.3, 0.3, (count, self.size - self.drawn))
@@ -171,8 +177,7 @@ class Seeds:
     def _near_returns(self, count: int, period: int) -> Starts:
         """Stretches of the run, each the best of a few at coming back to where it began."""
         states = self._run
-        count = count if len(states) > 10 * period else 0
-        if not count:
+        if not count or len(states) <= 10 * period:
             return Starts(
                 np.empty((0, period, self.size)), np.empty((0, self.size)), np.empty(0, int)
             )
@@ -182,5 +187,5 @@ class Seeds:
             gaps = np.nan_to_num(abs(states[times + period] - states[times]) / spread).max(axis=2)
         gaps[np.arange(8) > self.random.integers(8, size=(count, 1))] = np.inf
         nodes = states[times[np.arange(count), gaps.argmin(axis=1), None] + np.arange(period)]
-        scales = np.maximum(abs(nodes).max(axis=1), self.patches[1].min(axis=0))
+        scales = np.maximum(abs(nodes).max(axis=1), self.least_sizes)
         return Starts(nodes, scales, np.full(count, -1))

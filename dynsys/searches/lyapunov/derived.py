@@ -13,7 +13,7 @@ from dynsys.checks import smooth_weights
 from dynsys.checks.admissible import Admissible
 from dynsys.engine.arithmetic.matrices import each, kernel, solve_lyapunov
 from dynsys.engine.frozen.edge import EDGE
-from dynsys.engine.frozen.family import S
+from dynsys.engine.frozen.linear_step import S
 from dynsys.model.errors import NotApplicable
 
 _SEARCH = "a search (search=True) may find another"

@@ -42,18 +42,20 @@ def search(
     for _ in range(BISECTIONS):
         middle = (low + high) / 2
         found = attempt(problem, ceiling - (ceiling - floor) * math.exp(middle))
-        best, low, high = (found, low, middle) if found else (best, middle, high)
+        if found:
+            best = found
+            high = middle
+        else:
+            low = middle
     return best
 
 
 def attempt(problem: Admissible, reach: float) -> Searched | None:
     nodes = _nodes(problem, reach)
-    weights = _Program(problem, nodes).solve()
-    return (
-        Searched(nodes, weights)
-        if weights is not None and piecewise.holds(problem, nodes, weights)
-        else None
-    )
+    weights = _Inequalities(problem, nodes).solve()
+    if weights is None or not piecewise.holds(problem, nodes, weights):
+        return None
+    return Searched(nodes, weights)
 
 
 def _nodes(problem: Admissible, reach: float) -> np.ndarray:
@@ -68,14 +70,13 @@ def _nodes(problem: Admissible, reach: float) -> np.ndarray:
     odds = [math.log(w / (EDGE - w)) for w in ramp]
     nodes = [0.0]
     for w, low, high in zip(ramp, odds, odds[1:]):
-        between = np.linspace(low, high, math.ceil(GAPS * (high - low) / (odds[-1] - odds[0])) + 1)[
-            1:-1
-        ]
+        gaps = math.ceil(GAPS * (high - low) / (odds[-1] - odds[0]))
+        between = np.linspace(low, high, gaps + 1)[1:-1]
         nodes += [w, *EDGE / (1 + np.exp(-between))]
     return np.array([*nodes, reach])
 
 
-class _Program:
+class _Inequalities:
     """Maximise the margin by which every inequality holds. Each is linear in the weights."""
 
     def __init__(self, problem: Admissible, nodes: np.ndarray) -> None:
@@ -112,15 +113,14 @@ class _Program:
                 for u in (low, high)
             )
             found = piecewise.images(powers, low, high, *ends)
-            line = (
-                np.linspace(float(stretch.line[0]), float(stretch.line[1]), len(found))
-                if stretch.line
-                else None
-            )
+            line = None
+            if stretch.line:
+                line = np.linspace(float(stretch.line[0]), float(stretch.line[1]), len(found))
             for k, image in enumerate(found):
-                for rank, w in enumerate(
-                    [*([] if line is None else [line[k]]), *self.nodes[stretch.nodes]]
-                ):
+                sources = list(self.nodes[stretch.nodes])
+                if line is not None:
+                    sources.insert(0, line[k])
+                for rank, w in enumerate(sources):
                     if w == 0 and self.forced is not None:
                         continue
                     lefts.append(w)
@@ -157,12 +157,8 @@ class _Program:
             unknowns, margin = self._solve_active()
             if not margin > 1e-9:
                 return None
-            slack = (
-                np.linalg.eigvalsh(np.einsum("ik,ikab->iab", unknowns[self.columns], self.terms))[
-                    :, 0
-                ]
-                / self.margins
-            )
+            sides = np.einsum("ik,ikab->iab", unknowns[self.columns], self.terms)
+            slack = np.linalg.eigvalsh(sides)[:, 0] / self.margins
             if slack.min() > margin / 100:
                 weights = np.einsum(
                     "ik,ikab->iab", unknowns.reshape(len(self.nodes), -1), self.basis
@@ -188,16 +184,13 @@ class _Program:
         matrix = sparse.coo_array(
             (-terms.ravel(), tuple(index.ravel() for index in indices)), (rows.size, total)
         )
-        margin = np.outer(self.margins[self.active], np.trace(flatten, axis1=1, axis2=2)).reshape(
-            -1, 1
-        )
+        identity = np.trace(flatten, axis1=1, axis2=2)
+        margin = np.outer(self.margins[self.active], identity).reshape(-1, 1)
         # P(0) is either forced, or sets the scale by its first entry.
         inverse = np.linalg.inv(self.frames[0])
-        fixed = (
-            np.ones(1)
-            if self.forced is None
-            else (inverse @ self.forced.astype(float) @ inverse.T)[self.upper]
-        )
+        fixed = np.ones(1)
+        if self.forced is not None:
+            fixed = (inverse @ self.forced.astype(float) @ inverse.T)[self.upper]
         constraints = sparse.block_array(
             [[sparse.eye_array(len(fixed), total), None], [None, np.ones((1, 1))], [matrix, margin]]
         )
@@ -219,9 +212,8 @@ def _cone(size: int) -> tuple[np.ndarray, object]:
     import clarabel
 
     if size == 2:  # a second-order cone, which is much cheaper
-        return np.array(
-            [[[1, 0], [0, 1]], [[1, 0], [0, -1]], [[0, 1], [1, 0]]]
-        ), clarabel.SecondOrderConeT(3)
+        flatten = np.array([[[1, 0], [0, 1]], [[1, 0], [0, -1]], [[0, 1], [1, 0]]])
+        return flatten, clarabel.SecondOrderConeT(3)
     flatten = np.zeros((size * (size + 1) // 2, size, size))
     for row, (i, j) in enumerate(zip(*np.tril_indices(size))):
         flatten[row, i, j] = 1 if i == j else math.sqrt(2)
