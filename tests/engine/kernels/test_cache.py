@@ -1,12 +1,15 @@
 import errno
 import json
 import os
+import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
 import dynsys
 from dynsys.engine import resources
+from dynsys.engine.kernels import cache
 from dynsys.engine.kernels.cache import compile_kernel
 
 RUN = "analyze --map gd -a trajectory --steps 3 --json"
@@ -93,3 +96,9 @@ def test_a_containers_memory_limit_counts(folder, monkeypatch, line, file):
     assert dynsys.trajectory(dynsys.system("gd"), steps=100).status == "ok"
     with pytest.raises(dynsys.InputError, match="memory"):
         dynsys.trajectory(dynsys.system("gd"), steps=5_000_000)
+
+
+def test_the_hash_covers_every_module_that_a_kernel_can_inline():
+    inlined = [module for name, module in sys.modules.items() if name.startswith("dynsys.engine.")]
+    hashed = set(cache.ENGINE.rglob("*.py"))
+    assert len(inlined) > 3 and all(Path(module.__file__) in hashed for module in inlined)
