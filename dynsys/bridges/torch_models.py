@@ -2,9 +2,9 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,17 +12,38 @@ from dynsys.model.errors import InputError, blame
 from dynsys.model.network import Evaluation, Network
 from dynsys.model.values import whole
 
+if TYPE_CHECKING:
+    import torch
+
 _one_run_at_a_time = threading.Lock()  # a run borrows the module, and PyTorch's generator
 
 
 def torch_loss(
-    module: Any, loss_function: Callable[..., Any], batch: Any, *, seed: int = 0
+    module: "torch.nn.Module",
+    loss_function: Callable[..., "torch.Tensor"],
+    batch: Sequence[Any],
+    *,
+    seed: int = 0,
 ) -> Network:
-    """The loss `loss_function(module(inputs), targets)`, for `batch = (inputs, targets)`.
+    """A PyTorch model on one batch, as the loss `loss_function(module(inputs), targets)`.
 
     x is the module's trainable parameters, flattened in order, in their own precision. A run is
     the training loop that would follow `torch.manual_seed(seed)`, from the weights, buffers and
     mode that the module has now. The module is left as it was.
+
+    Args:
+        module: A `torch.nn.Module` in float32 or float64.
+        loss_function: Takes the module's output and the targets, and returns a scalar.
+        batch: The pair (inputs, targets).
+        seed: The seed of PyTorch's generator in each run, as for dropout.
+
+    Examples:
+        >>> import torch
+        >>> batch = (torch.ones(1, 1), torch.zeros(1, 1))
+        >>> loss = dynsys.torch_loss(torch.nn.Linear(1, 1), torch.nn.MSELoss(), batch)
+        >>> run = dynsys.trajectory(dynsys.system("gd", loss=loss, eta=0.1), steps=10)
+        >>> round(run.sharpness[-1].item(), 3)
+        4.0
     """
     import torch
 

@@ -31,7 +31,15 @@ class Box:
 
 @dataclass(frozen=True)
 class Proof:
-    """What was proved. `stable` and `subcritical` are None where neither answer was."""
+    """What was proved of a cycle.
+
+    Attributes:
+        reason: Why its existence was not proved; empty if it was.
+        stable: Whether it is attracting; None where neither answer was proved.
+        subcritical: Whether w < 2 at each of its steps; None where neither answer was proved.
+        enclosures: Balls around its points, by step and then by entry.
+        monodromy: Balls around the Jacobian over one period.
+    """
 
     reason: str = ""  # why existence was not proved; empty if it was
     stable: bool | None = None
@@ -43,6 +51,9 @@ class Proof:
         """Whether the cycle is within rounding of these points, which may go round several times.
 
         A loose box proves that a cycle exists, but not that it is where a result says.
+
+        Args:
+            points: By (step, entry).
         """
         if self.enclosures is None:
             return False
@@ -53,7 +64,11 @@ class Proof:
         return bool((abs(points - middles) + radii <= 1e-14 * abs(middles) + 1e-17 * size).all())
 
     def has_multipliers(self, stated: np.ndarray) -> bool:
-        """Whether these are its multipliers to six digits. Those of one modulus have no order."""
+        """Whether these are its multipliers to six digits. Those of one modulus have no order.
+
+        Args:
+            stated: The multipliers that a result gives, by decreasing modulus.
+        """
         true = eigenvalues(self.monodromy)
         are_near = np.isclose(stated[:, None], true, rtol=1e-6, atol=1e-6)
         return bool(
@@ -168,10 +183,21 @@ def _subcritical(traced: Trace, frozen: Frozen | None, nodes: Nodes) -> bool | N
 
 
 def are_distinct(proofs: Sequence[Proof]) -> bool:
-    """Whether no two enclosures overlap. Only those with nearly the same weighted sum can."""
+    """Whether no two points of these cycles have overlapping enclosures, so none is listed twice.
+
+    Args:
+        proofs: One for each cycle. Those that failed have no enclosures, and do not count.
+
+    Examples:
+        >>> from dynsys.toolkit import are_distinct, find_cycles
+        >>> first, second = find_cycles(dynsys.system("henon"), 1, prove=True).proofs
+        >>> are_distinct([first, second]), are_distinct([first, first])
+        (True, False)
+    """
     nodes = [node for proof in proofs for node in proof.enclosures or []]
     if not nodes:
         return True
+    # Only enclosures with nearly the same weighted sum can overlap.
     middles, weights = np.array(nodes, float), np.linspace(1, math.e, len(nodes[0]))
     order = np.argsort(middles @ weights)
     keys = (middles @ weights)[order]

@@ -21,7 +21,13 @@ if TYPE_CHECKING:
 class Analysis(Presentation):
     """What `@dynsys.analysis` makes. Call it as `analysis(system, **options)`.
 
-    Its other methods are decorators that attach its findings, panels, tables and checker.
+    Most of its methods are decorators that attach its findings, panels, tables and checker. Each
+    may be used many times.
+
+    Attributes:
+        name: What the command line and stored results call it.
+        function: The function that was decorated.
+        evidence: The names of the variables that only a checker reads.
     """
 
     function: Callable[..., "Dataset"] = field(repr=False)
@@ -37,6 +43,7 @@ class Analysis(Presentation):
 
     @property
     def options(self) -> dict[str, inspect.Parameter]:
+        """The function's arguments after the system, by name."""
         return dict(list(inspect.signature(self.function).parameters.items())[1:])
 
     def extended(
@@ -47,6 +54,13 @@ class Analysis(Presentation):
         Args:
             add: Takes this one's result, the system at its start, and the value of every option.
                 It returns the new result, and gives the new analysis its name.
+
+        Examples:
+            >>> @dynsys.trajectory.extended
+            ... def with_distance(result, system, options):
+            ...     return result.assign(distance=abs(result.x - result.x[0]))
+            >>> with_distance(dynsys.system("gd", eta=0.5), steps=2).distance.values.tolist()
+            [0.0, 0.5, 0.75]
         """
 
         @functools.wraps(self.function)
@@ -59,7 +73,11 @@ class Analysis(Presentation):
         return replace(self, name=add.__name__, function=function)
 
     def require_options(self, given: Collection[str]) -> None:
-        """Refuse options that it does not have, and the lack of one that it needs."""
+        """Refuse options that it does not have, and the lack of one that it needs.
+
+        Args:
+            given: The names of the options in a call.
+        """
         options = self.options
         for name in set(given) - set(options):
             raise unknown(f"option of {self.name}:", name, options)

@@ -6,7 +6,7 @@ import typing
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,13 +16,28 @@ from dynsys.model.values import ANYWHERE, Range, exact, exact_array, tidy, truth
 
 Kind = Literal["map", "optimizer", "loss"]
 Form = Literal["number", "array", "count", "switch", "setting"]
+Start = ArrayLike | Callable[..., ArrayLike]  # a value, or a function of parameters
+Decorator = Callable[[Callable[..., Any]], "Definition"]
+Divisor = TypeVar("Divisor")
 REQUIRED = inspect.Parameter.empty
 
 on_mark: ContextVar[Callable[[Any], Any]] = ContextVar("on_mark", default=lambda p: p)
 
 
-def preconditioner(p: Any) -> Any:
-    """Return `p`, and mark it as what the frozen map holds fixed."""
+def preconditioner(p: Divisor) -> Divisor:
+    """Mark a rule's divisor as what the frozen map holds fixed, and return it unchanged.
+
+    Args:
+        p: The whole divisor: one number, or one for each coordinate.
+
+    Examples:
+        >>> @dynsys.optimizer(v=0.0)
+        ... def scaled(grad, x, v, *, eta=0.1):
+        ...     v = 0.9 * v + 0.1 * grad(x) ** 2
+        ...     return x - eta * grad(x) / dynsys.preconditioner(np.sqrt(v) + 1e-8), v
+        >>> dynsys.frozen_map(dynsys.system(scaled)).threshold
+        20.0
+    """
     return on_mark.get()(p)
 
 
@@ -80,13 +95,48 @@ class Definition:
         return _place(self.function)
 
 
-def discrete_map(**start: Any) -> Callable[[Callable[..., Any]], Definition]:
-    """Define a map `f(*states, **parameters)`; the keywords say where each state starts."""
+def discrete_map(**start: Start) -> Decorator:
+    """Define a map `f(*states, **parameters)`, which returns the next states in order.
+
+    Parameters follow a `*`. One that is named `t` receives the step's number, from 1.
+
+    Args:
+        **start: Where each state starts: a number, or a function of the parameters that it names.
+
+    Examples:
+        >>> @dynsys.discrete_map(x=1.0)
+        ... def heron(x, *, a=2):
+        ...     return (x + a / x) / 2
+        >>> dynsys.trajectory(dynsys.system(heron), steps=3).x.values.round(4).tolist()
+        [1.0, 1.5, 1.4167, 1.4142]
+    """
     return lambda function: _define("map", function, start, skip=0)
 
 
-def optimizer(function: Callable[..., Any] | None = None, /, **buffers: Any) -> Any:
-    """Define a rule `f(grad, x, *buffers, **parameters)`; the keywords start each buffer."""
+@overload
+def optimizer(function: Callable[..., Any], /, **buffers: Start) -> Definition: ...
+@overload
+def optimizer(function: None = None, /, **buffers: Start) -> Decorator: ...
+def optimizer(
+    function: Callable[..., Any] | None = None, /, **buffers: Start
+) -> Definition | Decorator:
+    """Define a rule `f(grad, x, *buffers, **parameters)`, which returns the next x and buffers.
+
+    x and each buffer have one entry for each coordinate, and `grad` gives the loss's gradient at
+    any point. Parameters follow a `*`. One that is named `t` receives the step's number, from 1.
+
+    Args:
+        function: The rule, where the decorator is used without brackets.
+        **buffers: Where each buffer starts: a value, or a function of the parameters that it names.
+
+    Examples:
+        >>> @dynsys.optimizer(m=0.0)
+        ... def momentum(grad, x, m, *, eta=0.1, beta=0.5):
+        ...     m = beta * m + grad(x)
+        ...     return x - eta * m, m
+        >>> dynsys.frozen_map(dynsys.system(momentum)).threshold
+        30.0
+    """
     if function is None:
         return lambda function: optimizer(function, **buffers)
     arguments = list(inspect.signature(function).parameters.values())
@@ -95,10 +145,26 @@ def optimizer(function: Callable[..., Any] | None = None, /, **buffers: Any) -> 
     return _define("optimizer", function, {arguments[1].name: None} | buffers, skip=1)
 
 
-def loss(function: Callable[..., Any] | None = None, /, *, x0: Any = 1.0) -> Any:
-    """Define a loss `f(x, **parameters)` on a vector that starts at `x0`.
+@overload
+def loss(function: Callable[..., Any], /, *, x0: Start = 1.0) -> Definition: ...
+@overload
+def loss(function: None = None, /, *, x0: Start = 1.0) -> Decorator: ...
+def loss(
+    function: Callable[..., Any] | None = None, /, *, x0: Start = 1.0
+) -> Definition | Decorator:
+    """Define a loss `f(x, **parameters)` on a vector x. Its derivatives are found for you.
 
-    `x0` fixes the dimension. It may be a function, which receives the parameters that it names.
+    Args:
+        function: The loss, where the decorator is used without brackets.
+        x0: Where x starts, which fixes the dimension. It may be a function, which receives the
+            parameters that it names.
+
+    Examples:
+        >>> @dynsys.loss(x0=[1.0, 1.0])
+        ... def valley(x, *, steep=4):
+        ...     return (x[0] ** 2 + steep * x[1] ** 2) / 2
+        >>> dynsys.jacobian(dynsys.system("gd", loss=valley, eta=0.125), [1, 1]).tolist()
+        [[0.875, 0.0], [0.0, 0.5]]
     """
     if function is None:
         return lambda function: loss(function, x0=x0)

@@ -15,7 +15,7 @@ _LIBRARIES = (
 
 
 class DynsysError(ValueError):
-    """The base of every error below."""
+    """The base of every error that dynsys raises on purpose."""
 
 
 class InputError(DynsysError):
@@ -48,7 +48,22 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
 
 
 def blame(error: BaseException) -> str:
-    """One line for an error inside a user's code: the last line of theirs that ran, and why."""
+    """One line for an error inside a user's code: the last line of theirs that ran, and why.
+
+    Args:
+        error: The exception that was caught.
+
+    Returns:
+        The file, the line and the cause, or the cause alone if no line of the user's ran.
+
+    Examples:
+        >>> from dynsys.toolkit import blame
+        >>> try:
+        ...     1 / 0
+        ... except Exception as error:
+        ...     print(blame(error))
+        <...>, line 2 (`1 / 0`): ZeroDivisionError: division by zero
+    """
     if isinstance(error, SyntaxError) and error.filename:
         return f"{Path(error.filename).name}, line {error.lineno}: {error.msg}"
     cause = " ".join(str(error).split())

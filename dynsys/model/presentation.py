@@ -89,6 +89,14 @@ class Presentation:
         Args:
             function: Takes the result, and returns or yields sentences. One that is not wrapped
                 in `proved` or `observed` is a note.
+
+        Examples:
+            >>> mine = dynsys.analysis(lambda system: xr.Dataset({"size": len(system.state)}))
+            >>> @mine.summary
+            ... def _(result):
+            ...     yield f"The state has {int(result['size'])} entries."
+            >>> dynsys.findings(mine(dynsys.system("adam")))
+            [Finding(basis='note', text='The state has 3 entries.')]
         """
         self._summaries += (function,)
         return function
@@ -100,6 +108,14 @@ class Presentation:
             function: As for `summary`. Each sentence must be true when it is read alone.
             priority: The three sentences of highest priority are shown. A run's own have 2, and
                 background has 0.
+
+        Examples:
+            >>> mine = dynsys.analysis(lambda system: xr.Dataset({"size": len(system.state)}))
+            >>> @mine.overview(priority=0)
+            ... def _(result):
+            ...     return f"The state has {int(result['size'])} entries."
+            >>> dynsys.overview(mine(dynsys.system("adam")))[0].text
+            'The state has 3 entries.'
         """
         if function is None:
             return functools.partial(self.overview, priority=priority)
@@ -119,6 +135,14 @@ class Presentation:
             function: Takes the result and a Matplotlib Axes, and draws into it.
             when: Takes the result, and says whether the panel is wanted. By default it always is.
             height: In inches, in a picture of the usual width.
+
+        Examples:
+            >>> mine = dynsys.analysis(lambda system: xr.Dataset({"gap": ("t", [4, 2, 1])}))
+            >>> @mine.plot(when=lambda result: result.sizes["t"] > 1, height=2)
+            ... def _(result, ax):
+            ...     ax.plot(result["gap"])
+            >>> [panel.height for panel in mine.panels_of(mine(dynsys.system("gd")))]
+            [2]
         """
         if function is None:
             return functools.partial(self.plot, when=when, height=height)
@@ -130,7 +154,16 @@ class Presentation:
         """Attach panels whose number or order depends on the result.
 
         Args:
-            function: Takes the result, and returns or yields `Panel`s.
+            function: Takes the result, and returns or yields each `Panel`.
+
+        Examples:
+            >>> mine = dynsys.analysis(lambda system: xr.Dataset({"a": 1, "b": 2}))
+            >>> @mine.panels
+            ... def _(result):
+            ...     for name in result:
+            ...         yield dynsys.Panel(lambda result, ax, name=name: ax.bar(name, result[name]))
+            >>> len(mine.panels_of(mine(dynsys.system("gd"))))
+            2
         """
         self._pictures += (function,)
         return function
@@ -140,6 +173,20 @@ class Presentation:
 
         Args:
             panel: The function that draws that panel.
+
+        Examples:
+            >>> from matplotlib.figure import Figure
+            >>> mine = dynsys.analysis(lambda system: xr.Dataset({"gap": ("t", [4, 2, 1])}))
+            >>> @mine.plot
+            ... def gaps(result, ax):
+            ...     ax.plot(result["gap"])
+            >>> @mine.overlay(gaps)
+            ... def _(result, ax):
+            ...     ax.axhline(1)
+            >>> result, ax = mine(dynsys.system("gd")), Figure().subplots()
+            >>> mine.panels_of(result)[0].draw(result, ax)
+            >>> len(ax.lines)
+            2
         """
 
         def attach(function: Function) -> Function:
@@ -153,6 +200,14 @@ class Presentation:
 
         Args:
             function: Takes the result, and returns a `Table`, several, or None.
+
+        Examples:
+            >>> mine = dynsys.analysis(lambda system: xr.Dataset({"gap": ("t", [4, 2, 1])}))
+            >>> @mine.table
+            ... def _(result):
+            ...     return dynsys.Table("Gaps", ["least"], [[int(result["gap"].min())]])
+            >>> mine.tables_of(mine(dynsys.system("gd")))
+            [Table(caption='Gaps', header=['least'], rows=[[1]])]
         """
         self._tables += (function,)
         return function
@@ -162,6 +217,14 @@ class Presentation:
 
         Args:
             function: Takes the result, and returns a mapping from labels to values.
+
+        Examples:
+            >>> mine = dynsys.analysis(lambda system: xr.Dataset({"gap": ("t", [4, 2, 1])}))
+            >>> @mine.key_values
+            ... def _(result):
+            ...     return {"last gap": int(result["gap"][-1])}
+            >>> mine.key_values_of(mine(dynsys.system("gd")))
+            {'last gap': 1}
         """
         self._key_values += (function,)
         return function
@@ -171,6 +234,14 @@ class Presentation:
 
         Args:
             suffix: The file's ending, such as "csv".
+
+        Examples:
+            >>> mine = dynsys.analysis(lambda system: xr.Dataset({"gap": ("t", [4, 2, 1])}))
+            >>> @mine.export("csv")
+            ... def _(result):
+            ...     return result.to_dataframe().to_csv().encode()
+            >>> mine.exports["csv"](mine(dynsys.system("gd"))).split()
+            [b't,gap', b'0,4', b'1,2', b'2,1']
         """
 
         def attach(function: Function) -> Function:
@@ -188,6 +259,14 @@ class Presentation:
             function: Takes the result and the graph that is stored in it, or None if there is
                 none, and yields a `Check` for each claim.
             when: Takes the result, and says whether its variables claim a proof too.
+
+        Examples:
+            >>> mine = dynsys.analysis(lambda system: xr.Dataset({"root": 3}))
+            >>> @mine.checker(when=lambda result: "root" in result)
+            ... def _(result, graph):
+            ...     yield dynsys.Check("its square is 9", int(result["root"]) ** 2 == 9)
+            >>> dynsys.verify(mine(dynsys.system("gd")))[0]
+            Check(claim='its square is 9', holds=True)
         """
         if function is None:
             return functools.partial(self.checker, when=when)
@@ -195,7 +274,11 @@ class Presentation:
         return function
 
     def summarised(self, result: "Dataset") -> "Dataset":
-        """The result with its sentences stored in it, so that showing them later needs no code."""
+        """The result with its sentences stored in it, so that showing them later needs no code.
+
+        Args:
+            result: One of this kind.
+        """
         summary = [found for say in self._summaries for found in _sentences(say, result)]
         overview = [
             (priority, *found)
@@ -208,6 +291,12 @@ class Presentation:
         )
 
     def panels_of(self, result: "Dataset") -> list[Panel]:
+        """The panels of a result's picture, each with its overlays.
+
+        Args:
+            result: One of this kind.
+        """
+
         def overlaid(draw: Draw, result: "Dataset", ax: "Axes") -> None:
             # Overlays come first, since a panel ends by making its legend.
             for each in [*(extra for panel, extra in self._overlays if panel is draw), draw]:
@@ -220,12 +309,21 @@ class Presentation:
         ]
 
     def tables_of(self, result: "Dataset") -> list[Table] | None:
-        """None if no function for tables is attached."""
+        """A result's own tables that have rows, or None if no function for tables is attached.
+
+        Args:
+            result: One of this kind.
+        """
         made = [make(result) or [] for make in self._tables]
         tables = [table for part in made for table in ([part] if isinstance(part, Table) else part)]
         return [table for table in tables if table and table.rows] if made else None
 
     def key_values_of(self, result: "Dataset") -> dict[str, object]:
+        """What the functions attached with `key_values` give, by label.
+
+        Args:
+            result: One of this kind.
+        """
         return {label: value for read in self._key_values for label, value in read(result).items()}
 
 

@@ -38,7 +38,15 @@ RMSPROP_ALIASES = ("alpha", "decay")  # of beta2; other optimizers mean other th
 
 @dataclass(frozen=True, eq=False)
 class System:
-    """What every analysis takes. Make one with `dynsys.system`."""
+    """What every analysis takes. Make one with `dynsys.system`.
+
+    Attributes:
+        definition: The map or the optimizer.
+        loss: An optimizer's loss; None for a plain map.
+        parameters: The exact value of each. The loss's own are under `loss.NAME`.
+        start: Each state's exact start, with one entry for each coordinate.
+        t: How many steps were taken before the start.
+    """
 
     definition: Definition
     loss: Definition | Network | None
@@ -49,10 +57,12 @@ class System:
 
     @property
     def name(self) -> str:
+        """The name of the map or the optimizer."""
         return self.definition.name
 
     @property
     def is_optimizer(self) -> bool:
+        """Whether it has a loss, as a plain map does not."""
         return self.loss is not None
 
     @property
@@ -62,12 +72,12 @@ class System:
 
     @property
     def state(self) -> list[Fraction]:
-        """The start as one vector: each state's coordinates in turn."""
+        """The start as one vector, with each state's coordinates in turn."""
         return [entry for values in self.start.values() for entry in values]
 
     @property
     def positions(self) -> int:
-        """How many entries of `state` say where it is: those of x, or all of a plain map's."""
+        """How many entries of `state` say where it is (those of x, or all of a plain map's)."""
         return self.dimension if self.is_optimizer else len(self.start)
 
     @property
@@ -76,7 +86,12 @@ class System:
         return _declarations(self.definition, self.loss)
 
     def derived(self, key: str, make: Callable[[], T]) -> T:
-        """`make()`, computed once for this system and for its copies with other starts."""
+        """`make()`, computed once for this system and for its copies with other starts.
+
+        Args:
+            key: The name under which the value is kept.
+            make: Computes it. If it raises `NotApplicable`, so does every later call.
+        """
         if key not in self._derived:
             try:
                 self._derived[key] = make()
@@ -87,18 +102,40 @@ class System:
         return found
 
     def parameter_name(self, name: str) -> str:
-        """The key in `parameters` for a name as a user may spell it."""
+        """The key in `parameters` for a name as a user may spell it.
+
+        Args:
+            name: A parameter's name, or another spelling of it.
+
+        Examples:
+            >>> dynsys.system("adam").parameter_name("lr")
+            'eta'
+        """
         return _resolve(name, self.variables, self.name)
 
     def with_parameters(self, changes: Mapping[str, Any]) -> "System":
-        """A copy with other values for some parameters, and the same start."""
+        """A copy with other values for some parameters, and the same start.
+
+        Args:
+            changes: The new values, by name.
+
+        Examples:
+            >>> dynsys.system("adam").with_parameters({"beta1": "2/3"}).parameters["beta1"]
+            Fraction(2, 3)
+        """
         parameters = {**self.parameters, **_read(changes, self.variables, self.name)}
         return replace(self, parameters=MappingProxyType(parameters), _derived={})
 
     def starting_at(self, init: Mapping[str, Any] | None) -> "System":
         """A copy that starts elsewhere. Omitted states keep their values.
 
-        `t` gives the number of steps already taken, so that the first step is number t + 1.
+        Args:
+            init: The new start, by state, or None for no change. `t` gives the number of steps
+                already taken, so that the first step is number t + 1.
+
+        Examples:
+            >>> dynsys.system("adam").starting_at({"v": 0.25}).state
+            [Fraction(1, 1), Fraction(0, 1), Fraction(1, 4)]
         """
         if init is None:
             return self
@@ -114,7 +151,11 @@ class System:
         return replace(self, start=MappingProxyType(start), t=t)
 
     def state_variable(self, name: str) -> Variable:
-        """The declaration of the state with this name; x0 is read as x."""
+        """The declaration of a state, with its `name`, `default` and `range`.
+
+        Args:
+            name: The state's name; x0 is read as x.
+        """
         states = {state.name: state for state in self.definition.states}
         for key in (name, tidy(str(name)), tidy(str(name)).lower().removesuffix("0")):
             if key in states:
@@ -155,11 +196,29 @@ def _brief(value: object) -> str:
     return shown if value.size <= MOST_SHOWN else f"{shown}, … ({value.size:,} entries)"
 
 
-def system(definition: Any, /, loss: Any = None, **parameters: Any) -> System:
-    """Bind a map or an optimizer, given by name or as a definition, to its parameters.
+def system(
+    definition: str | Definition,
+    /,
+    loss: Any = None,
+    **parameters: Any,
+) -> System:
+    """Bind a map or an optimizer to its parameters, and an optimizer to its loss.
 
-    An optimizer's loss is x²/2 from x = 1 unless `loss` names another. Parameters given as text
-    ("0.1", "1/12") or as floats are held as exact rationals.
+    Args:
+        definition: A name that `dynsys list` shows, `FILE.py:NAME`, or what `optimizer` or
+            `discrete_map` made.
+        loss: A name, or what `loss` or `torch_loss` made. By default it is x²/2, from x = 1.
+        **parameters: Values for the rule's parameters and the loss's. Floats and text ("0.1",
+            "1/12") are held as exact rationals.
+
+    Raises:
+        InputError: If a name is unknown, or a value is missing or outside its range.
+
+    Examples:
+        >>> dynsys.system("henon", a="4/3")
+        henon (a=4/3, b=0.3)
+        >>> dynsys.system("adam", loss="double-well", lr=0.01).parameters["eta"]
+        Fraction(1, 100)
     """
     return bind(definition, loss, parameters)
 

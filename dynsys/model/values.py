@@ -4,10 +4,11 @@ import json
 import math
 import re
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 
@@ -25,11 +26,23 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFKC", text).replace("−", "-").replace("⁄", "/").strip(" \t\n'\"")
 
 
-def exact(value: Any, name: str = "a value") -> Fraction:
+def exact(value: SupportsFloat | str, name: str = "a value") -> Fraction:
     """A number, or its text, as a rational.
 
     A float stands for its shortest decimal. If that is long and the float is the nearest to a
     simple fraction, as Python's 2/3 is, it stands for the fraction.
+
+    Args:
+        value: A number, or text such as "1e-8" or "1/12".
+        name: What an error calls it.
+
+    Raises:
+        InputError: If it is not a finite number.
+
+    Examples:
+        >>> from dynsys.toolkit import exact
+        >>> exact(0.1), exact(2 / 3), exact("1/12")
+        (Fraction(1, 10), Fraction(2, 3), Fraction(1, 12))
     """
     if isinstance(value, Fraction):
         return value
@@ -82,8 +95,25 @@ def exact_array(value: Any, name: str, *, is_list: bool = False) -> np.ndarray:
     return np.array([exact(entry, name) for entry in entries.flat], object).reshape(entries.shape)
 
 
-def whole(value: Any, name: str, least: int | None = 1, most: int | None = None) -> int:
-    """A count, which may be typed as 30000, 3e4, 30_000 or 30,000."""
+def whole(
+    value: SupportsFloat | str, name: str, least: int | None = 1, most: int | None = None
+) -> int:
+    """A count, which may be typed as 30000, 3e4, 30_000 or 30,000.
+
+    Args:
+        value: A number, or its text.
+        name: What an error calls it.
+        least: The least that is allowed, or None for no bound.
+        most: The greatest that is allowed.
+
+    Raises:
+        InputError: If it is not a whole number within these bounds.
+
+    Examples:
+        >>> from dynsys.toolkit import whole
+        >>> whole("3e4", "steps")
+        30000
+    """
     if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", value.strip()):
         value = value.replace(",", "")
     number = exact(value, name)
@@ -104,8 +134,23 @@ def truth(value: Any, name: str) -> bool:
     return _TRUTH[word]
 
 
-def span(value: Any, name: str) -> tuple[Fraction, Fraction]:
-    """An interval given as (low, high) or as the text LOW:HIGH."""
+def span(
+    value: str | Sequence[SupportsFloat | str] | np.ndarray, name: str
+) -> tuple[Fraction, Fraction]:
+    """An interval's two ends, as rationals.
+
+    Args:
+        value: (low, high), or the text LOW:HIGH.
+        name: What an error calls it.
+
+    Raises:
+        InputError: Unless these are two numbers, the lower first.
+
+    Examples:
+        >>> from dynsys.toolkit import span
+        >>> span("-0.5:2", "the box")
+        (Fraction(-1, 2), Fraction(2, 1))
+    """
     if isinstance(value, str):
         value = re.split("[:,]", tidy(value).strip("[]()"))
     ends = exact_array(value, name)
@@ -139,7 +184,17 @@ def typed(value: Any) -> str:
 
 @dataclass(frozen=True)
 class Range:
-    """The values that a parameter or a state may take, such as `Range("[0, 1)")`."""
+    """The values that a parameter or a state may take. Give it in `typing.Annotated`.
+
+    Attributes:
+        text: The interval, such as "[0, 1)" or "(0, inf)". A square bracket includes its end.
+        low: The lower end; None where there is no bound.
+        high: The upper end, likewise.
+
+    Examples:
+        >>> 0 in dynsys.Range("[0, 1)"), 1 in dynsys.Range("[0, 1)")
+        (True, False)
+    """
 
     text: str
     low: Fraction | None = field(init=False, repr=False)  # None where there is no bound

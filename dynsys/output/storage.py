@@ -19,7 +19,20 @@ COMPRESSED_FROM = 10_000  # entries of text
 
 
 def save(result: xr.Dataset, path: str | Path, *, overwrite: bool = False) -> Path:
-    """Write a result as NetCDF, atomically. An existing file is replaced only with `overwrite`."""
+    """Write a result as NetCDF, atomically.
+
+    Args:
+        result: What an analysis or a sweep returned, or any Dataset.
+        path: The file to write.
+        overwrite: Replace the file if it exists.
+
+    Returns:
+        The file's path.
+
+    Examples:
+        >>> dynsys.save(dynsys.trajectory(dynsys.system("gd"), steps=3), "run.nc").name
+        'run.nc'
+    """
     if not isinstance(result, xr.Dataset):
         raise InputError(
             f"save takes an xarray.Dataset and then a path, not {type(result).__name__}"
@@ -45,9 +58,18 @@ def save(result: xr.Dataset, path: str | Path, *, overwrite: bool = False) -> Pa
 
 
 def load(path: str | Path) -> xr.Dataset:
-    """Read a NetCDF result, a sweep's Zarr store, or a folder with just one of these.
+    """Read a stored result. A sweep's Zarr store is read lazily.
 
-    A Zarr store is read lazily.
+    Args:
+        path: A NetCDF file, a Zarr store, or a folder with just one of these.
+
+    Raises:
+        InputError: If it is missing, damaged, unfinished, or of a newer format.
+
+    Examples:
+        >>> path = dynsys.save(dynsys.trajectory(dynsys.system("gd", eta=0.5), steps=2), "gd.nc")
+        >>> dynsys.load(path).x.values.tolist()
+        [1.0, 0.5, 0.25]
     """
     path = Path(path).expanduser()
     if not path.exists():

@@ -46,7 +46,19 @@ def tables(result: xr.Dataset) -> list[Table]:
 
 
 def table_by(result: xr.Dataset, dim: str, without: Collection[str] = ()) -> Table:
-    """A row for each of the first 30 places along a dimension, with the variables on it."""
+    """A row for each of the first 30 places along a dimension, with the variables on it.
+
+    Args:
+        result: What an analysis returned.
+        dim: The dimension. Each variable that has it first becomes a column.
+        without: The names of variables to leave out.
+
+    Examples:
+        >>> from dynsys.toolkit import table_by
+        >>> table = table_by(xr.Dataset({"orbit_period": ("orbit", [1, 2, 4])}), "orbit")
+        >>> table.caption, table.header, len(table.rows)
+        ('By orbit', ['orbit', 'period'], 3)
+    """
     names = [
         str(name)
         for name, variable in result.data_vars.items()

@@ -103,7 +103,24 @@ class _Shooter:
 
 
 def persistent_orbit(system: System, cone: Cone, steps: int, digits: int) -> Shot:
-    """Narrow a bracket until the slope has `digits` digits and survives `steps` steps."""
+    """Find, by shooting, the momentum with which a supercritical start stays misaligned.
+
+    Args:
+        system: An optimizer on a quadratic in one dimension, with no clip and no t.
+        cone: The `cone` of its frozen map.
+        steps: How many steps the orbit must survive.
+        digits: How many digits of the slope to find.
+
+    Raises:
+        NotApplicable: For any other system, or if w falls too low for the cone to be invariant.
+
+    Examples:
+        >>> from dynsys.toolkit import persistent_orbit
+        >>> system = dynsys.system("heavy-ball", eta=4)
+        >>> shot = persistent_orbit(system, dynsys.frozen_map(system).cone, steps=10, digits=12)
+        >>> shot.slope, bool(abs(shot.run.state("x").floats()[-1, 0]) < 1)
+        ('0.266666666667', True)
+    """
     steps, digits = whole(steps, "steps"), whole(digits, "digits", most=MAX_DIGITS)
     shooter, working = _Shooter(system, cone), GUARD
     with precision(working):

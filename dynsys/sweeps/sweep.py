@@ -3,10 +3,10 @@
 import functools
 import math
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -31,6 +31,10 @@ from dynsys.sweeps.runner import Work, connected
 from dynsys.sweeps.tallies import regime_names
 from dynsys.toolkit.datasets import described
 
+if TYPE_CHECKING:
+    from distributed import Client
+
+Measured = str | Callable[..., Any] | Mapping[str, Callable[..., Any]]
 DEFAULT_STEPS = 10_000
 MAX_KEEP, MAX_PERIOD = 10_000, 10**6
 
@@ -38,7 +42,7 @@ MAX_KEEP, MAX_PERIOD = 10_000, 10**6
 def sweep(
     system: System,
     over: Mapping[str, Any],
-    measure: Any = ("behaviour", "exponent"),
+    measure: Measured | Sequence[Measured] = ("behaviour", "exponent"),
     *,
     steps: int = DEFAULT_STEPS,
     transient: int | None = None,
@@ -47,7 +51,7 @@ def sweep(
     max_period: int = 64,
     out: str | Path | None = None,
     overwrite: bool = False,
-    client: Any = None,
+    client: "Client | str | None" = None,
     threads: int | None = None,
     chunk: int | None = None,
 ) -> xr.Dataset:

@@ -31,7 +31,7 @@ MAX_JACOBIAN_STATES = 2000
 
 
 def jacobian(
-    system: System, states: ArrayLike | Mapping[str, Any], t: ArrayLike | None = None
+    system: System, states: ArrayLike | Mapping[str, ArrayLike], t: ArrayLike | None = None
 ) -> np.ndarray:
     """The exact derivative of one step, at one state or at many, in float64.
 
@@ -141,17 +141,21 @@ class FrozenMap:
 
         Args:
             sharpness: S, or an array of its values.
+
+        Examples:
+            >>> dynsys.frozen_map(dynsys.system("gd", eta=0.5)).at([1, 4]).tolist()
+            [[[0.5]], [[-1.0]]]
         """
         return evaluate(self._frozen.family.matrix, _floats(sharpness, "the sharpness"))
 
     @property
     def threshold(self) -> float:
-        """S*: the map is Schur stable for 0 < S < S*. It is infinite if that is every S."""
+        """S*, such that the map is Schur stable for 0 < S < S*; infinite if that is every S."""
         return float(self._frozen.threshold)
 
     @property
     def crossing(self) -> str:
-        """How stability ends at S*: flip, fold, complex, touch (it returns at once), or none."""
+        """How stability ends. It is flip, fold, complex, touch (it returns at once) or none."""
         threshold = self._frozen.threshold
         return threshold.crossing if threshold.passes else "touch"
 
@@ -173,7 +177,7 @@ class FrozenMap:
 
     @property
     def period(self) -> int:
-        """How many of the rule's steps A takes: 1, or a whole period of its schedule."""
+        """How many of the rule's steps A takes, which is 1 or a whole period of its schedule."""
         return self._frozen.period
 
     @property

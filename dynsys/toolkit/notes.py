@@ -25,7 +25,19 @@ def limit_note(period: int, subject: str = "this") -> str:
 
 
 def caveats(result: xr.Dataset) -> Iterator[Finding | str]:
-    """What a reader must know before trusting the rest."""
+    """The sentences that a reader must know before trusting the rest of a summary.
+
+    They say if the result is about a limit in t, and if its run was lost or depends on rounding.
+
+    Args:
+        result: A Dataset, usually one that `from_run` made.
+
+    Examples:
+        >>> from dynsys.toolkit import caveats
+        >>> lost = dynsys.trajectory(dynsys.system("henon"), steps=100, init={"x": 10})
+        >>> print(next(caveats(lost)).text)
+        The run is diverged after step ...: the state outgrew float64.
+    """
     if "limit" in result.attrs:
         yield result.attrs["limit"]
     if "status" not in result:
@@ -51,8 +63,20 @@ def note_limit(
     subject: str = "this",
     attribute: str = "limit",
 ) -> xr.Dataset:
-    """Record that a rule which depends on t was analysed in its limit, of the frozen map's
-    `period` or else of the whole map's.
+    """Record that a rule which depends on t was analysed in its limit; do nothing for any other.
+
+    Args:
+        result: The Dataset, which is changed in place and returned.
+        system: The system that was analysed.
+        period: The period in t of what was analysed, such as the frozen map's. By default it is
+            that of the whole map.
+        subject: What the sentence calls the result.
+        attribute: Where the sentence is stored. `caveats` reads `limit`.
+
+    Examples:
+        >>> from dynsys.toolkit import note_limit
+        >>> note_limit(xr.Dataset(), dynsys.system("torch-adam")).limit
+        'The rule depends on t; this is about its limit for large t.'
     """
     is_network = isinstance(system.loss, Network)
     if (traced_rule(system) if is_network else trace(system)).program.timed:
@@ -61,7 +85,17 @@ def note_limit(
 
 
 def note_missing_w(result: xr.Dataset, run: Run) -> xr.Dataset:
-    """Record why some steps at which S was measured have no w."""
+    """Record, in the attribute `missing_w`, why some steps at which S was measured have no w.
+
+    Args:
+        result: The Dataset, which is changed in place and returned.
+        run: A run of an optimizer.
+
+    Examples:
+        >>> from dynsys.toolkit import follow, note_missing_w
+        >>> note_missing_w(xr.Dataset(), follow(dynsys.system("lion"), 5)).missing_w
+        'There is no w: ...'
+    """
     found, system = run.sharpness, run.system
     missing = int((np.isnan(found.w) & ~np.isnan(found.top)).sum())
     if reason := run.why_no_w:
@@ -79,7 +113,21 @@ def note_missing_w(result: xr.Dataset, run: Run) -> xr.Dataset:
 
 
 def conditions_of(result: xr.Dataset) -> str:
-    """A clause for a sentence of an overview, which is read without the caveats around it."""
+    """A clause for a sentence of an overview, which is read without the caveats around it.
+
+    Args:
+        result: What an analysis returned.
+
+    Returns:
+        The clause if the result is about a limit in t or has a `scope`, and otherwise "".
+
+    Examples:
+        >>> from dynsys.toolkit import conditions_of
+        >>> conditions_of(dynsys.orbits(dynsys.system("henon"), period=1))
+        ''
+        >>> conditions_of(xr.Dataset(attrs={"analysis": "mine", "limit": "It is for large t."}))
+        ', under the conditions stated for mine'
+    """
     has_scope = "scope" in result and result["scope"].item()
     if "limit" in result.attrs or has_scope:
         return f", under the conditions stated for {result.attrs['analysis']}"

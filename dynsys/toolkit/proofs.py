@@ -19,13 +19,42 @@ from dynsys.toolkit.notes import limit_note
 
 
 def add_graph(result: xr.Dataset, system: System) -> None:
-    """Store the system's trace, which a checker gets back without running any stored code."""
+    """Store the system's trace, which a checker gets back without running any stored code.
+
+    Args:
+        result: The Dataset, which gains the attribute `graph`.
+        system: The system that the result's proofs are about.
+
+    Examples:
+        >>> from dynsys.toolkit import add_graph, analysis
+        >>> @analysis
+        ... def traced(system):
+        ...     result = xr.Dataset()
+        ...     add_graph(result, system)
+        ...     return result
+        >>> @traced.checker(when=lambda result: True)
+        ... def _(result, graph):
+        ...     yield dynsys.Check("the state has two entries", graph.size == 2)
+        >>> dynsys.verify(traced(dynsys.system("henon")))[1]
+        Check(claim='the state has two entries', holds=True)
+    """
     graph = {"parameters": system.parameters, "states": len(system.start)}
     result.attrs["graph"] = as_json(graph | {"trace": trace(system).to_data()})
 
 
 def is_same(stored: ArrayLike, due: ArrayLike, tolerance: float = 1e-12) -> bool:
-    """Whether two values have one shape and agree, floats to a relative tolerance."""
+    """Whether two values have one shape and agree, floats to a relative tolerance.
+
+    Args:
+        stored: The value in a result.
+        due: The value that it should have. NaN agrees with NaN.
+        tolerance: The greatest difference, as a share of `due`.
+
+    Examples:
+        >>> from dynsys.toolkit import is_same
+        >>> is_same(0.1 + 0.2, 0.3), is_same([0.3], 0.3)
+        (True, False)
+    """
     ours, theirs = np.asarray(stored), np.asarray(due)
     if ours.shape != theirs.shape or theirs.dtype.kind not in "fc":
         return ours.tolist() == theirs.tolist()
@@ -33,32 +62,106 @@ def is_same(stored: ArrayLike, due: ArrayLike, tolerance: float = 1e-12) -> bool
 
 
 def holds_values(result: xr.Dataset, due: Mapping[str, xr.Variable]) -> bool:
-    """Whether a result has each of these variables, with the same values."""
+    """Whether a result's variables have these values, as `is_same` judges.
+
+    Args:
+        result: The stored result.
+        due: The variables as a checker has recomputed them, by name.
+
+    Raises:
+        KeyError: If one is missing, which `verify` reports as a failed check.
+
+    Examples:
+        >>> from dynsys.toolkit import described, holds_values
+        >>> holds_values(xr.Dataset({"cutoff": 1.9}), {"cutoff": described("the cutoff", 2.0)})
+        False
+    """
     return all(is_same(result[name].values, value.values) for name, value in due.items())
 
 
 def limit_is_noted(result: xr.Dataset, graph: Trace, period: int | None = None) -> Check:
-    """Checks the note that `note_limit` left, for the same `period`."""
+    """Check that a result has the note of `note_limit` if its rule depends on t, and only then.
+
+    Args:
+        result: The stored result.
+        graph: The stored trace that a checker receives.
+        period: The one that `note_limit` was given.
+
+    Examples:
+        >>> from dynsys.toolkit import find_certificate, limit_is_noted, note_limit
+        >>> system = dynsys.system("torch-adam")
+        >>> graph = find_certificate(system).traced
+        >>> limit_is_noted(xr.Dataset(), graph).holds
+        False
+        >>> limit_is_noted(note_limit(xr.Dataset(), system), graph).holds
+        True
+    """
     note = limit_note(period or graph.autonomous.period) if graph.timed else None
     return Check("it says whether it is about a limit in t", result.attrs.get("limit") == note)
 
 
 def check_cycle(graph: Trace, centre: Sequence[str], radius: Sequence[float], period: int) -> Proof:
-    """Krawczyk's test that a box holds exactly one point of this prime period."""
+    """Krawczyk's test that a box holds exactly one point of this prime period.
+
+    Args:
+        graph: The stored trace that a checker receives.
+        centre: The box's centre, as decimal text for each entry of the state.
+        radius: Half of each of its sides.
+        period: The prime period.
+
+    Returns:
+        A `Proof`, whose `reason` is empty if the test succeeds.
+
+    Examples:
+        >>> from dynsys.toolkit import check_cycle, find_certificate
+        >>> graph = find_certificate(dynsys.system("gd", loss="double-well")).traced
+        >>> proof = check_cycle(graph, ["1.00001"], [1e-4], 1)
+        >>> proof.reason, proof.stable
+        ('', True)
+    """
     return prove_cycle(graph.autonomous, Box(centre, radius), period, frozen_of(graph))
 
 
 def is_complete(
     graph: Trace, box: np.ndarray, period: int, proofs: Sequence[Proof], budget: int
 ) -> bool:
-    """Whether these are all the cycles that touch the box, of periods that divide `period`."""
+    """Whether it is proved that these are all the cycles that touch a box.
+
+    Args:
+        graph: The stored trace that a checker receives.
+        box: A row of (low, high) for each entry of the state.
+        period: Only cycles whose prime period divides this count.
+        proofs: One for each known cycle.
+        budget: The most parts of the box to examine.
+
+    Examples:
+        >>> from dynsys.toolkit import check_cycle, find_certificate, is_complete
+        >>> graph = find_certificate(dynsys.system("gd", loss="double-well")).traced
+        >>> proofs = [check_cycle(graph, [x], [1e-4], 1) for x in ("-1", "0", "1")]
+        >>> box = np.array([[-2.0, 2.0]])
+        >>> is_complete(graph, box, 1, proofs, 1000), is_complete(graph, box, 1, proofs[:2], 1000)
+        (True, False)
+    """
     if not all(touches(proof, box) for proof in proofs):
         return False
     return not len(remainder(graph.autonomous, box, period, proofs, budget).boxes)
 
 
 def cycle_w(system: System | Trace, points: np.ndarray) -> np.ndarray:
-    """w at each of an optimizer's `points`, by (cycle, step, entry), with the step before's p."""
+    """w at each point of an optimizer's cycles, with the p of the step before.
+
+    Args:
+        system: An optimizer, or the stored trace of one.
+        points: The cycles, by (cycle, step, entry).
+
+    Returns:
+        An array by (cycle, step).
+
+    Examples:
+        >>> from dynsys.toolkit import cycle_w
+        >>> cycle_w(dynsys.system("gd", eta=2), np.array([[[1.0], [-1.0]]])).tolist()
+        [[2.0, 2.0]]
+    """
     if isinstance(system, System):
         return w_on_cycles(trace(system).autonomous, frozen_or_none(system), points)
     return w_on_cycles(system.autonomous, frozen_of(system), points)

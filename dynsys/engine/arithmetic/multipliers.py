@@ -27,6 +27,20 @@ def by_modulus(values: np.ndarray) -> np.ndarray:
 
 
 def stability_of(multipliers: np.ndarray) -> str:
+    """What a cycle's multipliers say of its stability, in floating point.
+
+    Args:
+        multipliers: The eigenvalues of the Jacobian over one period.
+
+    Returns:
+        attracting, saddle, repelling, marginal (the greatest modulus is within 1e-12 of 1), or
+        unknown (one is NaN).
+
+    Examples:
+        >>> from dynsys.toolkit import stability_of
+        >>> stability_of(np.array([-1.9, 0.2])), stability_of(np.array([0.5j, -0.5j]))
+        ('saddle', 'attracting')
+    """
     moduli = abs(multipliers)
     if np.isnan(moduli).any():
         return "unknown"

@@ -12,7 +12,16 @@ def planar_radius(a: Any, b: Any, c: Any, d: Any) -> Any:
 
 
 def spectral_radius(matrices: np.ndarray) -> np.ndarray:
-    """Of each matrix in a stack; NaN where one is not finite."""
+    """The greatest modulus of an eigenvalue of each matrix; not finite where the matrix is not.
+
+    Args:
+        matrices: An array whose last two axes are the rows and the columns.
+
+    Examples:
+        >>> from dynsys.toolkit import spectral_radius
+        >>> spectral_radius(np.array([[[0, -2], [2, 0]], [[0.5, 9], [0, 0.25]]])).tolist()
+        [2.0, 0.5]
+    """
     size = matrices.shape[-1]
     if size == 1:
         return abs(matrices[..., 0, 0])

@@ -58,7 +58,12 @@ def floats(values: Iterable[Fraction]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Wide:
-    """An array whose entries are mantissa·2^(512·blocks)."""
+    """An array with float64's digits and an unbounded exponent. Index it as you would NumPy's.
+
+    Attributes:
+        mantissa: Floats, which have the entries' signs.
+        blocks: Whole numbers, such that each entry is mantissa·2^(512·blocks).
+    """
 
     mantissa: np.ndarray
     blocks: np.ndarray
@@ -67,7 +72,13 @@ class Wide:
         return Wide(self.mantissa[index], self.blocks[index])
 
     def floats(self) -> np.ndarray:
-        """The nearest float64s, in a new array."""
+        """The nearest float64s, in a new array. Entries beyond their range become 0 or infinite.
+
+        Examples:
+            >>> run = dynsys.toolkit.follow_states(dynsys.system("gd", eta=0.9), 400)
+            >>> run.states[[0, 400], 0].floats().tolist()
+            [1.0, 0.0]
+        """
         values = np.array(self.mantissa)
         moved = self.blocks != 0
         with np.errstate(over="ignore", under="ignore"):
@@ -76,18 +87,38 @@ class Wide:
         return values
 
     def log10(self) -> np.ndarray:
-        """log₁₀ of each size."""
+        """log₁₀ of each size, which neither underflows nor overflows.
+
+        Examples:
+            >>> run = dynsys.toolkit.follow_states(dynsys.system("gd", eta=0.9), 400)
+            >>> run.states[[0, 400], 0].log10().round(6).tolist()
+            [0.0, -400.0]
+        """
         values, moved = np.abs(self.mantissa), self.blocks != 0
         with np.errstate(divide="ignore"):
             np.log10(values, out=values)
         values[moved] += self.blocks[moved] * np.float64(LOG10_BLOCK)
         return values
 
-    def times(self, factor: Any) -> "Wide":
+    def times(self, factor: float | np.ndarray) -> "Wide":
+        """The product with ordinary numbers.
+
+        Args:
+            factor: A number, or an array that broadcasts against this one.
+        """
         return Wide(*np.broadcast_arrays(self.mantissa * factor, self.blocks))
 
     def factors(self, lag: int = 1) -> np.ndarray:
-        """Each row over the one `lag` rows before it, as floats; NaN for the first."""
+        """Each row over the one `lag` rows before it, as floats; NaN for the first.
+
+        Args:
+            lag: How many rows to look back.
+
+        Examples:
+            >>> run = dynsys.toolkit.follow_states(dynsys.system("gd", eta=0.5), 2)
+            >>> run.loss.factors().tolist()
+            [nan, 0.25, 0.25]
+        """
         found = np.full(self.mantissa.shape, np.nan)
         now, before = self[lag:], self[:-lag]
         with np.errstate(all="ignore"):
@@ -95,6 +126,11 @@ class Wide:
         return found
 
     def plus(self, other: "Wide") -> "Wide":
+        """The sum, entry by entry.
+
+        Args:
+            other: An array of the same shape.
+        """
         mantissa = np.stack([self.mantissa, other.mantissa], axis=-1)
         return Wide(mantissa, np.stack([self.blocks, other.blocks], axis=-1)).sum()
 

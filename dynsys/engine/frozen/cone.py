@@ -24,9 +24,12 @@ Matrix = Sequence[Sequence[Symbolic]] | np.ndarray
 
 @dataclass(frozen=True)
 class Cone:
-    """Where `covector` gives h from x and the buffer at unit curvature, the cone is xh > 0.
+    """The aligned cone xh > 0 of a frozen map with two variables, as `FrozenMap.cone` gives it.
 
-    The frozen map keeps it at every w above `invariant_from`.
+    Attributes:
+        covector: The weights that give h from x and the buffer, at unit curvature.
+        matrix: A(w) in the coordinates (x, h), as exact functions of w.
+        invariant_from: The frozen map keeps the cone at every w above this.
     """
 
     covector: np.ndarray
@@ -34,7 +37,19 @@ class Cone:
     invariant_from: Fraction  # −A(w) has no negative entry for any greater w
 
     def survival(self, w: np.ndarray) -> np.ndarray:
-        """The lowest and highest slope −h/x that a step at each w leaves misaligned."""
+        """The lowest and highest slope −h/x that a step at each w leaves misaligned.
+
+        Args:
+            w: An array of its values.
+
+        Returns:
+            The two slopes on a new last axis; NaN unless w is above `invariant_from`.
+
+        Examples:
+            >>> cone = dynsys.frozen_map(dynsys.system("adam")).cone
+            >>> cone.survival(np.array([3.0])).round(3).tolist()
+            [[0.556, 0.741]]
+        """
         matrices = evaluate(self.matrix, np.where(w > float(self.invariant_from), w, np.nan))
         with np.errstate(all="ignore"):
             return np.sort(matrices[..., 0] / matrices[..., 1], axis=-1)
@@ -46,7 +61,17 @@ def height(covector: Covector | np.ndarray, x: Symbolic, y: Symbolic) -> Symboli
 
 
 def alignment(x: Symbolic, h: Symbolic) -> Symbolic:
-    """1 inside the cone, −1 outside, and 0 on its boundary."""
+    """1 inside the cone xh > 0, −1 outside, and 0 on its boundary.
+
+    Args:
+        x: The distance to the minimum, as a number or an array.
+        h: The cone's other coordinate, as `cone_coordinates` gives it.
+
+    Examples:
+        >>> from dynsys.toolkit import alignment
+        >>> alignment(np.array([1, -1, 1, 0]), np.array([2, -2, -2, 2])).tolist()
+        [1, 1, -1, 0]
+    """
     return np.sign(x) * np.sign(h)
 
 

@@ -17,5 +17,14 @@ def is_below(w: Symbolic) -> Symbolic:
 
 
 def side_of_edge(w: np.ndarray) -> np.ndarray:
-    """1 above the edge, −1 below it, and 0 on it to within rounding or where w is NaN."""
+    """1 above the edge, −1 below it, and 0 on it to within rounding or where w is NaN.
+
+    Args:
+        w: An array of its values.
+
+    Examples:
+        >>> from dynsys.toolkit import side_of_edge
+        >>> side_of_edge(np.array([1.9, 2 + 1e-13, 2.1, np.nan])).tolist()
+        [-1, 0, 1, 0]
+    """
     return is_above(w).astype(np.int8) - is_below(w)

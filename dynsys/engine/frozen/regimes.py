@@ -22,7 +22,18 @@ NO_REGIME = -1
 
 
 def optimizer_regime(w: Symbolic, alignment: Symbolic, is_certified: Symbolic = False) -> Symbolic:
-    """Each step's position in OPTIMIZER_REGIMES, or −1 where its w is NaN."""
+    """Each step's position in `OPTIMIZER_REGIMES`, or −1 where its w is NaN.
+
+    Args:
+        w: Its value at each step.
+        alignment: 1 inside the cone, −1 outside, and 0 on its boundary or where there is none.
+        is_certified: Whether a certificate covers the step.
+
+    Examples:
+        >>> from dynsys.toolkit import OPTIMIZER_REGIMES, optimizer_regime
+        >>> [OPTIMIZER_REGIMES[k] for k in optimizer_regime(np.array([1.0, 3.0]), np.ones(2))]
+        ['subcritical', 'supercritical aligned']
+    """
     below, above = is_below(w), is_above(w)
     tests = {
         CERTIFIED: below & is_certified,
@@ -36,7 +47,16 @@ def optimizer_regime(w: Symbolic, alignment: Symbolic, is_certified: Symbolic = 
 
 
 def map_regime(radius: Symbolic) -> Symbolic:
-    """The position in MAP_REGIMES for each spectral radius of the Jacobian, or −1 for NaN."""
+    """Each step's position in `MAP_REGIMES`, or −1 where its radius is NaN.
+
+    Args:
+        radius: The spectral radius of the Jacobian at each step.
+
+    Examples:
+        >>> from dynsys.toolkit import MAP_REGIMES, map_regime
+        >>> [MAP_REGIMES[k] for k in map_regime(np.array([0.5, 1.0, 2.0]))]
+        ['contracting', 'neutral', 'expanding']
+    """
     tests = (radius < 1 - EDGE_WIDTH, radius <= 1 + EDGE_WIDTH, radius > 1)
     return _first_that_holds(dict(zip(MAP_REGIMES, tests)), MAP_REGIMES)
 

@@ -25,7 +25,19 @@ def maps_of(found: Frozen | None) -> StepMaps:
 
 
 def changes_with_t(system: System) -> bool:
-    """Whether the frozen map differs from step to step."""
+    """Whether the frozen map differs from step to step.
+
+    Args:
+        system: What `dynsys.system` returned.
+
+    Examples:
+        >>> from dynsys.toolkit import changes_with_t
+        >>> @dynsys.optimizer
+        ... def decaying(grad, x, *, t):
+        ...     return x - grad(x) / t
+        >>> changes_with_t(dynsys.system(decaying)), changes_with_t(dynsys.system("gd"))
+        (True, False)
+    """
     try:
         return core(system).rule.program.timed
     except NotApplicable:
@@ -73,6 +85,21 @@ def why_no_w(system: System) -> str:
 
 
 def require_w(system: System) -> None:
+    """Decline a system at none of whose steps there is a w.
+
+    Args:
+        system: What `dynsys.system` returned.
+
+    Raises:
+        NotApplicable: With the reason why no step has a threshold.
+
+    Examples:
+        >>> from dynsys.toolkit import require_w
+        >>> require_w(dynsys.system("adam"))
+        >>> require_w(dynsys.system("lion"))
+        Traceback (most recent call last):
+        dynsys.model.errors.NotApplicable: ...
+    """
     if reason := why_no_w(system):
         raise NotApplicable(reason)
 

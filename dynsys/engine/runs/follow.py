@@ -29,7 +29,24 @@ def follow(
     digits: int | None = None,
     every: int | None = None,
 ) -> Run:
-    """Run any system. The latest run is kept, since several analyses usually share it."""
+    """Run any system. The latest run is kept, since several analyses usually share it.
+
+    Args:
+        system: What `dynsys.system` returned.
+        steps: How many steps to take.
+        init: Where to start, by state. `t` gives the number of steps already taken.
+        digits: Run in this precision. By default the digits rise only where rounding matters.
+        every: Measure the sharpness only at every so many steps.
+
+    Returns:
+        A `NetworkRun` if the loss is a PyTorch model, and otherwise a `TracedRun`.
+
+    Examples:
+        >>> from dynsys.toolkit import follow
+        >>> run = follow(dynsys.system("gd", eta=0.5), 2)
+        >>> run.status, run.loss.floats().tolist(), run.sharpness.w.tolist()
+        ('ok', [0.5, 0.125, 0.03125], [nan, 0.5, 0.5])
+    """
     if not isinstance(system.loss, Network):
         return follow_states(system, steps, init, digits, every)
     if digits is not None:
@@ -51,7 +68,24 @@ def follow_states(
     *,
     for_statistics: bool = False,
 ) -> TracedRun:
-    """`follow`, for an analysis that needs every state, and so declines a network."""
+    """Run a system and keep every state, as `follow` does for all but a network.
+
+    Args:
+        system: What `dynsys.system` returned.
+        steps: How many steps to take.
+        init: Where to start, by state. `t` gives the number of steps already taken.
+        digits: Run in this precision. By default the digits rise only where rounding matters.
+        every: Measure the sharpness only at every so many steps.
+        for_statistics: Do not raise the digits only to follow a chaotic run to its end.
+
+    Raises:
+        NotApplicable: If the loss is a network.
+
+    Examples:
+        >>> from dynsys.toolkit import follow_states
+        >>> follow_states(dynsys.system("gd", eta=0.5), 2, init={"x": 8}).states.floats().tolist()
+        [[8.0], [4.0], [2.0]]
+    """
     steps, every = whole(steps, "steps"), None if every is None else whole(every, "every")
     digits = None if digits is None else whole(digits, "digits", 16, MAX_DIGITS)
     system = system.starting_at(init)

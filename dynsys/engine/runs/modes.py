@@ -53,6 +53,23 @@ def mode_states(run: TracedRun) -> tuple[np.ndarray, np.ndarray]:
 
 
 def cone_coordinates(run: TracedRun, cone: Cone) -> tuple[Wide, Wide]:
-    """x and h along a run. At each step the two have the same exponent."""
+    """x and h along a run, in the sharpest direction, with x measured from the minimum.
+
+    At each step the two have the same exponent, so their mantissas can be compared.
+
+    Args:
+        run: A run of an optimizer.
+        cone: The `cone` of its frozen map.
+
+    Raises:
+        NotApplicable: If the point at which the rule rests depends on p.
+
+    Examples:
+        >>> from dynsys.toolkit import cone_coordinates, follow_states
+        >>> adam = dynsys.system("adam")
+        >>> x, h = cone_coordinates(follow_states(adam, 2), dynsys.frozen_map(adam).cone)
+        >>> x.floats()[0].item(), h.floats()[0].item()
+        (1.0, 1.0)
+    """
     z, blocks = mode_states(run)
     return Wide(z[:, 0], blocks), Wide(height(cone.covector.astype(float), *z.T), blocks)

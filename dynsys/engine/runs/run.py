@@ -112,7 +112,7 @@ class Run(abc.ABC):
 
     @property
     def frozen_radius(self) -> tuple[np.ndarray, np.ndarray]:
-        """The spectral radius of each step's frozen map: in all directions, and in the flattest."""
+        """The spectral radius of each step's frozen map, in all directions and in the flattest."""
         greatest, flattest = np.full((2, self.steps + 1), np.nan)
         eigenvalues = self.sharpness.eigenvalues
         measured = np.flatnonzero(~np.isnan(eigenvalues[:, -1]))

@@ -49,7 +49,20 @@ class Stretching(NamedTuple):
 def stretching(
     system: System, modes: int, times: np.ndarray, digits: int | None = None
 ) -> Stretching:
-    """How much the run stretches its leading `modes` directions between consecutive `times`."""
+    """How much a run stretches its leading directions, from which Lyapunov exponents follow.
+
+    Args:
+        system: The system, at the run's start.
+        modes: How many directions to follow.
+        times: Increasing counts of steps. The stretch is measured from each to the next.
+        digits: Run in this precision.
+
+    Examples:
+        >>> from dynsys.toolkit import stretching
+        >>> found = stretching(dynsys.system("henon"), 2, np.array([0, 1, 3]))
+        >>> np.exp(found.growth.sum(axis=1)).round(6).tolist()  # each step scales areas by 0.3
+        [0.3, 0.09]
+    """
     begin, end = int(times[0]), int(times[-1])
     steps = min(end, max(1000, REHEARSAL // trace(system).size))
     rehearsal = follow_states(system, steps, digits=digits, for_statistics=True)

@@ -16,14 +16,18 @@ ALONG_BUDGET = 3e9  # operations that `along` spends before it skips rows
 
 @dataclass(frozen=True, kw_only=True)
 class TracedRun(Run):
-    """A run that keeps every state.
+    """A `Run` that keeps every state.
 
     Attributes:
         states: Each state's coordinates in turn, by row.
         p: The preconditioner of the step that produced each row; None for a plain map.
         gradient: The loss's gradient at each row; None for a plain map.
+        curvature: The Hessian at each row, if the loss has one dimension.
+        unclipped: For a rule with clips, 1 at each row in whose step none acted.
         digits: The precision, if it was above float64's.
         final: The last state in full, as text, if `digits` is given.
+        is_exact: Whether every state was an exact rational.
+        every: The steps between measurements of the sharpness; None to have them chosen.
     """
 
     states: Wide
@@ -54,7 +58,16 @@ class TracedRun(Run):
         return eigenvalues
 
     def state(self, which: int | str) -> Wide:
-        """One of the rule's states, by its number or its name, with a column for each entry."""
+        """One of the rule's states, with a row for each step and a column for each coordinate.
+
+        Args:
+            which: The state's name, or its position among the rule's states.
+
+        Examples:
+            >>> run = dynsys.toolkit.follow_states(dynsys.system("gd", eta=0.5), 2)
+            >>> run.state("x").floats().tolist()
+            [[1.0], [0.5], [0.25]]
+        """
         return self.states[:, Layout.of(self.system).columns(which)]
 
     def along(
@@ -68,6 +81,11 @@ class TracedRun(Run):
 
         Returns:
             A value for each row of the run, with NaN for those that were skipped.
+
+        Examples:
+            >>> run = dynsys.toolkit.follow_states(dynsys.system("gd", eta=0.5), 2)
+            >>> run.along(lambda z, t: z[:, 0] * 2**t, cost=2).tolist()
+            [1.0, 1.0, 1.0]
         """
         values = np.full(self.steps + 1, np.nan)
         chosen = np.arange(0, self.last + 1, int(self.last * cost / ALONG_BUDGET) + 1)

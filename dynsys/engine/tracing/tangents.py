@@ -49,7 +49,18 @@ def read_steps(steps: Any, transient: Any) -> tuple[int, int | None]:
 
 
 def measured_steps(steps: int, transient: int | None = None) -> tuple[int, int]:
-    """The steps between which to measure, from options as a user gave them."""
+    """The steps between which to measure, from options as a user gave them.
+
+    Args:
+        steps: How many steps to measure.
+        transient: How many to take before those. Without it the run is `steps` long, and its first
+            tenth is left out.
+
+    Examples:
+        >>> from dynsys.toolkit import measured_steps
+        >>> measured_steps(1000), measured_steps(1000, transient=50)
+        ((100, 1000), (50, 1050))
+    """
     return window(*read_steps(steps, transient))
 
 

@@ -34,7 +34,18 @@ class Evaluated(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    """(state..., t) → the next state, then p for each coordinate; and the exact parameters."""
+    """A system's step as plain data: the graph that `add_graph` stores and a checker receives.
+
+    Pass it to `frozen_map`, `check_cycle`, `is_complete` or `recheck_certificate`.
+
+    Attributes:
+        program: From (state..., t) to the next state, and then p for each coordinate.
+        layout: The states' `names`, and where each lies in the state vector.
+        slots: The parameter that each of `values` belongs to.
+        values: The parameters' exact values.
+        loss: From x to the loss and its gradient; None for a plain map.
+        period: How many of the rule's steps the program takes.
+    """
 
     program: Program
     layout: Layout
@@ -61,15 +72,17 @@ class Trace:
 
     @property
     def size(self) -> int:
+        """How many entries the state has."""
         return self.layout.size
 
     @property
     def positions(self) -> int:
-        """How many entries of the state say where it is: those of x, or all of a plain map's."""
+        """How many entries of the state say where it is (those of x, or all of a plain map's)."""
         return self.size if self.loss is None else self.layout.dimension
 
     @property
     def timed(self) -> bool:
+        """Whether the step depends on t."""
         return self.program.timed
 
     @functools.cached_property
@@ -93,7 +106,12 @@ class Trace:
         return replace(self, program=program, period=len(steps))
 
     def circles_in(self, arithmetic: Arithmetic, parameters: Iterable[Any]) -> tuple[list, list]:
-        """Where each entry's circle begins, and its length; both are 0 on a line."""
+        """Where each entry's circle begins, and its length; both are 0 on a line.
+
+        Args:
+            arithmetic: The operations to compute with.
+            parameters: Their values, in that arithmetic.
+        """
         if self.circles is None:
             return [0] * self.size, [0] * self.size
         return self.circles.spread(self.circles.program.bind(arithmetic, parameters)([]), self.size)
@@ -108,7 +126,11 @@ class Trace:
         return int(np.count_nonzero(self.space.lengths))
 
     def at_time(self, t: int) -> "Trace":
-        """The map of step t alone."""
+        """The map of step t alone.
+
+        Args:
+            t: The step's number, from 1.
+        """
 
         def build(inputs: Symbols, parameters: Symbols) -> Symbols:
             return self.program(Layout.join(inputs[: self.size], t), parameters)
@@ -116,7 +138,11 @@ class Trace:
         return replace(self, program=self.program.derive(build))
 
     def slots_of(self, name: str) -> list[int]:
-        """Where a parameter stands among the program's, so that it can be varied."""
+        """Where a parameter stands among the program's, so that it can be varied.
+
+        Args:
+            name: Its key in the system's `parameters`.
+        """
         if name in self.pinned or name not in self.slots:
             raise InputError(
                 f"{name} cannot be varied, because its value shapes the rule, as a count, a switch "
@@ -144,7 +170,12 @@ class Trace:
 
     @staticmethod
     def from_data(data: dict[str, Any], names: Iterable[str]) -> "Trace":
-        """`names` are those of the states."""
+        """The trace that `to_data` wrote.
+
+        Args:
+            data: What it returned.
+            names: Those of the states.
+        """
         slots, values = tuple(data["slots"]), tuple(map(Fraction, data["values"]))
         loss = data["loss"] and Program.from_data(data["loss"])
         if "rule" in data:

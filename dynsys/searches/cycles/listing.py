@@ -76,7 +76,25 @@ def find_cycles(
     prove: bool = False,
     budget: int | None = None,
 ) -> Cycles:
-    """The cycles whose prime period divides `period`. A `budget` asks for an exhaustive search."""
+    """The cycles whose prime period divides `period`, each once.
+
+    Args:
+        system: What `dynsys.system` returned.
+        period: The prime periods that are sought divide this.
+        box: Keep only cycles with a point in these intervals, given by state.
+        guess: Look only near this state.
+        starts: The most starts of Newton's method for each period.
+        most: Stop looking once this many cycles are known.
+        prove: Whether to try a proof of each cycle.
+        budget: Try to prove that the box holds no other cycle, by examining at most this many of
+            its parts. The box must then bound every state.
+
+    Examples:
+        >>> from dynsys.toolkit import find_cycles
+        >>> found = find_cycles(dynsys.system("henon"), 1, prove=True)
+        >>> found.points[:, 0, 0].round(4).tolist(), [proof.reason for proof in found.proofs]
+        ([0.6314, -1.1314], ['', ''])
+    """
     period = whole(period, "period", most=MAX_PERIOD)
     region = None if box is None else read_box(system, box)
     if budget is not None and (region is None or not np.isfinite(region).all()):

@@ -46,6 +46,7 @@ class Certificate:
     """A function zᵀP(w)z, and what it proves.
 
     Attributes:
+        traced: The system's trace.
         verdict: proved, refuted or unknown.
         reason: Why the verdict is not "proved".
         cutoff: The function falls on steps whose two values of w are below this.
@@ -67,7 +68,7 @@ class Certificate:
 
     @property
     def method(self) -> str:
-        """linear, derived, searched or none."""
+        """How the function was found (linear, derived or searched), or "none"."""
         methods = {np.ndarray: "linear", Derived: "derived", Searched: "searched"}
         return methods.get(type(self.function), "none")
 
@@ -98,7 +99,7 @@ class Certificate:
 
     @property
     def bounds(self) -> "Bounds | None":
-        """For an adaptive rule: `variables`, `fall_ratio`, `w_max` and `nonnegative`."""
+        """An adaptive rule's `variables`, `fall_ratio`, `w_max` and `nonnegative`; else None."""
         problem, names = self.problem, self.traced.layout.names
         if not isinstance(problem, Admissible):
             return None
@@ -125,11 +126,21 @@ class Certificate:
 
     @property
     def stride(self) -> int:
-        """Over how many steps the function falls: a schedule's period, or 1."""
+        """Over how many steps the function falls, which is 1 or a schedule's period."""
         return self.problem.traced.period if isinstance(self.problem, Linear) else 1
 
     def along(self, run: TracedRun) -> Wide:
-        """The function's value at each step of a run; NaN where it is not defined."""
+        """The function's value at each step of a run; NaN where it is not defined.
+
+        Args:
+            run: A run of the same system.
+
+        Examples:
+            >>> from dynsys.toolkit import find_certificate, follow_states
+            >>> gd = dynsys.system("gd", eta=0.5)
+            >>> find_certificate(gd).along(follow_states(gd, 2)).factors().tolist()
+            [nan, 0.25, 0.25]
+        """
         if not isinstance(self.problem, Linear):
             (z, blocks), w = mode_states(run), run.sharpness.w
             values = [
@@ -146,12 +157,20 @@ class Certificate:
         return Wide(np.where(run.times % self.stride, np.nan, squares), 2 * blocks)
 
     def is_refuted_by(self, sequence: np.ndarray) -> bool:
-        """Whether a periodic sequence of w is admissible and unstable, in exact arithmetic."""
+        """Whether a periodic sequence of w is admissible and unstable, in exact arithmetic.
+
+        Args:
+            sequence: One period of it.
+        """
         return isinstance(self.problem, Admissible) and self.problem.is_refuted_by(sequence)
 
     @staticmethod
     def reasons_to_refute(target: float | None) -> tuple[str, str]:
-        """The two reasons that a refutation of an adaptive rule can give."""
+        """The two reasons that a refutation of an adaptive rule can give.
+
+        Args:
+            target: The cutoff that was asked for, if any.
+        """
         return UNSTABLE_SEQUENCE, _missed(target or EDGE)
 
 
@@ -165,7 +184,23 @@ class Bounds(NamedTuple):
 def find_certificate(
     system: System, *, search: bool = False, target: float | None = None
 ) -> Certificate:
-    """Raises NotApplicable for a network, and for a plain map that is not linear."""
+    """A Lyapunov function for a system, and the cutoff in w below which it is proved to fall.
+
+    Args:
+        system: An optimizer on a quadratic, or a linear map.
+        search: Look for a higher cutoff by semidefinite programming, and for the limit of such
+            proofs.
+        target: Make the verdict about this cutoff.
+
+    Raises:
+        NotApplicable: For a network, and for a plain map that is not linear.
+
+    Examples:
+        >>> from dynsys.toolkit import find_certificate
+        >>> found = find_certificate(dynsys.system("adam"))
+        >>> found.verdict, found.method, round(found.cutoff, 4)
+        ('proved', 'derived', 1.9957)
+    """
     starts = buffers_from_zero_up(system)
     found = system.derived(f"certificate {starts}", lambda: _derived(system, starts))
     if search and isinstance(found.problem, Admissible):
@@ -183,8 +218,24 @@ def recheck_certificate(
     nodes: np.ndarray | None,
     weight: np.ndarray | None,
 ) -> Certificate:
-    """The most that a stored weight proves, by the checks alone. Its verdict is "unknown" if that
-    is nothing.
+    """The most that a stored weight proves, by the checks alone.
+
+    Args:
+        traced: The stored trace that a checker receives.
+        hypotheses: The certificate's `hypotheses`.
+        method: Its `method`: linear, derived, searched or none.
+        nodes: The values of w at which its weight is stored, if that depends on w.
+        weight: P, or P at each of the nodes.
+
+    Returns:
+        A certificate, whose verdict is "unknown" if nothing is proved.
+
+    Examples:
+        >>> from dynsys.toolkit import find_certificate, recheck_certificate
+        >>> found = find_certificate(dynsys.system("gd"))
+        >>> stored = (found.traced, found.hypotheses, found.method, found.nodes)
+        >>> [recheck_certificate(*stored, P).verdict for P in (found.weight, -found.weight)]
+        ['proved', 'unknown']
     """
     if "entries" in hypotheses:
         linear = linear_map(traced)
