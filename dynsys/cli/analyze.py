@@ -74,7 +74,7 @@ def run(
     for name, analysis in chosen.items():
         if name in results:
             picture = _write(folder, analysis, results[name], form, overwrite, failed)
-            sections.append(report.section_of(name, results[name], picture))
+            sections.append(report.section_of(name, results[name], picture, failed))
         elif name in declined and overwrite:
             _remove(folder, folders.files_of(analysis))
     opening, left_out = overview(*results.values()), _not_applicable(declined)
@@ -140,16 +140,23 @@ def _write(
     save(result, path, overwrite=overwrite)
     if overwrite:
         _remove(folder, folders.files_of(analysis)[1:])
+    files: dict[str, bytes] = {}
     try:
         figure = pictures.plot(result)
-        files = {each: pictures.rendered(figure, each) for each in {"png", form}}
-        files |= {folders.file_name(end): make(result) for end, make in analysis.exports.items()}
+        files |= {each: pictures.rendered(figure, each) for each in {"png", form}}
     except Exception as error:
         failed.append(f"{analysis.name} could not be drawn: {blame(error)}")
-        return None
-    for suffix, contents in files.items():
-        write_file(path.with_suffix(f".{suffix}"), contents, overwrite=overwrite)
-    return files["png"]
+    for suffix, make in analysis.exports.items():
+        try:
+            contents = make(result)
+            files[suffix] = bytes(
+                contents.encode() if isinstance(contents, str) else memoryview(contents)
+            )
+        except Exception as error:
+            failed.append(f"{analysis.name} could not write its .{suffix} file: {blame(error)}")
+    for suffix, data in files.items():
+        write_file(path.with_suffix(f".{suffix}"), data, overwrite=overwrite)
+    return files.get("png")
 
 
 def _remove(folder: Path, files: Sequence[str]) -> None:

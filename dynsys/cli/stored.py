@@ -13,6 +13,7 @@ from dynsys.cli.analyze import DEFAULT
 from dynsys.model import registry
 from dynsys.model.errors import InputError
 from dynsys.model.findings import findings, overview
+from dynsys.model.presentation import Check, presentation_of
 from dynsys.output import folder as folders
 from dynsys.output import report
 from dynsys.output.comparison import comparison
@@ -68,9 +69,10 @@ def verify(path: Path, analyses: Sequence[str], as_json: bool) -> int:
     for name in analyses:
         registry.find("analysis", name)
     files = results_in(path)
-    if files != [path]:  # a folder, whose other results are not even opened
-        files = [file for file in files if _has_checker(file.stem)]
-    checks = [(file.name, check) for file in files for check in verification.verify(load(file))]
+    if files == [path]:
+        checks = [(path.name, check) for check in verification.verify(load(path))]
+    else:
+        checks = [(file.name, check) for file in files for check in _checks_in_folder(file)]
     passed = bool(checks) and all(check.holds for _, check in checks)
     if as_json:
         printing.as_json(
@@ -89,6 +91,16 @@ def verify(path: Path, analyses: Sequence[str], as_json: bool) -> int:
     return int(not passed)
 
 
-def _has_checker(name: str) -> bool:
-    owners = (registry.owner(name, is_plugin) for is_plugin in (False, True))
-    return any(owner and owner.checkers for owner in owners)
+def _checks_in_folder(file: Path) -> list[Check]:
+    """A built-in result that can hold no proof is not even opened."""
+    owner = registry.owner(file.stem, is_plugin=True) or registry.owner(file.stem, is_plugin=False)
+    if owner and owner.checkers:
+        return verification.verify(load(file))
+    if owner and (owner.kind == "result" or registry.is_built_in(owner)):
+        return []
+    try:
+        result = load(file)
+    except InputError:
+        return []  # the user's own file
+    may_prove = verification.has_proved_finding(result) or presentation_of(result).checkers
+    return verification.verify(result) if may_prove else []

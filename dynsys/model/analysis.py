@@ -70,7 +70,10 @@ class Analysis(Presentation):
             return add(result, system.starting_at(options.get("init")), options)
 
         function.__module__ = add.__module__
-        return replace(self, name=add.__name__, function=function)
+        made = replace(self, name=add.__name__, function=function)
+        if not registry.is_built_in(made):  # `api` chooses among built-in ones of one name
+            registry.register(made)
+        return made
 
     def require_options(self, given: Collection[str]) -> None:
         """Refuse options that it does not have, and the lack of one that it needs.
@@ -88,7 +91,12 @@ class Analysis(Presentation):
     def __call__(self, system: System, *values: Any, **options: Any) -> "Dataset":
         from xarray import Dataset
 
-        options |= dict(zip(self.options, values))
+        by_position = dict(zip(self.options, values))
+        if len(values) > len(by_position) or by_position.keys() & options:
+            raise InputError(
+                f"{self.name} takes each of its options once: {', '.join(self.options)}"
+            )
+        options |= by_position
         self.require_options(options)
         result = self.function(require_system(system), **options)
         if not isinstance(result, Dataset):

@@ -4,6 +4,8 @@ import html
 import json
 from typing import TYPE_CHECKING, NamedTuple
 
+from dynsys.model.errors import InputError
+
 if TYPE_CHECKING:
     from xarray import Dataset
 
@@ -90,6 +92,11 @@ def overview(*results: "Dataset") -> Findings:
         >>> print(dynsys.overview(run)[0].text)
         In 100 steps the loss goes from 0.5 to 3.53e-10.
     """
+    for result in results:
+        if not hasattr(result, "attrs"):
+            raise InputError(
+                f"overview takes each result as an argument, and not a {type(result).__name__}"
+            )
     offered = [sentence for result in results for sentence in _ranked(result)]
     chosen = sorted(offered, key=lambda sentence: -sentence[0])[:OPENING]
     return Findings(finding for _, finding in chosen)

@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from dynsys.model import registry
+from dynsys.model.errors import InputError
 from dynsys.model.findings import Finding
+from dynsys.model.values import whole
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,6 +23,7 @@ Say: TypeAlias = Callable[["Dataset"], Finding | str | Iterable[Finding | str] |
 Test: TypeAlias = Callable[["Dataset"], object]
 Function = TypeVar("Function", bound=Callable[..., Any])
 PANEL_HEIGHT = 2.8
+TAKEN_SUFFIXES = ("nc", "zarr", "png", "svg", "pdf")  # of the result itself, and of its pictures
 
 
 class Panel(NamedTuple):
@@ -80,7 +83,9 @@ class Presentation:
     _overlays: tuple[tuple[Draw, Draw], ...] = field(default=(), repr=False)
     _tables: tuple[Callable[["Dataset"], Any], ...] = field(default=(), repr=False)
     _key_values: tuple[Callable[["Dataset"], Mapping], ...] = field(default=(), repr=False)
-    exports: Mapping[str, Callable[["Dataset"], bytes]] = field(default_factory=dict, repr=False)
+    exports: Mapping[str, Callable[["Dataset"], bytes | str]] = field(
+        default_factory=dict, repr=False
+    )
     checkers: tuple[Checker, ...] = field(default=(), repr=False)
 
     def summary(self, function: Function) -> Function:
@@ -119,7 +124,7 @@ class Presentation:
         """
         if function is None:
             return functools.partial(self.overview, priority=priority)
-        self._overviews += ((priority, function),)
+        self._overviews += ((whole(priority, "priority", None), function),)
         return function
 
     def plot(
@@ -230,7 +235,7 @@ class Presentation:
         return function
 
     def export(self, suffix: str) -> Callable[[Function], Function]:
-        """Attach a function from the result to bytes, which the command writes beside it.
+        """Attach a function from the result to bytes or text, which the command writes beside it.
 
         Args:
             suffix: The file's ending, such as "csv".
@@ -243,6 +248,10 @@ class Presentation:
             >>> mine.exports["csv"](mine(dynsys.system("gd"))).split()
             [b't,gap', b'0,4', b'1,2', b'2,1']
         """
+        if not suffix.isalnum() or suffix.lower() in TAKEN_SUFFIXES:
+            raise InputError(
+                f"an export's suffix is letters, and none of {', '.join(TAKEN_SUFFIXES)}"
+            )
 
         def attach(function: Function) -> Function:
             self.exports = {**self.exports, suffix: function}
@@ -316,7 +325,7 @@ class Presentation:
         """
         made = [make(result) or [] for make in self._tables]
         tables = [table for part in made for table in ([part] if isinstance(part, Table) else part)]
-        return [table for table in tables if table and table.rows] if made else None
+        return [table for table in tables if table and len(table.rows)] if made else None
 
     def key_values_of(self, result: "Dataset") -> dict[str, object]:
         """What the functions attached with `key_values` give, by label.

@@ -27,7 +27,7 @@ def file_name(name: str) -> str:
 
 def files_of(owner: Presentation) -> list[str]:
     """All that may be written for one result, which itself comes first."""
-    suffixes = ("nc", *map(file_name, owner.exports), *FORMS)
+    suffixes = ("nc", *owner.exports, *FORMS)
     return [f"{file_name(owner.name)}.{suffix}" for suffix in suffixes]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import xarray as xr
 
-from dynsys.model.errors import InputError
+from dynsys.model.errors import InputError, blame
 from dynsys.model.findings import Finding, findings
 from dynsys.model.presentation import Table
 from dynsys.output.files import write_file
@@ -30,7 +30,16 @@ class Section:
     command: str = ""
 
 
-def section_of(name: str, result: xr.Dataset, picture: bytes | None) -> Section:
+def section_of(
+    name: str, result: xr.Dataset, picture: bytes | None, problems: list[str] | None = None
+) -> Section:
+    """Tables that an analysis fails to make are left out, and the cause is added to `problems`."""
+    try:
+        made = tables(result)
+    except Exception as error:
+        made = []
+        if problems is not None:
+            problems.append(f"the tables of {name} could not be made: {blame(error)}")
     attributes = result.attrs
     sources = {
         attributes[key]: attributes[f"{key}_source"]
@@ -43,7 +52,7 @@ def section_of(name: str, result: xr.Dataset, picture: bytes | None) -> Section:
         findings(result),
         describe_system(result),
         pictures,
-        tables(result),
+        made,
         sources,
         attributes.get("command", ""),
     )

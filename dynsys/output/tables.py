@@ -39,9 +39,9 @@ def tables(result: xr.Dataset) -> list[Table]:
         own = [table_by(result, str(dim)) for dim in short]
     found = [Table("Values", ("name", "value", "meaning"), rows), *own]
     return [
-        Table(table.caption, table.header, [list(map(cell, row)) for row in table.rows])
+        Table(table.caption, list(table.header), [list(map(cell, row)) for row in table.rows])
         for table in found
-        if table.rows
+        if len(table.rows)
     ]
 
 

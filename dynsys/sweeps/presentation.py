@@ -1,7 +1,8 @@
 """What is said and shown of a sweep."""
 
+import json
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 import xarray as xr
@@ -17,7 +18,13 @@ from dynsys.sweeps.behaviour import BEHAVIOURS
 from dynsys.sweeps.grid import chunk_shape, regions
 
 PIECE = 2**18  # cells that are read at once, since a result may be larger than memory
-PLAINLY = {
+FAILURES_PLAINLY = {
+    "diverged": "overflow",
+    "undefined": "reach a state at which the rule has no value",
+    "stalled": "are held still by rounding",
+    "sensitive": "are decided by rounding",
+}
+BEHAVIOURS_PLAINLY = {
     "converged": "come to rest",
     "periodic": "end on a cycle",
     "quasiperiodic": "circle without repeating",
@@ -46,18 +53,26 @@ def _summary(result: xr.Dataset) -> Iterator[Finding]:
 @SWEEP.overview
 def _overview(result: xr.Dataset) -> Iterator[Finding]:
     status, variables = result["status"], _per_cell(result)
-    runs = f"Of {plural(status.size, 'run')} over {' and '.join(map(str, status.dims))}"
+    runs = f"{plural(status.size, 'run')} over {' and '.join(map(str, status.dims))}"
+
+    def shares(variable: xr.DataArray, words: Mapping[str, str]) -> str:
+        counts = _counts(variable, words)
+        return ", ".join(f"{share(count, status.size)} {words[label]}" for label, count in counts)
+
     if "behaviour" in result:
-        counts = _counts(result["behaviour"], BEHAVIOURS)
-        parts = [f"{share(count, status.size)} {PLAINLY[label]}" for label, count in counts]
-        yield observed(f"{runs}, {', '.join(parts)}.")
-    sound = dict(_counts(status, ["ok"])).get("ok", 0)
-    subject = "Of these" if "behaviour" in result else runs
-    yield observed(
-        f"{subject}, {share(sound, status.size)} stay finite and do not hinge on rounding."
-    )
-    for name in [name for name, variable in variables.items() if variable.dtype == float][:1]:
-        yield observed(f"The measure {_range_of(name, variables[name])}")
+        yield observed(f"Of {runs}, {shares(result['behaviour'], BEHAVIOURS_PLAINLY)}.")
+    elif failures := shares(status, FAILURES_PLAINLY):
+        yield observed(f"Of {runs}, {failures}.")
+    else:
+        yield observed(f"The sweep has {runs}, and none of them overflowed or broke down.")
+    for name, variable in variables.items():
+        if variable.dtype == float:
+            is_whole = not any(np.isnan(piece).any() for piece in _pieces(variable))
+            opening = "The measure" if is_whole else "Where a run has it, the measure"
+            yield observed(f"{opening} {_range_of(name, variable)}")
+            break
+    steps = json.loads(result.attrs["options"])["steps"]
+    yield observed(f"That is over {plural(steps, 'step')} of each.")
 
 
 @SWEEP.table

@@ -37,7 +37,8 @@ def jacobian(
 
     Entry [i, j] is the derivative of the next state's entry i by the present entry j. Entries are
     each state's coordinates in turn, in the order of the rule's arguments. Where only a root such
-    as √v lacks a derivative at 0, the step's own is given. It is NaN where the step has none.
+    as √v lacks a derivative at 0, the step's own is given. An entry is NaN where that does not
+    exist either, or where the step has no value. At a kink or a jump it is what PyTorch would give.
 
     Args:
         system: What `dynsys.system` returned.
@@ -63,6 +64,8 @@ def jacobian(
             f"the state has {size:,} entries, and a Jacobian takes at most {MAX_JACOBIAN_STATES:,}"
         )
     if isinstance(states, Mapping):
+        if isinstance(states, xr.Dataset):
+            states = _arrays_of(system, states)
         t = states.get("t") if t is None and "t" not in system.start else t
         points = _by_name(system, states)
     else:
@@ -75,7 +78,7 @@ def jacobian(
             f"these have the shape {points.shape}"
         )
     taken = _floats(system.t if t is None else t, "t")
-    if not ((taken >= 0) & (taken % 1 == 0)).all():
+    if not ((taken >= 0) & np.isfinite(taken) & (taken == np.floor(taken))).all():
         raise InputError("t must be a whole number of steps, from 0")
     shape = _common_shape("t and the states", taken.shape, points.shape[:-1])
     rows = np.broadcast_to(points, (*shape, size)).reshape(-1, size)
@@ -89,7 +92,10 @@ def _floats(values: Any, name: str) -> np.ndarray:
         given = np.asarray(values)
     except ValueError:
         raise InputError(f"{name} has rows of different lengths") from None
-    return np.asarray(given if given.dtype.kind in "biuf" else exact_array(values, name), float)
+    if given.dtype.kind in "biuf":
+        return given.astype(float, copy=False)
+    rationals = exact_array(values, name)
+    return floats(rationals.flat).reshape(rationals.shape)
 
 
 def _common_shape(what: str, *shapes: tuple[int, ...]) -> tuple[int, ...]:
@@ -99,12 +105,24 @@ def _common_shape(what: str, *shapes: tuple[int, ...]) -> tuple[int, ...]:
         raise InputError(f"{what} differ in number: {', '.join(map(str, shapes))}") from None
 
 
+def _arrays_of(system: System, result: xr.Dataset) -> dict[str, np.ndarray]:
+    """A Dataset's states and t on the same axes, in its own order but with `coordinate` last."""
+    stored = dict(zip(system.start, state_names(result) or system.start))
+    found = {name: result[key] for name, key in stored.items() if key in result}
+    if not found:
+        raise InputError(f"this result holds none of the states {', '.join(system.start)}")
+    spread = [array.isel(coordinate=0, missing_dims="ignore") for array in found.values()]
+    cases = xr.broadcast(*spread)[0].drop_vars("coordinate", errors="ignore")
+    arrays = {}
+    for name, array in found.items():
+        array = array if "coordinate" in array.dims else array.expand_dims("coordinate")
+        arrays[name] = array.broadcast_like(cases).transpose(*cases.dims, "coordinate").values
+    if "t" in cases.coords and "t" not in arrays:
+        arrays["t"] = cases["t"].broadcast_like(cases).transpose(*cases.dims).values
+    return arrays
+
+
 def _by_name(system: System, states: Mapping[str, Any]) -> np.ndarray:
-    if isinstance(states, xr.Dataset):
-        stored = state_names(states) or [name for name in system.start if name in states]
-        if len(stored) != len(system.start):
-            raise InputError(f"this result does not hold the states {', '.join(system.start)}")
-        states = {name: states[key] for name, key in zip(system.start, stored)}
     parts = {name: floats(start) for name, start in system.start.items()}
     for key, value in states.items():
         if key == "t" and "t" not in parts:
@@ -121,7 +139,7 @@ def _by_name(system: System, states: Mapping[str, Any]) -> np.ndarray:
     return np.concatenate(spread, axis=-1)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class FrozenMap:
     """An optimizer with its preconditioner p held fixed, along one direction of curvature.
 

@@ -80,7 +80,9 @@ def note_limit(
     """
     is_network = isinstance(system.loss, Network)
     if (traced_rule(system) if is_network else trace(system)).program.timed:
-        result.attrs[attribute] = limit_note(period or trace(system).autonomous.period, subject)
+        period = period or trace(system).autonomous.period
+        result.attrs[attribute] = limit_note(period, subject)
+        result.attrs[f"{attribute}_period"] = period
     return result
 
 
@@ -113,22 +115,24 @@ def note_missing_w(result: xr.Dataset, run: Run) -> xr.Dataset:
 
 
 def conditions_of(result: xr.Dataset) -> str:
-    """A clause for a sentence of an overview, which is read without the caveats around it.
+    """The end of a sentence of an overview, which is read without the caveats around it.
 
     Args:
         result: What an analysis returned.
 
     Returns:
-        The clause if the result is about a limit in t or has a `scope`, and otherwise "".
+        The result's limit in t and its `scope`, without a last full stop; "" if it has neither.
 
     Examples:
-        >>> from dynsys.toolkit import conditions_of
-        >>> conditions_of(dynsys.orbits(dynsys.system("henon"), period=1))
-        ''
-        >>> conditions_of(xr.Dataset(attrs={"analysis": "mine", "limit": "It is for large t."}))
-        ', under the conditions stated for mine'
+        >>> from dynsys.toolkit import conditions_of, note_limit
+        >>> conditions_of(note_limit(xr.Dataset(), dynsys.system("torch-adam")))
+        ", in the rule's limit for large t"
     """
-    has_scope = "scope" in result and result["scope"].item()
-    if "limit" in result.attrs or has_scope:
-        return f", under the conditions stated for {result.attrs['analysis']}"
-    return ""
+    clause = ""
+    if "limit" in result.attrs:
+        clause = ", in the rule's limit for large t"
+        if (period := result.attrs.get("limit_period", 1)) > 1:
+            clause = f", for large t and with each {period:,} steps of the schedule counted as one"
+    if "scope" in result and (scope := result["scope"].item()):
+        clause += f" ({scope[0].lower()}{scope[1:].removesuffix('.')})"
+    return clause

@@ -1,5 +1,6 @@
 """Storing what a proof is about, and checking a stored result against it."""
 
+import json
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -11,8 +12,9 @@ from dynsys.checks.cycles import Box, Proof, prove_cycle, touches
 from dynsys.engine.frozen.frozen_map import frozen_of, frozen_or_none
 from dynsys.engine.tracing.trace import Trace
 from dynsys.engine.tracing.tracer import trace
+from dynsys.model.errors import InputError
 from dynsys.model.presentation import Check
-from dynsys.model.provenance import as_json
+from dynsys.model.provenance import as_json, stored_names
 from dynsys.model.system import System
 from dynsys.searches.cycles.listing import w_on_cycles
 from dynsys.toolkit.notes import limit_note
@@ -40,6 +42,23 @@ def add_graph(result: xr.Dataset, system: System) -> None:
     """
     graph = {"parameters": system.parameters, "states": len(system.start)}
     result.attrs["graph"] = as_json(graph | {"trace": trace(system).to_data()})
+
+
+def graph_of(result: xr.Dataset) -> Trace:
+    """The trace that `add_graph` stored, as a checker receives it.
+
+    Args:
+        result: A result that has one.
+
+    Examples:
+        >>> from dynsys.toolkit import graph_of
+        >>> graph = graph_of(dynsys.stability(dynsys.system("gd", eta=0.5), steps=1))
+        >>> dynsys.frozen_map(graph).threshold
+        4.0
+    """
+    if "graph" not in result.attrs:
+        raise InputError("this result holds no graph; an analysis stores one with add_graph")
+    return Trace.from_data(json.loads(result.attrs["graph"])["trace"], stored_names(result))
 
 
 def is_same(stored: ArrayLike, due: ArrayLike, tolerance: float = 1e-12) -> bool:
@@ -96,8 +115,10 @@ def limit_is_noted(result: xr.Dataset, graph: Trace, period: int | None = None) 
         >>> limit_is_noted(note_limit(xr.Dataset(), system), graph).holds
         True
     """
-    note = limit_note(period or graph.autonomous.period) if graph.timed else None
-    return Check("it says whether it is about a limit in t", result.attrs.get("limit") == note)
+    period = period or graph.autonomous.period
+    note = limit_note(period) if graph.timed else None
+    holds = result.attrs.get("limit") == note and result.attrs.get("limit_period", period) == period
+    return Check("it says whether it is about a limit in t", holds)
 
 
 def check_cycle(graph: Trace, centre: Sequence[str], radius: Sequence[float], period: int) -> Proof:

@@ -9,11 +9,10 @@ import numpy as np
 import xarray as xr
 
 from dynsys.engine.tracing.trace import Trace
-from dynsys.model.errors import DynsysError, InputError
+from dynsys.model.errors import DynsysError, InputError, blame
 from dynsys.model.findings import findings, stored_overview
 from dynsys.model.presentation import Check, Presentation, presentation_of
-from dynsys.model.provenance import stored_names
-from dynsys.toolkit.proofs import is_same
+from dynsys.toolkit.proofs import graph_of, is_same
 from dynsys.verification import first_release
 from dynsys.version import VERSION
 
@@ -38,10 +37,12 @@ def verify(result: xr.Dataset) -> list[Check]:
     if not isinstance(result, xr.Dataset):
         raise InputError(f"verify takes a result, not {type(result).__name__}")
     owner = presentation_of(result)
+    if not owner.checkers and has_proved_finding(result):
+        return [Check(f"what {owner.name} calls proved has a checker; load yours with -a", False)]
     if not owner.checkers:
         raise InputError(
             "only orbits and certificates, thresholds and cones hold proofs, and analyses with a "
-            f"checker of their own; {owner.name!r} has none that is loaded"
+            f"checker of their own; this is {owner.name!r}"
         )
     try:
         if not (has_proved_finding(result) or any(c.is_due(result) for c in owner.checkers)):
@@ -49,7 +50,9 @@ def verify(result: xr.Dataset) -> list[Check]:
         return list(_checks(result, owner))
     except DynsysError as error:
         return [Check(f"the hypotheses hold ({error})", False)]
-    except (LookupError, TypeError, ValueError, ArithmeticError, AssertionError, AttributeError):
+    except Exception as error:  # a damaged result, or a fault in a user's checker, raises any kind
+        if "plugin" in result.attrs:
+            return [Check(f"its checker runs ({blame(error)})", False)]
         return [Check("the result is whole", False)]
 
 
@@ -63,12 +66,15 @@ def _checks(result: xr.Dataset, owner: Presentation) -> Iterator[Check]:
     if first_release.wrote(result):
         result, graph = first_release.upgraded(result)
     elif "graph" in result.attrs:
-        graph = Trace.from_data(json.loads(result.attrs["graph"])["trace"], stored_names(result))
+        graph = graph_of(result)
     if graph is not None:
         yield Check("the parameters are those of the stored graph", _has_parameters(result, graph))
     for checker in owner.checkers:
-        for claim, holds in checker.check(result, graph):
-            yield Check(claim, bool(holds))
+        found = checker.check(result, graph) or []
+        checks = [found] if isinstance(found, Check) else list(found)
+        yield from (Check(claim, bool(holds)) for claim, holds in checks)
+        if not checks:
+            yield Check("its checker checks some claim", False)
     yield Check("the summary follows from the values", _sentences_follow(result, owner))
 
 

@@ -22,6 +22,20 @@ def test_every_form_of_a_state_gives_the_same_jacobian():
     assert dynsys.jacobian(henon, np.ones((4, 3, 2))).shape == (4, 3, 2, 2)
 
 
+def test_a_dataset_is_read_by_the_names_of_its_dimensions():
+    system = adam(spectrum=[1, 5], eta=0.1)
+    run = dynsys.trajectory(system, steps=2).isel(t=[1, 2])
+    expected = dynsys.jacobian(system, np.hstack([run.x, run.m, run.v]))
+    assert (dynsys.jacobian(system, run.transpose("coordinate", ...)) == expected).all()
+    assert (dynsys.jacobian(system, run.isel(t=1)) == expected[1]).all()
+    assert (dynsys.jacobian(system, run[["x"]]) == dynsys.jacobian(system, {"x": run.x})).all()
+
+
+def test_a_step_without_a_value_has_no_jacobian():
+    system = dynsys.system(dynsys.discrete_map(x=2)(lambda x: np.log(x)))
+    np.testing.assert_array_equal(dynsys.jacobian(system, [-1, 2]).ravel(), [np.nan, 0.5])
+
+
 def test_a_map_with_one_state():
     logistic = dynsys.system("logistic", r=4)
     assert dynsys.jacobian(logistic, 0.25).tolist() == [[2]]

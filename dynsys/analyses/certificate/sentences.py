@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from dynsys.toolkit import (
+    EDGE,
     Finding,
     bound,
     caveats,
@@ -89,25 +90,24 @@ def convergence_in_brief(result: xr.Dataset) -> Iterator[Finding]:
         starts = f"every start with {buffers} at or above 0" if buffers else "every start"
         subject = "The iterate x" if "loss" in result.attrs else "The run"
         yield proved(f"{subject} converges from {starts}.")
-    elif result["verdict"] == "refuted" and "whole_state" in result:
-        yield proved(
-            "The map is linear and not stable, so no one point attracts every run"
-            f"{conditions_of(result)}."
-        )
+    elif result["verdict"] == "refuted" and "whole_state" in result and "limit" not in result.attrs:
+        yield proved("The map is linear and not stable, so no one point attracts every run.")
 
 
 def cutoff_in_brief(result: xr.Dataset) -> Iterator[Finding | str]:
     method = result["method"].item()
     if method == "none":
-        yield f"No Lyapunov function was found: {result['reason'].item()}."
+        yield f"No Lyapunov function was found{conditions_of(result)}: {result['reason'].item()}."
     elif method == "linear":
+        subject = "the map is" if result["whole_state"] else "x and the states that it needs are"
         yield proved(
-            f"A quadratic Lyapunov function shows that the map is stable{conditions_of(result)}."
+            f"A quadratic Lyapunov function shows that {subject} stable{conditions_of(result)}."
         )
     else:
-        part = bound(float(result["cutoff"]) * 50, 5, upward=False)
+        percent = bound(float(result["cutoff"]) * 50, 5, upward=False)
+        part = "" if result["cutoff"] == EDGE else f"{percent}% of "
         yield proved(
-            f"While the sharpness stays below {part}% of the edge of stability, a Lyapunov "
+            f"While the sharpness stays below {part}the edge of stability, a Lyapunov "
             f"function never rises{conditions_of(result)}."
         )
     if not result["converges_globally"] and result["verdict"] != "refuted":

@@ -56,11 +56,12 @@ def overview(result: xr.Dataset) -> Iterator[Finding]:
         f"{number(along.max())}{conditions_of(result)}."
     )
     if not result.sizes["event"]:
-        yield observed("No bifurcation was found on the way.")
+        yield observed("No bifurcation was found between their ends.")
         return
     first = int(result["event_parameter"].values.argmin())
     kind, value = result["event_kind"].values[first], result["event_parameter"].values[first]
     yield observed(
-        f"The bifurcation of least {name}, of the {result.sizes['event']:,} found, is a "
+        f"Between their ends, {plural(result.sizes['event'], 'bifurcation')} showed; the one of "
+        f"least {name} is a "
         f"{EVENTS[kind]} at {number(value)}."
     )

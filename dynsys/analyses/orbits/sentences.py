@@ -103,4 +103,6 @@ def census_in_brief(result: xr.Dataset) -> Iterator[Finding]:
     yield observed(f"A search found {found} whose period divides {period}{conditions_of(result)}.")
     if count:
         stable = int(result["stable"].sum())
-        yield observed(f"Of those found, {stable:,} can be seen to attract.")
+        yield observed(
+            f"Of the cycles found, {stable or 'none'} {'attract' if stable > 1 else 'attracts'}."
+        )

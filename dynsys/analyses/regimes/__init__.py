@@ -237,7 +237,7 @@ def _overview(result: xr.Dataset) -> Iterator[Finding | str]:
         f"{part} of the labelled steps are in the regime '{result['label'].values[most]}'."
     )
     if not result.sizes["position"]:
-        yield observed("They complete no loop of regimes.")
+        yield observed("The run is not seen to come back to a regime that it has left.")
         return
     loop = "around the edge of stability" if _crosses_the_edge(result) else "of regimes"
     yield observed(f"The run completes its main loop {loop} {plural(result['turns'], 'time')}.")

@@ -18,7 +18,7 @@ from dynsys.toolkit import (
     state_names,
 )
 
-from .w_sentences import describe_w, period_of, w_in_brief
+from .w_sentences import SAME, describe_w, period_of, w_in_brief
 
 UNSEEN = 1e-8  # beside the sizes that a run has had, rounding can hide a value this small
 
@@ -71,7 +71,12 @@ def _how_it_ends(run: xr.Dataset, is_chaotic: bool) -> str | None:
     if "t" not in run[state_names(run)[0]].dims:
         return None
     names = state_names(run)[:1] if "sharpness" in run else state_names(run)
-    period = period_of(np.column_stack([run[name].values[-1000:] for name in names]))
+    states = np.column_stack([run[name].values for name in names])
+    size = abs(states[-max(1, len(states) // 10) :]).max()
+    if size <= SAME * abs(states).max() and size < abs(states).max():
+        subject = "x" if "sharpness" in run else "Its state"
+        return f"{subject} ends near 0, at under a ten-millionth of its greatest size."
+    period = period_of(states)
     if period is None:
         return "Its last steps show no rest and no short cycle."
     if period == 1:

@@ -18,13 +18,15 @@ def off_zero(states: np.ndarray, hair: np.ndarray | float = HAIR) -> np.ndarray:
 
 
 def jacobians(system: System, states: np.ndarray, t: np.ndarray) -> np.ndarray:
-    """Of step t from each row of `states`; NaN where the step has no derivative."""
+    """Of step t from each row of `states`; NaN where it has no value, or a root has no slope."""
     traced = trace(system)
     size = traced.size
     evaluate = system.derived("jacobian", lambda: batched(traced.with_jacobian, traced.values))
 
     def at(rows: np.ndarray, times: np.ndarray) -> np.ndarray:
-        return evaluate(np.column_stack(Layout.join([rows], times)))[:, size:]
+        outputs = evaluate(np.column_stack(Layout.join([rows], times)))
+        has_no_value = np.repeat(np.isnan(outputs[:, :size]), size, axis=1)
+        return np.where(has_no_value, np.nan, outputs[:, size:])
 
     found = at(states, t)
     again = np.flatnonzero(~np.isfinite(found).all(axis=1) & (states == 0).any(axis=1))
