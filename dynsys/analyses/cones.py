@@ -266,7 +266,7 @@ def _slope(result: xr.Dataset, ax: "Axes") -> None:
         near["t"],
         near["survival_low"],
         near["survival_high"],
-        color=draw.ORANGE,
+        color=draw.themed(draw.ORANGE),
         alpha=0.25,
         linewidth=0,
         label="slopes that stay misaligned",
@@ -276,8 +276,8 @@ def _slope(result: xr.Dataset, ax: "Axes") -> None:
             near["t"],
             draw.drawable(near["slope"].where(near[name])),
             "o" if name == "aligned" else "s",
-            markersize=3,
-            color=shade,
+            markersize=draw.marker_size(0.5),
+            color=draw.themed(shade),
             label=name,
         )
     draw.level(ax, 0, color=draw.GREY)
@@ -296,7 +296,7 @@ def _expansion(result: xr.Dataset, ax: "Axes") -> None:
             result["expansion"][chosen],
             color=shade,
             label=f"from {name}",
-            markersize=4,
+            markersize=draw.marker_size(2 / 3),
         )
     draw.edge(ax, vertical=True)
     draw.level(ax, 1, color=draw.GREY)

@@ -144,8 +144,14 @@ def _completed(result: xr.Dataset, kind: str) -> xr.DataArray:
 def waits_panel(result: xr.Dataset, ax: "Axes") -> None:
     for index, kind in enumerate(("climb", "exit")):
         chosen = result.isel(passage=(result["kind"] == kind).values)
-        shade = draw.colour(index)
-        ax.plot(chosen["begin"], chosen["wait"], "o", color=shade, markersize=4, label=kind)
+        ax.plot(
+            chosen["begin"],
+            chosen["wait"],
+            "o",
+            color=draw.colour(index),
+            markersize=draw.marker_size(2 / 3),
+            label=kind,
+        )
     if np.isfinite(result["wait"]).any():
         ax.set_yscale("log")
     draw.finish(ax, "step at which the passage begins", "steps that it takes")

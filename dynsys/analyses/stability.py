@@ -300,11 +300,8 @@ def _radius(result: xr.Dataset, ax: "Axes") -> None:
     draw.line(ax, result["t"], result["spectral_radius"], joined=True)
     draw.level(ax, 1, "unstable above 1")
     draw.log_if_wide(ax, result["spectral_radius"])
-    draw.finish(
-        ax,
-        draw.STEP,
-        f"spectral radius of the {'frozen map' if 'sharpness' in result else 'Jacobian'}",
-    )
+    matrix = "frozen map" if "sharpness" in result else "Jacobian"
+    draw.finish(ax, draw.STEP, f"spectral radius of the {matrix}")
 
 
 def _radius_by_w(result: xr.Dataset, ax: "Axes") -> None:

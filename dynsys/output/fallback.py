@@ -6,10 +6,11 @@ import numpy as np
 import xarray as xr
 
 from dynsys.model.presentation import Draw, Panel
+from dynsys.output.style import finish, line, message
+from dynsys.output.theme import INK, colour
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-from dynsys.output.style import INK, colour, finish, line, message
 
 
 def _any_variable(name: str) -> Draw:

@@ -4,32 +4,46 @@ import functools
 import io
 import textwrap
 import warnings
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
 from dynsys.model.errors import InputError
-from dynsys.model.presentation import presentation_of
+from dynsys.model.presentation import Panel, presentation_of
+from dynsys.output import lettering
 from dynsys.output.fallback import panels_for
 from dynsys.output.style import plain
+from dynsys.output.theme import font_size, is_set, setting
 from dynsys.output.titles import title
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-WIDTH, DPI = 8.5, 130
+WIDTH, DPI = 8.5, 130  # where the rcParams are Matplotlib's defaults
+USUAL_FONT = 10  # the size of text, in points, that the panels' heights were chosen for
 
 
-def plot(result: xr.Dataset, ax: Any = None) -> "Figure":
+def plot(result: xr.Dataset, ax: "Axes | Sequence[Axes] | np.ndarray | None" = None) -> "Figure":
     """The picture of a result, fresh or loaded. Save it with `.savefig`, as PNG, SVG or PDF.
+
+    It follows those of Matplotlib's rcParams that differ from their defaults. It is as wide as
+    `figure.figsize` says, and as high as its panels need. Its texts are fitted to its size each
+    time that it is drawn, so it may be resized.
 
     Args:
         result: What an analysis or a sweep returned.
         ax: One Axes, for the main panel; or several, for as many panels as fit.
 
     Examples:
-        >>> figure = dynsys.plot(dynsys.trajectory(dynsys.system("adam"), steps=100))
+        >>> import matplotlib
+        >>> run = dynsys.trajectory(dynsys.system("adam"), steps=100)
+        >>> with matplotlib.rc_context({"figure.figsize": (3.3, 2.5), "font.size": 8}):
+        ...     figure = dynsys.plot(run)
+        >>> float(figure.get_figwidth())
+        3.3
         >>> figure.savefig("run.svg")
     """
     if not isinstance(result, xr.Dataset):
@@ -38,21 +52,64 @@ def plot(result: xr.Dataset, ax: Any = None) -> "Figure":
         )
     panels = presentation_of(result).panels_of(result) or panels_for(result)
     if ax is None:
-        heights = [panel.height for panel in panels]
-        figure = new_figure(WIDTH, sum(heights) + 0.6)
-        ax = figure.subplots(len(panels), height_ratios=heights)
-        figure.suptitle(
-            plain(textwrap.fill(textwrap.shorten(title(result), 220), 110)), fontsize=10
-        )
-    axes = np.ravel(ax)
-    for panel, each in zip(panels, axes):
-        panel.draw(result, each)
+        return _whole_picture(result, panels)
+    axes = np.ravel(np.array(ax, object))
+    _draw(result, panels, axes)
     return axes[0].get_figure(root=True)
+
+
+def _draw(result: xr.Dataset, panels: list[Panel], axes: np.ndarray) -> None:
+    from dynsys.output import fitting
+
+    for panel, ax in zip(panels, axes):
+        panel.draw(result, ax)
+        if ax.name == "rectilinear":
+            fitting.tidy(ax)  # a plug-in's panel need not end with `finish`
+
+
+def _whole_picture(result: xr.Dataset, panels: list[Panel]) -> "Figure":
+    from dynsys.output.fitting import fitted
+
+    width, given_height = setting("figure.figsize")
+    if not is_set("figure.figsize"):
+        width = WIDTH
+    figure = new_figure(width, given_height)
+    axes = figure.subplots(len(panels), squeeze=False)[:, 0]
+    _draw(result, panels, axes)
+    set_heading(figure, textwrap.shorten(title(result), 220))
+    fits = [fitted(ax) for ax in axes]
+    heights = [
+        _height(panel, width, fit.em) + max(0, fit.headroom() - 1.5 * fit.em) / 72
+        for panel, fit in zip(panels, fits)
+    ]
+    axes[0].get_gridspec().set_height_ratios(heights)
+    height = sum(heights) + (fits[0].heading_height() + 3 * fits[0].em) / 72
+    if len(panels) == 1 and is_set("figure.figsize"):
+        least = (fits[0].heading_height() + fits[0].headroom() + 11 * fits[0].em) / 72
+        height = max(given_height, least)
+    figure.set_figheight(height)
+    return figure
+
+
+def _height(panel: Panel, width: float, font: float) -> float:
+    """In inches. A panel shrinks with the picture's width, but its labels do not."""
+    for_labels = min(panel.height, 1.2 + 0.36 * panel.height) * font / USUAL_FONT
+    return max(panel.height * width / WIDTH, for_labels)
+
+
+def set_heading(figure: "Figure", text: str) -> None:
+    """Give a figure that has panels a title, which is wrapped to its width."""
+    from dynsys.output.fitting import fitted
+
+    heading = figure.suptitle(plain(text), fontsize=font_size("figure.titlesize", "medium"))
+    lettering.keep_glyphs(heading)
+    fitted(figure.axes[0]).heading = heading
 
 
 def new_figure(width: float, height: float) -> "Figure":
     """A figure that needs no screen and that pyplot does not keep alive."""
-    return _figure_class()((width, height), dpi=DPI, layout="constrained")
+    dpi = setting("figure.dpi") if is_set("figure.dpi") else DPI
+    return _figure_class()((width, height), dpi=dpi, layout="constrained")
 
 
 @functools.cache

@@ -1,17 +1,45 @@
 """What a result is about, in one line."""
 
 import json
-from typing import Any
+import re
+from collections.abc import Callable
 
 import xarray as xr
 
+GREEK = {
+    "alpha": "α", "beta": "β", "gamma": "γ", "delta": "δ", "eps": "ε", "epsilon": "ε", "zeta": "ζ",
+    "eta": "η", "theta": "θ", "iota": "ι", "kappa": "κ", "lambda": "λ", "mu": "μ", "nu": "ν",
+    "xi": "ξ", "pi": "π", "rho": "ρ", "sigma": "σ", "tau": "τ", "upsilon": "υ", "phi": "φ",
+    "chi": "χ", "psi": "ψ", "omega": "ω",
+}  # fmt: skip
+SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+
+
+def symbol(name: str) -> str:
+    """How a picture shows a name: as a Greek letter with its digits below, if it spells one.
+
+    Args:
+        name: That of a parameter. Any other text is returned as it is.
+
+    Examples:
+        >>> from dynsys.toolkit import draw
+        >>> [draw.symbol(name) for name in ("eta", "beta1", "eps", "weight_decay")]
+        ['η', 'β₁', 'ε', 'weight_decay']
+    """
+    parts = re.fullmatch(r"([a-z]+)_?([0-9]*)", str(name))  # Python makes lambda `lambda_`
+    if parts is None or parts[1] not in GREEK:
+        return name
+    return GREEK[parts[1]] + parts[2].translate(SUBSCRIPTS)
+
 
 def title(result: xr.Dataset) -> str:
-    return ": ".join(filter(None, [str(result.attrs.get("analysis", "")), describe_system(result)]))
+    """The title of a result's picture."""
+    parts = [str(result.attrs.get("analysis", "")), describe_system(result, symbol)]
+    return ": ".join(filter(None, parts))
 
 
-def describe_system(result: xr.Dataset) -> str:
-    """The map, its loss and its parameters, in one line."""
+def describe_system(result: xr.Dataset, shown: Callable[[str], str] = str) -> str:
+    """The map, its loss and its parameters, in one line. Names stay as typed, unless `shown`."""
     attributes = result.attrs
     swept = json.loads(attributes.get("options", "{}")).get("over") or {}
     parameters = {
@@ -24,12 +52,12 @@ def describe_system(result: xr.Dataset) -> str:
         else set()
     )
     values = ", ".join(
-        f"{name}={_brief(value)}" for name, value in parameters.items() if name not in varied
+        f"{shown(name)}={_brief(value)}" for name, value in parameters.items() if name not in varied
     )
     loss = f" on {attributes['loss']}" if "loss" in attributes else ""
     return f"{attributes.get('map', '')}{loss}" + (f" ({values})" if values else "")
 
 
-def _brief(value: Any) -> str:
+def _brief(value: object) -> str:
     text = str(value).replace("'", "")
     return text if len(text) <= 40 else f"{text[:36]}…"

@@ -66,7 +66,14 @@ def certificate(result: xr.Dataset, system: System, options: Mapping[str, Any]) 
 def _psi(result: xr.Dataset, ax: "Axes") -> None:
     if "log10_paper_lyapunov" in result:
         values = result["log10_paper_lyapunov"]
-        draw.line(ax, result["t"], values, color=draw.ORANGE, label="the paper's Ψ", linewidth=0.8)
+        draw.line(
+            ax,
+            result["t"],
+            values,
+            color=draw.ORANGE,
+            label="the paper's Ψ",
+            linewidth=draw.line_width(0.55),
+        )
 
 
 @certificate.overlay(generic_certificate.picture.cutoff_panel)
@@ -112,10 +119,18 @@ def passages(result: xr.Dataset, system: System, options: Mapping[str, Any]) -> 
 
 @passages.overlay(generic_passages.waits_panel)
 def _bounds(result: xr.Dataset, ax: "Axes") -> None:
-    for index, kind in enumerate(("climb", "exit") if "bound" in result else ()):
+    if "bound" not in result:
+        return
+    for index, kind in enumerate(("climb", "exit")):
         chosen = result.isel(passage=(result["kind"] == kind).values)
-        bounds, label = draw.drawable(chosen["bound"]), f"the paper's bound ({kind})"
-        ax.plot(chosen["begin"], bounds, "_", color=draw.colour(index), markersize=9, label=label)
+        ax.plot(
+            chosen["begin"],
+            draw.drawable(chosen["bound"]),
+            "_",
+            color=draw.colour(index),
+            markersize=draw.marker_size(1.5),
+            label=f"the paper's bound ({kind})",
+        )
 
 
 def _bound(adam: Adam, state: dict, level: float, margin: float) -> tuple[str, float, float]:

@@ -12,8 +12,9 @@ from dynsys.analyses.orbits import orbits
 from dynsys.analyses.trajectory import trajectory
 from dynsys.model.system import system
 from dynsys.output import style
-from dynsys.output.pictures import new_figure
-from dynsys.output.style import BLUE, GREEN, GREY, INK, ORANGE, SKY, finish, line
+from dynsys.output.pictures import new_figure, set_heading
+from dynsys.output.style import finish, line
+from dynsys.output.theme import BLUE, GREEN, GREY, INK, ORANGE, SKY, themed
 from dynsys.paper.claims import FIGURE_1, FIGURE_1_START, FIGURE_3, FIGURE_4, FIGURE_4_START, bound
 from dynsys.toolkit.draw import w_panel
 
@@ -35,30 +36,36 @@ def edge_of_stability() -> "Figure":
     style.level(top, 38 / 0.01, "S* = 38/η")
     finish(top, "step t", "preconditioned sharpness S")
     w_panel(trajectory(bound(FIGURE_1), steps=10_000, init=FIGURE_1_START), bottom)
-    figure.suptitle(
-        "Figure 1. Adam settles at its threshold: on a network, and on x²/2 with w_max = 10",
-        fontsize=10,
+    set_heading(
+        figure, "Figure 1. Adam settles at its threshold: on a network, and on x²/2 with w_max = 10"
     )
     return figure
 
 
 def parameter_plane() -> "Figure":
     figure = new_figure(7, 6.2)
-    ax, beta1 = figure.subplots(), np.linspace(0, 1, 400)
+    ax = figure.subplots()
+    beta1 = np.linspace(0, 1, 400)
     ax.fill_between(
-        beta1, beta1**2, 1, color=SKY, alpha=0.5, linewidth=0, label="Ψ falls below W̄: β₂ > β₁²"
+        beta1,
+        beta1**2,
+        1,
+        color=themed(SKY),
+        alpha=0.5,
+        linewidth=0,
+        label="Ψ falls below W̄: β₂ > β₁²",
     )
     ax.fill_between(
         beta1,
         0,
         beta1**2,
         where=beta1 >= math.sqrt(2) - 1,
-        color=ORANGE,
+        color=themed(ORANGE),
         alpha=0.5,
         linewidth=0,
         label="subcritical four-cycles: region (9)",
     )
-    ax.plot(beta1, beta1**4, "--", color=BLUE, label="a certificate exists above β₂ = β₁⁴")
+    ax.plot(beta1, beta1**4, "--", color=themed(BLUE), label="a certificate exists above β₂ = β₁⁴")
     folds = continuation(
         bound(FIGURE_3),
         parameter="beta2",
@@ -72,14 +79,14 @@ def parameter_plane() -> "Figure":
     ax.plot(
         folds["curve_second"][on_fold],
         folds["curve_parameter"][on_fold],
-        color=GREEN,
+        color=themed(GREEN),
         label="symmetric four-cycles end in a fold",
     )
-    ax.plot(0.9, 0.999, "o", color=INK, clip_on=False, label="the defaults")
-    ax.plot(0.5, 0.2, "s", color=INK, label="Figure 3")
+    ax.plot(0.9, 0.999, "o", color=themed(INK), clip_on=False, label="the defaults")
+    ax.plot(0.5, 0.2, "s", color=themed(INK), label="Figure 3")
     ax.set(xlim=(0, 1), ylim=(0, 1))
     finish(ax, "β₁", "β₂", columns=2)
-    figure.suptitle("Figure 2. The parameter plane at ε = 0", fontsize=10)
+    set_heading(figure, "Figure 2. The parameter plane at ε = 0")
     return figure
 
 
@@ -87,22 +94,23 @@ def four_cycle() -> "Figure":
     figure = new_figure(8.5, 3.6)
     left, right = figure.subplots(1, 2)
     cycle = orbits(bound(FIGURE_3), period=4, guess=FIGURE_3.four_cycle()).isel(orbit=0)
-    x, around = cycle["x"].values, np.linspace(-0.6, 0.6, 200)
+    x = cycle["x"].values
+    around = np.linspace(-0.6, 0.6, 200)
     left.plot(around, around**2 / 2, color=GREY)
-    left.plot(x, x**2 / 2, "o", color=BLUE)
+    left.plot(x, x**2 / 2, "o", color=themed(BLUE))
     for here, there in zip(x, np.roll(x, -1)):
         left.annotate(
             "",
             (there, there**2 / 2),
             (here, here**2 / 2),
-            arrowprops={"arrowstyle": "-|>", "color": BLUE, "shrinkA": 5, "shrinkB": 5},
+            arrowprops={"arrowstyle": "-|>", "color": themed(BLUE), "shrinkA": 5, "shrinkB": 5},
         )
     finish(left, "x", "x²/2")
     line(right, np.arange(12), np.resize(cycle["w"].values, 12), marker="o")
     style.edge(right)
     right.set_ylim(0, 2.3)
     finish(right, "step t", "w")
-    figure.suptitle("Figure 3. The four-cycle at betas (1/2, 1/5) and ε = 0", fontsize=10)
+    set_heading(figure, "Figure 3. The four-cycle at betas (1/2, 1/5) and ε = 0")
     return figure
 
 
@@ -122,7 +130,7 @@ def persistent_misalignment() -> "Figure":
     finish(left, "step t", "log₁₀ |x|")
     style.level(right, 4, "w_max", color=GREY)
     w_panel(run, right)
-    figure.suptitle("Figure 4. An orbit that converges while supercritical", fontsize=10)
+    set_heading(figure, "Figure 4. An orbit that converges while supercritical")
     return figure
 
 

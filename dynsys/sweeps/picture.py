@@ -10,20 +10,10 @@ import xarray as xr
 from dynsys.engine.frozen.edge import EDGE
 from dynsys.model.presentation import Panel
 from dynsys.model.wording import cycle_name
-from dynsys.output import style
-from dynsys.output.style import (
-    BLUE,
-    GREEN,
-    GREY,
-    INK,
-    ORANGE,
-    PINK,
-    RED,
-    SKY,
-    YELLOW,
-    finish,
-    plain,
-)
+from dynsys.output import style, theme
+from dynsys.output.style import finish, plain
+from dynsys.output.theme import BLUE, COLOURS, GREEN, GREY, INK, ORANGE, PINK, RED, SKY, YELLOW
+from dynsys.output.titles import symbol
 from dynsys.sweeps.measures import MEASURES
 
 if TYPE_CHECKING:
@@ -51,17 +41,16 @@ def _shown(variable: xr.DataArray, grid: Sequence[str]) -> tuple[xr.DataArray, l
     """At most two axes, thinned before they are read; further axes are cut at their middle."""
     long = [dim for dim in grid if variable.sizes[dim] > 1][:2] or list(grid[:1])
     cuts = {dim: variable.sizes[dim] // 2 for dim in grid if dim not in long}
-    most = (
-        PIXELS
-        if len(long) > 1
-        else COLUMNS
-        if variable.ndim > len(grid) or variable.dtype != float
-        else variable.size
-    )
+    if len(long) > 1:
+        most = PIXELS
+    elif variable.ndim > len(grid) or variable.dtype != float:
+        most = COLUMNS
+    else:
+        most = variable.size
     part = variable.isel(
         cuts | {dim: slice(None, None, -(-variable.sizes[dim] // most)) for dim in long}
     )
-    title = ", ".join(f"{dim} = {float(part[dim]):.6g}" for dim in cuts)
+    title = ", ".join(f"{symbol(dim)} = {float(part[dim]):.6g}" for dim in cuts)
     return part.load().sortby(long), long, title
 
 
@@ -103,6 +92,7 @@ def _categories(
     from matplotlib.colors import ListedColormap
     from matplotlib.patches import Patch
 
+    shades = theme.distinct(shades)
     edges = [_scale(ax, axis, part[dim].values) for axis, dim in zip("xy", long)] + [np.arange(2)]
     ax.pcolormesh(
         edges[0],
@@ -115,17 +105,10 @@ def _categories(
     )
     if len(long) == 1:
         ax.set_yticks([])
-    finish(ax, long[0], long[1] if len(long) > 1 else str(part.name), title)
-    ax.grid(False)
     patches = [Patch(color=shade, label=plain(name)) for name, shade in zip(names, shades)]
-    ax.legend(
-        handles=patches[:14],
-        loc="upper left",
-        bbox_to_anchor=(1.01, 1),
-        frameon=False,
-        fontsize=8.5,
-        borderaxespad=0,
-    )
+    y_name = long[1] if len(long) > 1 else str(part.name)
+    finish(ax, long[0], y_name, title, columns=7, handles=patches[:14])
+    ax.grid(False)
 
 
 def _level_of(name: str) -> float:
@@ -160,8 +143,9 @@ def _measure(name: str, result: xr.Dataset, ax: "Axes") -> None:
     _scale(ax, "x", x)
     if name == "last":
         style.dots(ax, np.broadcast_to(x[:, None], part.shape), part.values, color=INK)
-    for index, values in enumerate(part.values.reshape(len(x), -1).T if name != "last" else ()):
-        style.line(ax, x, values, color=style.colour(index))
+    else:
+        for index, values in enumerate(part.values.reshape(len(x), -1).T):
+            style.line(ax, x, values, color=theme.colour(index))
     if _level_of(name) == EDGE:
         style.edge(ax)
     elif _level_of(name) == 0:
@@ -178,14 +162,19 @@ def _heat_map(ax: "Axes", part: xr.DataArray, long: list[str], name: str, title:
     low, high = np.quantile(finite, [0.005, 0.995]) if len(finite) else (0, 1)
     centre = _level_of(name)
     diverging = low < centre < high
+    palette = "RdBu_r" if diverging else "viridis"
+    if theme.is_set("image.cmap"):
+        palette = theme.setting("image.cmap")
     mesh = ax.pcolormesh(
         *(_scale(ax, axis, part[dim].values) for axis, dim in zip("xy", long)),
         values.T,
         rasterized=True,
         norm=TwoSlopeNorm(centre, low, high) if diverging else Normalize(low, high),
-        cmap=colormaps["RdBu_r" if diverging else "viridis"].with_extremes(bad=GREY),
+        cmap=colormaps.get_cmap(palette).with_extremes(bad=GREY),
     )
-    ax.figure.colorbar(mesh, ax=ax, label=plain(name), extend="both", pad=0.02)
+    # As an inset, the bar moves with the panel and takes no room from a user's other Axes.
+    bar = ax.inset_axes((1.03, 0, 0.035, 1))
+    ax.figure.colorbar(mesh, cax=bar, label=plain(name), extend="both", format="{x:.6g}")
     finish(ax, long[0], long[1], title)
     ax.grid(False)
 
@@ -210,7 +199,9 @@ def _basins(result: xr.Dataset, ax: "Axes") -> None:
         kind = cycle_name(period) if period else result["attractor_kind"].values[label]
         return f"{label}: {kind}, {float(result['fraction'][label]):.1%}"
 
-    shades = [style.colour(label) if label >= 0 else SHADES[name(label)] for label in labels]
+    shades = [
+        COLOURS[label % len(COLOURS)] if label >= 0 else SHADES[name(label)] for label in labels
+    ]
     _categories(
         ax, part, long, codes.reshape(part.shape), [name(label) for label in labels], shades, title
     )

@@ -4,9 +4,24 @@ from typing import TYPE_CHECKING
 
 import xarray as xr
 
+from dynsys.output.lettering import SMALLEST_FONT, wrap
 from dynsys.output.style import (
-    BLUE,
     BUCKETS,
+    canvas,
+    dots,
+    drawable,
+    edge,
+    finish,
+    heading,
+    label,
+    level,
+    line,
+    log_if_wide,
+    message,
+    plain,
+)
+from dynsys.output.theme import (
+    BLUE,
     GREEN,
     GREY,
     INK,
@@ -15,25 +30,23 @@ from dynsys.output.style import (
     RED,
     SKY,
     YELLOW,
+    background,
     colour,
-    dots,
-    drawable,
-    edge,
-    finish,
-    level,
-    line,
-    log_if_wide,
-    message,
-    plain,
+    distinct,
+    line_width,
+    marker_size,
+    themed,
 )
+from dynsys.output.titles import symbol
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 __all__ = [
-    "BLUE", "BUCKETS", "GREEN", "GREY", "INK", "ORANGE", "PINK", "RED", "SKY", "STEP", "YELLOW",
-    "colour", "dots", "drawable", "edge", "finish", "level", "line", "log_if_wide", "message",
-    "plain", "sharpness_panel", "sizes_panel", "w_panel",
+    "BLUE", "BUCKETS", "GREEN", "GREY", "INK", "ORANGE", "PINK", "RED", "SKY", "SMALLEST_FONT",
+    "STEP", "YELLOW", "background", "canvas", "colour", "distinct", "dots", "drawable", "edge",
+    "finish", "heading", "label", "level", "line", "line_width", "log_if_wide", "marker_size",
+    "message", "plain", "sharpness_panel", "sizes_panel", "symbol", "themed", "w_panel", "wrap",
 ]  # fmt: skip
 
 STEP = "step t"
@@ -47,6 +60,20 @@ def _trust(result: xr.Dataset, ax: "Axes") -> None:
 
 
 def w_panel(result: xr.Dataset, ax: "Axes") -> None:
+    """Draw w against the step, with the edge of stability.
+
+    Args:
+        result: One that has `w` on `t`.
+        ax: The panel.
+
+    Examples:
+        >>> from matplotlib.figure import Figure
+        >>> from dynsys.toolkit import draw
+        >>> ax = Figure().subplots()
+        >>> draw.w_panel(dynsys.trajectory(dynsys.system("adam"), steps=10), ax)
+        >>> ax.get_ylabel()
+        'w'
+    """
     line(ax, result["t"], result["w"], joined=True)
     edge(ax)
     _trust(result, ax)
@@ -55,6 +82,20 @@ def w_panel(result: xr.Dataset, ax: "Axes") -> None:
 
 
 def sizes_panel(result: xr.Dataset, ax: "Axes") -> None:
+    """Draw log₁₀ of the size of each part of the state against the step.
+
+    Args:
+        result: One that has `log10_abs_x` and the like on `t`.
+        ax: The panel.
+
+    Examples:
+        >>> from matplotlib.figure import Figure
+        >>> from dynsys.toolkit import draw
+        >>> ax = Figure().subplots()
+        >>> draw.sizes_panel(dynsys.trajectory(dynsys.system("adam"), steps=10), ax)
+        >>> ax.get_ylabel()
+        'log₁₀ of the size'
+    """
     names = [
         str(name)
         for name in result.data_vars
@@ -78,5 +119,19 @@ def sizes_panel(result: xr.Dataset, ax: "Axes") -> None:
 
 
 def sharpness_panel(result: xr.Dataset, ax: "Axes") -> None:
+    """Draw the sharpness against the step.
+
+    Args:
+        result: One that has `sharpness` on `t`.
+        ax: The panel.
+
+    Examples:
+        >>> from matplotlib.figure import Figure
+        >>> from dynsys.toolkit import draw
+        >>> ax = Figure().subplots()
+        >>> draw.sharpness_panel(dynsys.trajectory(dynsys.system("adam"), steps=10), ax)
+        >>> ax.get_ylabel()
+        'sharpness S'
+    """
     line(ax, result["t"], result["sharpness"], joined=True)
     finish(ax, STEP, "sharpness S")

@@ -13,23 +13,28 @@ if TYPE_CHECKING:
 
 
 def function_panel(result: xr.Dataset, ax: "Axes") -> None:
-    t, values, is_limit = result["t"], result["log10_lyapunov"], "limit" in result.attrs
-    draw.line(ax, t, values, joined=is_limit, label="Lyapunov function", linewidth=2, zorder=1.5)
+    draw.line(
+        ax,
+        result["t"],
+        result["log10_lyapunov"],
+        joined="limit" in result.attrs,
+        label="Lyapunov function",
+        linewidth=draw.line_width(4 / 3),
+        zorder=1.5,
+    )
     draw.finish(ax, draw.STEP, "log₁₀ of its value")
 
 
 def _contraction(result: xr.Dataset, ax: "Axes") -> None:
-    covered = (
-        np.maximum(result["w"], result["w"].shift(t=1)) < result["cutoff"]
-        if "w_max" in result
-        else True
-    )
+    factors = result["contraction"]
+    if "w_max" in result:
+        factors = factors.where(np.maximum(result["w"], result["w"].shift(t=1)) < result["cutoff"])
     draw.line(
         ax,
         result["t"],
-        result["contraction"].where(covered),
+        factors,
         joined="limit" in result.attrs,
-        linewidth=0.5,
+        linewidth=draw.line_width(1 / 3),
         color=draw.SKY,
     )
     draw.level(

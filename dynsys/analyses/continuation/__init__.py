@@ -46,7 +46,8 @@ def continuation(
         period: The prime period of the cycles.
         guess: Follow only the cycle near this state.
         doublings: Also follow the doubled branch at each flip, this many times over.
-        second: Follow each fold, flip and complex crossing in this parameter too.
+        second: Follow each fold, flip and complex crossing in this parameter too, and find the
+            side of each curve on which its cycle is stable.
         second_span: Its two ends.
 
     Examples:
@@ -156,6 +157,8 @@ def _add_cycles(result: xr.Dataset, system: System, diagram: Diagram) -> None:
 def _describe_curves(diagram: Diagram) -> dict[str, xr.Variable]:
     curves = diagram.curves
     first, second = np.concatenate([np.empty((0, 2)), *(curve.values for curve in curves)]).T
+    edges = np.concatenate([np.empty((0, 2)), *(curve.stable_edge for curve in curves)])
+    beside = "beside the point, up to which the cycle was found stable; NaN if on neither side"
     periods = np.array([curve.period for curve in curves], int)
     endings = np.reshape([curve.endings for curve in curves], (-1, 2))
     owners = _owners(curve.values for curve in curves)
@@ -166,6 +169,10 @@ def _describe_curves(diagram: Diagram) -> dict[str, xr.Variable]:
         "curve_number": described("the curve that the point is on", owners, "curve_point"),
         "curve_parameter": described(f"the value of {diagram.parameter}", first, "curve_point"),
         "curve_second": described(f"the value of {diagram.second}", second, "curve_point"),
+        "curve_stable_parameter": described(
+            f"{diagram.parameter} {beside}", edges[:, 0], "curve_point"
+        ),
+        "curve_stable_second": described(f"{diagram.second} {beside}", edges[:, 1], "curve_point"),
     }
 
 

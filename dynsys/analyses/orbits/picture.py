@@ -17,45 +17,61 @@ NAMED = 7  # with more orbits than this, colours stand for periods
 def _plane(result: xr.Dataset, ax: "Axes") -> None:
     (x_name, x), *others = state_entries(result)
     y_name, y = others[0] if others else (f"the next {x_name}", np.roll(x, -1, axis=1))
-    periods, stable = result["period"].values, result["stable"].values
-    if len(periods) > NAMED:
-        for index, period in enumerate(np.unique(periods)):
-            chosen = periods == period
-            draw.dots(
-                ax,
-                x[chosen],
-                y[chosen],
-                color=draw.colour(index),
-                markersize=3 if chosen.sum() > 5 else 8,
-                zorder=3 - index / 100,
-                label=f"period {period}",
-            )
-    for index, period in enumerate(periods if len(periods) <= NAMED else ()):
+    if result.sizes["orbit"] > NAMED:
+        _by_period(result, ax, x, y)
+        draw.finish(ax, x_name, y_name, columns=6)
+    else:
+        _one_by_one(result, ax, x, y)
+        draw.finish(ax, x_name, y_name, columns=3)
+
+
+def _by_period(result: xr.Dataset, ax: "Axes", x: np.ndarray, y: np.ndarray) -> None:
+    periods = result["period"].values
+    for index, period in enumerate(np.unique(periods)):
+        chosen = periods == period
+        draw.dots(
+            ax,
+            x[chosen],
+            y[chosen],
+            color=draw.colour(index),
+            markersize=draw.marker_size(0.5 if chosen.sum() > 5 else 4 / 3),
+            zorder=3 - index / 100,
+            label=f"period {period}",
+        )
+
+
+def _one_by_one(result: xr.Dataset, ax: "Axes", x: np.ndarray, y: np.ndarray) -> None:
+    for index, period in enumerate(result["period"].values):
+        is_stable = result["stable"].values[index]
         loop = np.arange(period + 1) % period
         ax.plot(
             draw.drawable(x[index, loop]),
             draw.drawable(y[index, loop]),
-            "o-" if stable[index] else "o--",
-            linewidth=1,
+            "o-" if is_stable else "o--",
+            linewidth=draw.line_width(2 / 3),
             color=draw.colour(index),
-            markerfacecolor=None if stable[index] else "white",
+            markerfacecolor=None if is_stable else draw.background(ax),
             label=f"{index}: period {period}, {result['stability'].values[index]}",
         )
-    draw.finish(ax, x_name, y_name, columns=3 if len(periods) <= NAMED else 6)
+
+
+def _whole_ticks(ax: "Axes") -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
 
 
 def _moduli(result: xr.Dataset, ax: "Axes") -> None:
-    from matplotlib.ticker import MaxNLocator
-
     with np.errstate(divide="ignore"):
         sizes = np.log10(abs(result["multiplier"].values))
     if len(sizes) > NAMED:
         draw.dots(ax, np.broadcast_to(result["orbit"].values[:, None], sizes.shape), sizes)
-    for index, row in enumerate(sizes if len(sizes) <= NAMED else ()):
-        ax.plot([index] * len(row), draw.drawable(row), "o", color=draw.colour(index))
+    else:
+        for index, row in enumerate(sizes):
+            ax.plot([index] * len(row), draw.drawable(row), "o", color=draw.colour(index))
     draw.level(ax, 0, "unstable above this")
     ax.set_xlim(-0.5, len(sizes) - 0.5)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    _whole_ticks(ax)
     draw.finish(ax, "orbit", "log₁₀ |multiplier|")
 
 
@@ -66,12 +82,12 @@ def _w_on_orbits(result: xr.Dataset, ax: "Axes") -> None:
             draw.drawable(w),
             "o-",
             color=draw.colour(index),
-            linewidth=1,
-            markersize=4,
+            linewidth=draw.line_width(2 / 3),
+            markersize=draw.marker_size(2 / 3),
         )
     draw.edge(ax)
     draw.log_if_wide(ax, result["w"])
-    ax.set_xticks(result["step"][:: result.sizes["step"] // 12 + 1])
+    _whole_ticks(ax)
     draw.finish(ax, "step of the cycle", "w")
 
 

@@ -24,6 +24,7 @@ from dynsys.searches.continuation.branches import EDGE_CROSSING, Branch, Tracker
 from dynsys.searches.continuation.doubling import doubled
 from dynsys.searches.continuation.equations import SINGULAR_AT, Derivatives, Equations
 from dynsys.searches.continuation.spans import Free, bounds_of, read_free
+from dynsys.searches.continuation.stable_side import stable_edge
 from dynsys.searches.cycles.census import Census, census_of
 from dynsys.searches.cycles.listing import MAX_PERIOD
 
@@ -58,6 +59,7 @@ class Curve(NamedTuple):
     period: int
     values: np.ndarray  # a row for each point, with the two parameters
     endings: list[str]
+    stable_edge: np.ndarray  # like `values`; the cycle attracts between the two. NaN if nowhere
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,9 @@ class Diagram:
         has_w: Whether the system has a frozen map.
         left_out: How many further cycles could have been followed.
         second: The name of the second parameter, if there is one.
-        curves: The events in both parameters. Each has `kind`, `period`, `values` and `endings`.
+        curves: The events in both parameters. Each has `kind`, `period`, `values`, `endings`,
+            and `stable_edge`: beside each point, the two parameters up to which its cycle was
+            found stable, or NaN if it is stable on neither side.
     """
 
     parameter: str
@@ -92,7 +96,24 @@ def follow_cycles(
     second: str | None = None,
     second_span: Sequence[float] | None = None,
 ) -> Diagram:
-    """The branches of the cycles of one prime period, as `dynsys.continuation` describes them."""
+    """The branches of the cycles of one prime period, as `dynsys.continuation` describes them.
+
+    Args:
+        system: What `dynsys.system` returned.
+        parameter: The one that moves. By default it is the first.
+        span: Its two ends. By default they are half its value and twice it.
+        period: The prime period of the cycles.
+        guess: Follow only the cycle near this state.
+        doublings: Also follow the doubled branch at each flip, this many times over.
+        second: Follow each fold, flip and complex crossing in this parameter too.
+        second_span: Its two ends.
+
+    Examples:
+        >>> from dynsys.toolkit import follow_cycles
+        >>> diagram = follow_cycles(dynsys.system("logistic"), "r", (2, 3.2))
+        >>> [event.kind for branch in diagram.branches for event in branch.events]
+        ['flip']
+    """
     period = values.whole(period, "period", most=MAX_PERIOD)
     doublings = values.whole(doublings, "doublings", 0, 10)
     traced = trace(system)
@@ -177,7 +198,8 @@ def _doubled_branches(system: System, free: Free, parents: Tracked) -> Tracked:
 
 def _curves(system: System, free: Free, other: Free, found: Tracked) -> list[Curve]:
     derivatives = Derivatives(trace(system).autonomous, [free.slots, other.slots])
-    curves: list[tuple[str, Branch]] = []
+    followed: list[tuple[str, Branch]] = []
+    curves = []
     for tracker, branch in found:
         for kind, event in branch.events:
             if kind not in SINGULAR_AT or multiplicity(kind, event) > 1:
@@ -188,18 +210,16 @@ def _curves(system: System, free: Free, other: Free, found: Tracked) -> list[Cur
                 bounds=bounds_of([free, other]),
                 endings=[free.endings, other.endings],
             )
-            plane, u = Tracker(follower), np.append(event.u, float(system.parameters[other.name]))
-            if not plane.is_on(u, (curve for earlier, curve in curves if earlier == kind)):
-                curves.append((kind, plane.both_ways(u)))
-    return [
-        Curve(
-            kind,
-            len(curve.points[0].nodes),
-            np.array([point.u[-2:] for point in curve.points]),
-            curve.endings,
-        )
-        for kind, curve in curves
-    ]
+            plane = Tracker(follower)
+            u = np.append(event.u, float(system.parameters[other.name]))
+            if plane.is_on(u, (curve for earlier, curve in followed if earlier == kind)):
+                continue
+            curve = plane.both_ways(u)
+            followed.append((kind, curve))
+            places = np.array([point.u[-2:] for point in curve.points])
+            edges = np.array([stable_edge(follower, point) for point in curve.points])
+            curves.append(Curve(kind, len(event.nodes), places, curve.endings, edges))
+    return curves
 
 
 def _first_cycles(
