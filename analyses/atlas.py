@@ -4,7 +4,6 @@ import numpy as np
 from study import publish
 
 import dynsys
-from dynsys.toolkit import draw
 
 
 def study(size=400):
@@ -16,13 +15,13 @@ def study(size=400):
     beta1 = np.linspace(0, 0.99, 200)
     corner = np.sqrt(2) - 1
     for ax in figure.axes[:2]:
-        ax.plot(beta1, beta1**2, color=draw.themed(draw.INK))
-        ax.plot([corner, corner], [0, corner**2], color=draw.themed(draw.INK))
+        ax.plot(beta1, beta1**2, color="black")
+        ax.plot([corner, corner], [0, corner**2], color="black")
         for place, text in (
-            ((0.32, 0.6), "β₂ > β₁²: Ψ falls below W̄"),
-            ((0.74, 0.15), "region (9): four-cycles"),
+            ((0.2, 0.6), "β₂ > β₁²: Ψ falls below W̄"),
+            ((0.68, 0.15), "region (9): four-cycles"),
         ):
-            draw.label(ax, *place, text, bbox={"color": draw.background(ax), "alpha": 0.85})
+            ax.annotate(text, place, color="black", bbox={"color": "white", "alpha": 0.85})
     return atlas, figure
 
 

@@ -4,7 +4,6 @@ from matplotlib.figure import Figure
 from study import publish
 
 import dynsys
-from dynsys.toolkit import draw
 
 
 def study(size=64):
@@ -20,8 +19,7 @@ def study(size=64):
 
     figure = Figure((7, 6), layout="constrained")
     top, bottom = figure.subplots(2, sharex=True)
-    for index, beta1 in enumerate(found.beta1.values):
-        colour = draw.colour(index)
+    for beta1, colour in zip(found.beta1.values, ["#0072B2", "#E69F00", "#009E73"]):
         row = found.sel(beta1=beta1)
         top.loglog(1 - row.beta2, row.w_peak - 2, color=colour, label=f"β₁ = {beta1}")
         bottom.loglog(1 - row.beta2, row.spacing, color=colour)

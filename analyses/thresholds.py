@@ -7,7 +7,6 @@ from matplotlib.figure import Figure
 from study import publish
 
 import dynsys
-from dynsys.toolkit import draw
 
 NAMES = ["adam", "nadam", "adamw", "adamax", "adabelief", "amsgrad", "rmsprop"]
 
@@ -28,21 +27,14 @@ def study(size=None):
 
     figure = Figure((8.5, 3.6), layout="constrained")
     left, right = figure.subplots(1, 2, sharey=True)
-    left.barh(table.optimizer, table.threshold, color=draw.colour(0))
+    left.barh(table.optimizer, table.threshold, color="#0072B2")
     left.set(xlabel="ηS*")
     for name, marker, colour in (
-        ("derived", "o", draw.colour(1)),
-        ("searched", "x", draw.colour(0)),
-        ("upper_limit", "|", draw.themed(draw.INK)),
+        ("derived", "o", "#E69F00"),
+        ("searched", "x", "#0072B2"),
+        ("upper_limit", "|", "black"),
     ):
-        right.plot(
-            table[name],
-            table.optimizer,
-            marker,
-            color=colour,
-            markersize=draw.marker_size(1.5),
-            label=name,
-        )
+        right.plot(table[name], table.optimizer, marker, color=colour, markersize=9, label=name)
     right.set(xlabel="proved cutoff in w, at β₂ = 0.9")
     right.legend()
     return table, figure

@@ -32,7 +32,20 @@ class RoomyLocator(AutoLocator):
             widest = DIGIT * max(map(_printed_length, labels))
             if ems * ((ticks[1] - ticks[0]) / (high - low)) >= widest + GAP:
                 break
-        return ticks
+        return _on_page(self.axis, ticks)
+
+
+def _on_page(axis: Axis, ticks: Sequence[float]) -> Sequence[float]:
+    """The layout's last move may bring a new tick, for whose label it has left no room."""
+    labels = axis.get_major_formatter().format_ticks(list(ticks))
+    low, high = sorted(axis.get_view_interval())
+    kept = []
+    for tick, label in zip(ticks, labels):
+        middle = axis.axes.get_xaxis_transform().transform((tick, 0))[0]
+        end = middle + DIGIT * _printed_length(label) * _em(axis) / 2
+        if not low <= tick <= high or end <= axis.axes.figure.figure.bbox.x1:
+            kept.append(tick)
+    return np.array(kept)  # type: ignore[return-value]
 
 
 def _printed_length(label: str) -> int:

@@ -22,6 +22,7 @@ SHADES |= dict(zip(MAP_REGIMES, (draw.BLUE, draw.GREEN, draw.ORANGE)))
 CAPTION = "Moves between regimes; the dominant cycle is bold"
 BEND = 0.16
 SPOTS = (0.5, 0.4, 0.6, 0.3, 0.7, 0.22, 0.78)  # where along its arrow a count may stand
+ALIGNMENT = {-1: "right", 0: "center", 1: "left"}  # of a name, by the side of its node
 ROOMY = 55  # a panel this many font sizes wide has room for names on one line
 LONGEST_NAME = 26  # characters, on the timeline
 
@@ -114,12 +115,11 @@ class _Graph:
         radii = np.minimum(radii, [min(2 * radii[1], 16 * font), 1.6 * radii[0]])
         places = self.directions * radii if len(self.graph) > 1 else np.zeros((1, 2))
         places = places - above / 2
-        for node, text, place, offset, side in zip(
-            self.nodes, self.names, places, offsets, outward[:, 0]
-        ):
-            node.set(data=place[:, None], markersize=2 * radius)
-            text.set_position(place + offset)
-            text.set_multialignment({-1: "right", 0: "center", 1: "left"}[int(side)])  # type: ignore[arg-type]
+        for index, (node, text) in enumerate(zip(self.nodes, self.names)):
+            side = int(outward[index, 0])
+            node.set(data=places[index, :, None], markersize=2 * radius)
+            x, y = places[index] + offsets[index]
+            text.set(position=(x - side * sizes[index, 0] / 2, y), ha=ALIGNMENT[side])
         taken = [_box(centre, size) for centre, size in zip(places + offsets, sizes)]
         taken += [_box(place, np.full(2, 2 * radius)) for place in places]
         is_clear = not any(a.overlaps(b) for a, b in itertools.combinations(taken, 2))
@@ -134,7 +134,8 @@ class _Graph:
         between = ", " if is_roomy else "\n"
         numbers = f"{node['occupancy']:,} steps{between}{node['mean_dwell']:,.1f} a stay"
         text.set_fontsize(font)
-        return draw.wrap(text, draw.plain(f"{label}\n{numbers}"), 0.28 * width)
+        room = 0.28 * width if is_roomy else min(0.28 * width, 9 * font)
+        return draw.wrap(text, draw.plain(f"{label}\n{numbers}"), room)
 
     def _place_moves(
         self, places: dict[str, np.ndarray], radius: float, font: float, taken: list["Bbox"]
