@@ -53,7 +53,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-SHOT_STEPS, SHOT_DIGITS = 200, 40
+SHOT_STEPS = 200
+SHOT_DIGITS = 40
 
 
 @analysis
@@ -108,7 +109,9 @@ def cones(
 
 
 def _describe(run: TracedRun, frozen: FrozenMap) -> xr.Dataset:
-    system, found, w = run.system, frozen.cone, run.sharpness.w
+    system = run.system
+    found = frozen.cone
+    w = run.sharpness.w
     x, h = cone_coordinates(run, found)
     side = np.nan_to_num(alignment(x.mantissa, h.mantissa))
     interval = found.survival(np.append(w[1:], np.nan))
@@ -176,7 +179,8 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     yield from caveats(result)
     if scope := result["scope"].item():
         yield scope
-    x, h = result["variable"].values[0], _formula_of_h(result)
+    x = result["variable"].values[0]
+    h = _formula_of_h(result)
     yield (proved if result["invariance_proved"] else observed)(
         f"With h = {h} at unit curvature, the frozen map keeps the aligned cone {x}h > 0 at every "
         f"w above {bound(result['invariant_from'], 6, upward=True)}."
@@ -218,7 +222,8 @@ def _formula_of_h(result: xr.Dataset) -> str:
     of_x, of_buffer = result["covector"].values
     if not of_x:
         return f"{number(of_buffer)}·{buffer}"
-    first, sign = f"−{x}" if of_x < 0 else x, "−" if of_buffer < 0 else "+"
+    first = f"−{x}" if of_x < 0 else x
+    sign = "−" if of_buffer < 0 else "+"
     return f"{first} {sign} {number(abs(of_buffer))}·{buffer}"
 
 

@@ -30,7 +30,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-CHECKPOINTS, BATCHES = 200, 20
+CHECKPOINTS = 200
+BATCHES = 20
 MAX_WORK = 10_000  # entries × modes², the size of one QR
 
 
@@ -100,7 +101,8 @@ def exponents(
 @exponents.summary
 def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     yield from caveats(result)
-    values, errors = result["exponent"].values, result["standard_error"].values
+    values = result["exponent"].values
+    errors = result["standard_error"].values
     if np.isnan(values).any() or result["status"] == "stalled":
         yield (
             "There are no exponents."
@@ -128,17 +130,18 @@ def _overview(result: xr.Dataset) -> Iterator[Finding | str]:
         yield "No Lyapunov exponents could be measured along this run."
         return
     fates = {
-        1: "nearby runs draw apart, to first order",
-        0: "nearby runs are not seen to draw apart or together at a steady rate",
-        -1: "nearby runs draw together, to first order",
+        1: "Over the steps that were measured, nearby runs draw apart, to first order.",
+        0: "These steps are too few to say whether nearby runs draw apart or together.",
+        -1: "Over the steps that were measured, nearby runs draw together, to first order.",
     }
-    yield observed(f"Over the steps that were measured, {fates[_sign_of_top(result)]}.")
+    yield observed(fates[_sign_of_top(result)])
     yield observed(f"The top Lyapunov exponent is {number(top, 3)} per step.")
 
 
 def _sign_of_top(result: xr.Dataset) -> int:
     """0 where the error of the estimate allows either sign."""
-    top, error = result["exponent"].values[0], result["standard_error"].values[0]
+    top = result["exponent"].values[0]
+    error = result["standard_error"].values[0]
     doubt = 3 * error + 10 / int(result["last_step"] - result["transient"])
     return 1 if top > doubt else -1 if top < -doubt or top == -np.inf else 0
 

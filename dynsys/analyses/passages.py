@@ -67,7 +67,8 @@ def passages(
         >>> str(found.kind.values[0]), int(found.begin[0])
         ('climb', 0)
     """
-    level, margin = float(exact(level, "level")), float(exact(margin, "margin"))
+    level = float(exact(level, "level"))
+    margin = float(exact(margin, "margin"))
     if not 0 < level < EDGE or margin < EDGE_WIDTH:
         raise InputError(
             f"level must lie in (0, 2) and margin be at least {EDGE_WIDTH}, which rounding can "

@@ -59,7 +59,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_STATES = 600  # of a plain map whose Jacobian is taken along its run
-MOST_FIXED_POINTS, LISTED = 100, 4
+MOST_FIXED_POINTS = 100
+LISTED = 4
 CROSSINGS = {
     "flip": "a multiplier passes −1 (a flip)",
     "fold": "a multiplier passes +1 (a fold)",
@@ -92,7 +93,8 @@ def stability(
         >>> found.threshold.item(), found.crossing.item()
         (38000.0, 'flip')
     """
-    frozen, reason = None, ""
+    frozen = None
+    reason = ""
     if system.is_optimizer:
         run: Run = follow(system, steps, init, digits, every)
         along = _frozen_along(run)
@@ -184,7 +186,8 @@ def _add_fixed_points(result: xr.Dataset, system: System) -> Cycles | None:
     variables = describe_cycles(found, "fixed_point")
     for name in ("stable", "stability", "multiplier"):
         result[f"fixed_point_{name}"] = variables[name]
-    points, what = found.points[:, 0], "{} at the fixed point"
+    points = found.points[:, 0]
+    what = "{} at the fixed point"
     add_states(result, system, points, ("fixed_point",), "fixed_point_", what)
     return found
 
@@ -203,7 +206,8 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     if "fixed_points" in result.attrs:
         yield result.attrs["fixed_points"]
         return
-    count, name = result.sizes["fixed_point"], state_names(result)[0]
+    count = result.sizes["fixed_point"]
+    name = state_names(result)[0]
     if "fixed_point_limit" in result.attrs:
         yield result.attrs["fixed_point_limit"]
     shown = name.rpartition("fixed_point_")[2]
@@ -261,13 +265,18 @@ def _frozen_summary(result: xr.Dataset) -> Iterator[Finding | str]:
 def _overview(result: xr.Dataset) -> Iterator[Finding | str]:
     if "w" in result:
         yield _threshold_in_brief(result)
-    if "fixed_point" in result.sizes:
-        count, stable = result.sizes["fixed_point"], int(result["fixed_point_stable"].sum())
+    # Those of a limit in t, or of a whole period, need not be fixed at any one step.
+    if "fixed_point" in result.sizes and "limit" not in result.attrs:
+        count = result.sizes["fixed_point"]
+        stable = int(result["fixed_point_stable"].sum())
         found = f"{plural(count, 'fixed point')} of the full map" if count else "no fixed point"
-        attract = f", {stable:,} of them attracting" if count > 1 else ""
+        attract = f", {stable or 'none'} of them attracting" if count > 1 else ""
         if count == 1:
             attract = ", which attracts" if stable else ", which is not seen to attract"
-        yield observed(f"A search found {found}{attract}{conditions_of(result)}.")
+        yield observed(f"A search found {found}{attract}.")
+    elif "w" in result and len(w := known_part(result)["w"].dropna("t").values):
+        above = share((side_of_edge(w) > 0).sum(), len(w))
+        yield observed(f"The run is above the edge at {above} of the steps at which w is known.")
     if "w" not in result and len(radius := known_part(result)["spectral_radius"].dropna("t")):
         above = share((radius > 1 + EDGE_WIDTH).sum(), len(radius))
         yield observed(f"At {above} of the run's states, the linearised step is unstable.")
@@ -276,14 +285,14 @@ def _overview(result: xr.Dataset) -> Iterator[Finding | str]:
 def _threshold_in_brief(result: xr.Dataset) -> Finding | str:
     if reason := result["reason"].item():
         return f"No edge of stability was derived for the rule: {reason}."
-    stable = "at every positive sharpness"
+    stable = "above 0"
     if np.isfinite(result["threshold"]):
         edge = bound(result["threshold"], 10, upward=False)
-        stable = f"at every sharpness between 0 and {edge}, its edge of stability"
+        stable = f"between 0 and {edge}, its edge of stability"
     claim = proved if result["threshold_proved"] else observed
     return claim(
-        f"With any preconditioner held fixed, the rule is stable on a quadratic {stable}"
-        f"{conditions_of(result)}."
+        "With its preconditioner p held fixed, the rule is stable on a quadratic while the "
+        f"sharpness, (curvature + any coupled decay)/p, is {stable}{conditions_of(result)}."
     )
 
 

@@ -115,7 +115,9 @@ class _Training:
     """A borrowed module. Each evaluation is one forward pass of the training loop."""
 
     def __init__(self, module: Any, weights: list[Any], forward: Callable[[], Any]) -> None:
-        self.module, self.weights, self.forward = module, weights, forward
+        self.module = module
+        self.weights = weights
+        self.forward = forward
         self.sizes = [weight.numel() for weight in weights]
         self.is_symmetric = False
 
@@ -166,7 +168,8 @@ class _Training:
 
         def times(vector: np.ndarray) -> np.ndarray:
             pieces = self._pieces(vector)
-            outputs, seeds = [gradient[k] for k in curved], [pieces[k] for k in curved]
+            outputs = [gradient[k] for k in curved]
+            seeds = [pieces[k] for k in curved]
             return self._flat(
                 torch.autograd.grad(
                     outputs, self.weights, seeds, retain_graph=True, allow_unused=True
@@ -180,7 +183,8 @@ class _Training:
         if self.is_symmetric:
             return
         u, v = np.random.default_rng(0).standard_normal((2, len(x)), x.dtype)
-        of_u, of_v = times(u).astype(float), times(v).astype(float)
+        of_u = times(u).astype(float)
+        of_v = times(v).astype(float)
         rounding = 1000 * np.finfo(x.dtype).eps * (np.linalg.norm(of_u) + np.linalg.norm(of_v))
         if abs(v @ of_u - u @ of_v) > rounding:
             raise InputError(

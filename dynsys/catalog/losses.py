@@ -58,7 +58,8 @@ def factorization(x: Vector) -> Vector:
 @loss(x0=3.3)
 def lessard(x: Vector) -> Vector:
     """Lessard, Recht and Packard's convex loss: slope 25x below 1, x + 24 to 2, then 25x − 24."""
-    middle, right = x**2 / 2 + 24 * x - 12, 25 * x**2 / 2 - 24 * x + 36
+    middle = x**2 / 2 + 24 * x - 12
+    right = 25 * x**2 / 2 - 24 * x + 36
     return np.sum(np.where(x < 1, 25 * x**2 / 2, np.where(x < 2, middle, right)))
 
 

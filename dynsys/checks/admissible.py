@@ -89,7 +89,8 @@ def admissible(frozen: Frozen, traced: Trace, buffers: Collection[int]) -> Admis
         )
     if not (frozen.family.exact and traced.loss.exact):
         raise NotApplicable("the frozen map has irrational or rounded constants")
-    curvature, shift = quadratic[0].item(), frozen.family.shifts.item()
+    curvature = quadratic[0].item()
+    shift = frozen.family.shifts.item()
     if curvature + shift <= 0:
         raise NotApplicable("the curvature is not positive")
     if frozen.threshold.lower is None:

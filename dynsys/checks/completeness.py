@@ -39,7 +39,10 @@ def remainder(
     ends = np.array([[(z.lower(), z.upper()) for z in node] for node in nodes], float)
     points = intervals.widened(*np.moveaxis(ends.reshape(-1, *region.shape), -1, 0))
     whole = intervals.widened(*region.T)[:, None]
-    waiting, missed, undecided, examined = whole, [whole[:, :0]], [], 0
+    waiting = whole
+    missed = [whole[:, :0]]
+    undecided = []
+    examined = 0
     while waiting.shape[1] and examined < budget:
         boxes, waiting = np.split(waiting, [min(BATCH, budget - examined)], axis=1)
         examined += boxes.shape[1]
@@ -68,7 +71,9 @@ def remainder(
 
 
 def _halves(boxes: np.ndarray, axis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    rows, lower, upper = np.arange(len(axis)), boxes.copy(), boxes.copy()
+    rows = np.arange(len(axis))
+    lower = boxes.copy()
+    upper = boxes.copy()
     lower[1, rows, axis] = upper[0, rows, axis] = boxes[:, rows, axis].mean(axis=0)
     return lower, upper
 
@@ -83,8 +88,10 @@ def _inside(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def _krawczyk(traced: Trace, boxes: np.ndarray, period: int) -> tuple[np.ndarray, ...]:
     """Larger boxes; balls that hold every periodic point of each; and where that is valid."""
-    middle, reach = boxes.mean(axis=0), INFLATION * (boxes[1] - boxes[0])
-    centre, tested = np.array([middle, middle]), intervals.widened(middle - reach, middle + reach)
+    middle = boxes.mean(axis=0)
+    reach = INFLATION * (boxes[1] - boxes[0])
+    centre = np.array([middle, middle])
+    tested = intervals.widened(middle - reach, middle + reach)
     _, product, smooth = _iterate(traced, tested, period)
     unit = np.array([np.eye(boxes.shape[2])] * 2)[:, None]
     slope = intervals.subtract(product, unit)
@@ -101,7 +108,8 @@ def _iterate(traced: Trace, boxes: np.ndarray, period: int) -> tuple[np.ndarray,
     """Enclosures of the image and the Jacobian after `period` steps, and which were smooth."""
     _, count, size = boxes.shape
     step = traced.linearised.at(graded, traced.values)
-    product, smooth = np.array([np.eye(size)] * 2)[:, None], np.ones(count, bool)
+    product = np.array([np.eye(size)] * 2)[:, None]
+    smooth = np.ones(count, bool)
     for _ in range(period):
         results = step(Graded(entry, np.full(count, SMOOTH)) for entry in np.moveaxis(boxes, 2, 0))
         ends = np.stack([np.broadcast_to(result.ends, (2, count)) for result in results], axis=2)

@@ -103,7 +103,9 @@ def enclosing(program: Program, values: Sequence[Fraction]) -> Enclosing:
 
 def iterated(linearised: Enclosing, first: Sequence[arb], period: int) -> tuple[Nodes, arb_mat]:
     """The points from `first` to its image after `period` steps, and those steps' Jacobian."""
-    size, nodes, product = len(first), [list(first)], identity(len(first))
+    size = len(first)
+    nodes = [list(first)]
+    product = identity(len(first))
     for _ in range(period):
         results = linearised(nodes[-1])
         nodes.append(results[:size])
@@ -145,7 +147,8 @@ def _krawczyk(step: Enclosing, box: Box, period: int) -> list[arb] | None:
     If c − Y(G(c) − c) + (I − Y(G′(box) − I))(box − c) lies inside the box, there is exactly one.
     """
     size = len(box.centre)
-    centre, offsets = [arb(text).mid() for text in box.centre], [arb(0, r) for r in box.radius]
+    centre = [arb(text).mid() for text in box.centre]
+    offsets = [arb(0, r) for r in box.radius]
     nodes, product = iterated(step, [z + d for z, d in zip(centre, offsets)], period)
     if not all(value.is_finite() for value in [*nodes[-1], *product.entries()]):
         return None
@@ -167,10 +170,12 @@ def _subcritical(traced: Trace, frozen: Frozen | None, nodes: Nodes) -> bool | N
     """Whether S*·p/gain − H − shift is positive definite at every step, which is to say w < 2."""
     if frozen is None or not frozen.family.exact or frozen.is_local or traced.period > 1:
         return None
-    family, threshold = frozen.family, frozen.threshold.lower
+    family = frozen.family
+    threshold = frozen.threshold.lower
     if threshold is None:
         return True
-    size, moving = len(family.gains), np.flatnonzero(family.gains)
+    size = len(family.gains)
+    moving = np.flatnonzero(family.gains)
     verdicts = []
     for results in map(enclosing(traced.curvature, traced.values), nodes):
         p = results[:size] if family.marked else [arb(1)] * size
@@ -198,7 +203,8 @@ def are_distinct(proofs: Sequence[Proof]) -> bool:
     if not nodes:
         return True
     # Only enclosures with nearly the same weighted sum can overlap.
-    middles, weights = np.array(nodes, float), np.linspace(1, math.e, len(nodes[0]))
+    middles = np.array(nodes, float)
+    weights = np.linspace(1, math.e, len(nodes[0]))
     order = np.argsort(middles @ weights)
     keys = (middles @ weights)[order]
     ends = np.searchsorted(keys, keys + 1e-13 * (abs(middles) @ weights).max() + 1e-16, "right")

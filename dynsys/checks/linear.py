@@ -22,7 +22,8 @@ from dynsys.engine.tracing.symbols import node_of
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.errors import NotApplicable
 
-LARGEST, LARGEST_EXACT = 150, 6
+LARGEST = 150
+LARGEST_EXACT = 6
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ class Linear:
     def holds(self, weight: np.ndarray) -> bool:
         """Whether P and P − AᵀPA are positive definite, in ball arithmetic."""
         with precision(60 + 2 * len(weight)):
-            matrix, exact = self._enclosure(), each(arb, weight.astype(object))
+            matrix = self._enclosure()
+            exact = each(arb, weight.astype(object))
             definite = (
                 all_positive(pivots(part)) for part in (exact, exact - matrix.T @ exact @ matrix)
             )
@@ -67,9 +69,11 @@ class Linear:
 
 def linear_map(traced: Trace) -> Linear:
     """The autonomous map on the entries that x depends on, if it is affine there."""
-    is_timed, traced = traced.timed, traced.autonomous
+    is_timed = traced.timed
+    traced = traced.autonomous
     graph = traced.program.graph(traced.values)
-    state, outputs = graph.inputs.state, graph.outputs
+    state = graph.inputs.state
+    outputs = graph.outputs
     position = {node: k for k, node in enumerate(state)}
     entries = sorted(reached(position, outputs, set(), range(traced.positions)))
     if is_timed and all(outputs[k] is state[k] for k in entries):
@@ -123,7 +127,8 @@ def follows_its_limit(traced: Trace, entries: Sequence[int]) -> bool:
     if traced.limit.is_reached:
         return True
     graph = traced.program.graph(traced.values)
-    state, outputs = graph.inputs.state, graph.outputs
+    state = graph.inputs.state
+    outputs = graph.outputs
     following = [outputs[k] for k in entries]
     slopes = map(node_of, jacobian(following, [state[k] for k in entries]).flat)
     nodes = expressions.below(following)

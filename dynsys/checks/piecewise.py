@@ -43,7 +43,8 @@ def stretches(problem: Admissible, nodes: Sequence[Fraction]) -> Iterator[Stretc
         slope = problem.ratio / (1 - problem.drag * at) ** 2
         offset = problem.lowest_before(at) - slope * at
         if offset + slope * low < 0:
-            slope, offset = problem.ratio, Fraction(0)
+            slope = problem.ratio
+            offset = Fraction(0)
         first = bisect.bisect_right(nodes, offset + slope * low)
         last = max(first, bisect.bisect_left(nodes, offset + slope * high))
         ends = [low, *((node - offset) / slope for node in nodes[first:last]), high]
@@ -112,7 +113,8 @@ def weight_at_zero(problem: Admissible) -> np.ndarray | None:
 
 def exact_weights(problem: Admissible, weights: np.ndarray) -> np.ndarray:
     """Stored floats as the rationals that they are, with P(0) exact where it is forced."""
-    exact, forced = each(Fraction, weights.astype(object)), weight_at_zero(problem)
+    exact = each(Fraction, weights.astype(object))
+    forced = weight_at_zero(problem)
     if forced is not None and np.allclose(forced.astype(float), weights[0], rtol=1e-14, atol=0):
         exact[0] = forced
     return exact
@@ -125,10 +127,8 @@ def holds(problem: Admissible, floats: np.ndarray, weights: np.ndarray) -> bool:
         return False
     if problem.drag * nodes[-1] >= 1:
         return False
-    exact, powers = (
-        each(rational, exact_weights(problem, weights)),
-        each(rational, power_basis(problem)),
-    )
+    exact = each(rational, exact_weights(problem, weights))
+    powers = each(rational, power_basis(problem))
     forced = weight_at_zero(problem)
     is_forced = forced is not None and (each(rational, forced) == exact[0]).all()
 
@@ -142,7 +142,8 @@ def holds(problem: Admissible, floats: np.ndarray, weights: np.ndarray) -> bool:
     if not all(map(definite, exact[1:] if is_forced else exact)):
         return False
     for stretch in stretches(problem, nodes):
-        low, high = stretch.low, stretch.high
+        low = stretch.low
+        high = stretch.high
         found = images(powers, rational(low), rational(high), weight(low), weight(high))
         if not all(definite(exact[node] - image) for node in stretch.nodes for image in found):
             return False

@@ -17,7 +17,8 @@ NEAR = Fraction(1, 10**50)  # an irrational threshold is known to within this sh
 
 def threshold_holds(family: Family, threshold: Threshold) -> bool:
     """Whether the family is Schur stable below S*, and then leaves as the threshold says."""
-    polynomial, end = family.characteristic, threshold.lower
+    polynomial = family.characteristic
+    end = threshold.lower
     if not family.exact:
         return False
     if end is None:

@@ -70,14 +70,16 @@ def run(
     if failed and not results and not declined:
         raise InputError("; ".join(failed))
 
-    folder, sections = folders.make_folder(out, system.name), []
+    folder = folders.make_folder(out, system.name)
+    sections = []
     for name, analysis in chosen.items():
         if name in results:
             picture = _write(folder, analysis, results[name], form, overwrite, failed)
             sections.append(report.section_of(name, results[name], picture, failed))
         elif name in declined and overwrite:
             _remove(folder, folders.files_of(analysis))
-    opening, left_out = overview(*results.values()), _not_applicable(declined)
+    opening = overview(*results.values())
+    left_out = _not_applicable(declined)
     everything = sections + folders.earlier_sections(folder, chosen)
     page = report.write_report(folder, system.name, everything, opening, left_out)
     if as_json:

@@ -28,13 +28,17 @@ class _Group(click.Group):
             click.echo(error.format_message())
             sys.exit(0)
         except click.ClickException as error:
-            cause, status = error.format_message(), 2
+            cause = error.format_message()
+            status = 2
         except DynsysError as error:
-            cause, status = str(error), 2
+            cause = str(error)
+            status = 2
         except MemoryError:
-            cause, status = "the machine ran out of memory; use fewer steps", 2
+            cause = "the machine ran out of memory; use fewer steps"
+            status = 2
         except click.Abort:
-            cause, status = "interrupted; nothing that was finished is lost", 130
+            cause = "interrupted; nothing that was finished is lost"
+            status = 130
         click.echo(f"error: {' '.join(cause.split())}", err=True)
         sys.exit(status)
 

@@ -73,7 +73,8 @@ def settings_for(
 
 def _read(analysis: Analysis, option: inspect.Parameter, text: str) -> Any:
     """Text as the type that the option's annotation, or else its default, names."""
-    name, hint = f"{analysis.name}.{option.name}", option.annotation
+    name = f"{analysis.name}.{option.name}"
+    hint = option.annotation
     if isinstance(hint, str):
         hint = typing.get_type_hints(analysis.function)[option.name]
     if typing.get_origin(hint) in (typing.Union, types.UnionType):

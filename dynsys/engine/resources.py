@@ -10,7 +10,8 @@ import psutil
 from dynsys.model.errors import InputError
 
 BATCH_ENTRIES = 2_000_000  # bounds the memory of one batch of outputs
-GROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+GROUPS = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def require_memory(size: int, what: str, remedy: str) -> None:

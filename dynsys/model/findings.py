@@ -27,7 +27,8 @@ class Finding(NamedTuple):
     def _repr_html_(self) -> str:
         shade = _SHADES.get(self.basis, "background:#eee;color:#222")
         label = f"{shade};border-radius:.3em;padding:.1em .5em;margin-right:.6em;font-size:85%"
-        basis, text = html.escape(self.basis), html.escape(self.text)
+        basis = html.escape(self.basis)
+        text = html.escape(self.text)
         return f'<p><span style="{label}">{basis}</span>{text}</p>'
 
 

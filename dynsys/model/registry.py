@@ -35,7 +35,8 @@ def spelling(name: str) -> str:
 
 def register(thing: Any) -> None:
     """Make a definition or an analysis known by its name. Users cannot take a built-in's name."""
-    known, key = _registered[thing.kind], spelling(thing.name)
+    known = _registered[thing.kind]
+    key = spelling(thing.name)
     if is_built_in(thing) or not is_built_in(known.get(key)):
         known[key] = thing
     if thing.kind == "analysis" and not is_built_in(thing):
@@ -74,7 +75,8 @@ def find(heading: str, name: Any) -> Any:
 
 def everything() -> tuple[dict[str, dict[str, Any]], list[str]]:
     """All that is known, by kind and name, and one line for each plug-in that is broken."""
-    known, problems = {}, []
+    known = {}
+    problems = []
     for kind in GROUPS:
         known[kind] = dict(_registered[kind])
         for name, entry in _entry_points(kind).items():
@@ -149,7 +151,8 @@ def _run_file(filename: str) -> dict[str, Any]:
     loader = importlib.machinery.SourceFileLoader(module.__name__, str(path))
     linecache.checkcache(str(path))
     # Bytecode is trusted by size and whole seconds, which a quick edit of a helper can defeat.
-    writing, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    writing = sys.dont_write_bytecode
+    sys.dont_write_bytecode = True
     sys.path.insert(0, str(path.parent))
     sys.modules[module.__name__] = module
     try:

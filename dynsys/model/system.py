@@ -141,7 +141,8 @@ class System:
             return self
         if not isinstance(init, Mapping):
             raise InputError(f"a state is given by name, as in {{'{next(iter(self.start))}': 0.5}}")
-        start, t = dict(self.start), self.t
+        start = dict(self.start)
+        t = self.t
         for name, value in init.items():
             if tidy(str(name)) in ("t", "t0") and "t" not in start and name not in start:
                 t = whole(value, "t", 0, LATEST_START)

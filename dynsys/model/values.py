@@ -172,7 +172,8 @@ def show(value: Any) -> Any:
         return str(value)
     digits = value.numerator * 10**places // value.denominator
     while places and digits % 10 == 0:
-        digits, places = digits // 10, places - 1
+        digits = digits // 10
+        places = places - 1
     return str(Decimal((int(digits < 0), Decimal(digits).as_tuple().digits, -places))).lower()
 
 

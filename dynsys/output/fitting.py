@@ -24,7 +24,9 @@ from dynsys.output.lettering import LINE, SMALLEST_FONT, size_of
 from dynsys.output.theme import font_size, is_set, setting
 
 # In font sizes: what the ticks and the label take beside and below a panel, and its least height.
-BESIDE, BELOW, LEAST_HEIGHT = 6.5, 4.2, 5.5
+BESIDE = 6.5
+BELOW = 4.2
+LEAST_HEIGHT = 5.5
 HANDLE, HANDLE_GAP, COLUMN_GAP, ROW_GAP, BORDER = 1.8, 0.6, 1.2, 0.3, 0.4  # of a legend, likewise
 ABOVE = 0.88  # the share of a cell's width that a legend or a title may take
 MARGIN = 3.0

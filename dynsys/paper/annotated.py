@@ -96,7 +96,8 @@ def passages(result: xr.Dataset, system: System, options: Mapping[str, Any]) -> 
     adam = as_adam(system)
     if adam is None:
         return result
-    level, margin = float(result["level"]), float(result["margin"])
+    level = float(result["level"])
+    margin = float(result["margin"])
     columns = {
         str(name): variable.values
         for name, variable in result.data_vars.items()
@@ -134,7 +135,9 @@ def _bounds(result: xr.Dataset, ax: "Axes") -> None:
 
 
 def _bound(adam: Adam, state: dict, level: float, margin: float) -> tuple[str, float, float]:
-    x, m, v = state["x"], state.get("m", 0.0), state["v"]
+    x = state["x"]
+    m = state.get("m", 0.0)
+    v = state["v"]
     try:
         if state["kind"] == "climb" and adam.w(v) < level:
             if not adam.beta1 and adam.w_max > 2:

@@ -27,12 +27,11 @@ Cases = Iterator[Any]
 Random = np.random.Generator
 RANDOM_CASES = 20
 DEFAULT = Adam(1e-3, 0.9, 0.999, 1e-8)
-FIGURE_1, FIGURE_1_START = Adam(1, 0.9, 0.999, 1 / 190), {"x": 0.1, "v": 0.01}
+FIGURE_1 = Adam(1, 0.9, 0.999, 1 / 190)
+FIGURE_1_START = {"x": 0.1, "v": 0.01}
 FIGURE_3 = Adam(1, 0.5, 0.2, 0)
-FIGURE_4, FIGURE_4_START = (
-    {"eta": 1, "beta1": 0.5, "beta2": 0.9, "eps": "1/12"},
-    {"x": 0.04, "v": 0.0025},
-)
+FIGURE_4 = {"eta": 1, "beta1": 0.5, "beta2": 0.9, "eps": "1/12"}
+FIGURE_4_START = {"x": 0.04, "v": 0.0025}
 
 
 @dataclass(frozen=True)
@@ -120,9 +119,11 @@ def _threshold_in_many_dimensions(random: Random) -> Cases:
     """
     for adam in drawn(random):
         factor = random.normal(size=(3, 3))
-        hessian, unit = (factor @ factor.T + np.eye(3)).round(3), np.eye(3)
+        hessian = (factor @ factor.T + np.eye(3)).round(3)
+        unit = np.eye(3)
         model = bound(adam, curvature=hessian).starting_at({"x": adam.eta * random.normal(size=3)})
-        found, v = stability(model, steps=300), trajectory(model, steps=300)["v"].values
+        found = stability(model, steps=300)
+        v = trajectory(model, steps=300)["v"].values
         steps = adam.eta / (np.sqrt(v[1:, :, None]) + adam.eps)
         matrices = [
             np.block(
@@ -133,10 +134,8 @@ def _threshold_in_many_dimensions(random: Random) -> Cases:
             )
             for d in steps
         ]
-        radius, ratio = (
-            abs(np.linalg.eigvals(matrices)).max(axis=1),
-            found["sharpness"].values[1:] * adam.c * adam.eta / 2,
-        )
+        radius = abs(np.linalg.eigvals(matrices)).max(axis=1)
+        ratio = found["sharpness"].values[1:] * adam.c * adam.eta / 2
         yield _all(((radius < 1) == (ratio < 1))[abs(ratio - 1) > 1e-6])
 
 
@@ -145,7 +144,9 @@ def _normal_form(random: Random) -> Cases:
     """A step multiplies (x, h) by A(w′), and v obeys the recursion that limits how fast w rises."""
     for adam, init in runs(random):
         x, m, _, w = _path(adam, init)
-        h, u, b = adam.h(x, m), w[1:], adam.beta1
+        h = adam.h(x, m)
+        u = w[1:]
+        b = adam.beta1
         errors = abs(x[1:] - (1 - u) * x[:-1] + b * u * h[:-1])
         errors += abs(h[1:] - (2 - u) * x[:-1] - b * (1 - u) * h[:-1])
         slack = (1 / w - 1 / adam.w_max) ** 2
@@ -162,8 +163,10 @@ def _psi_falls(random: Random) -> Cases:
     """While w stays below W̄, Ψ falls by at least the factor 1 − δ on each step."""
     for adam, init in runs(random):
         found = certificate(bound(adam), steps=4000, init=init)
-        w, fall = found["w"].values, np.diff(found["log10_paper_lyapunov"].values)
-        low, high = np.minimum(w[:-1], w[1:]), np.maximum(w[:-1], w[1:])
+        w = found["w"].values
+        fall = np.diff(found["log10_paper_lyapunov"].values)
+        low = np.minimum(w[:-1], w[1:])
+        high = np.maximum(w[:-1], w[1:])
         below = high < adam.cutoff()
         yield _all(fall[below] <= np.log10(1 - adam.rate(low[below], high[below])) + 1e-12)
 
@@ -227,7 +230,8 @@ def _four_cycles(random: Random) -> Cases:
 def _supercritical_steps(random: Random) -> Iterator[tuple[Adam, xr.Dataset, xr.Dataset]]:
     """Runs that begin misaligned and above the edge: the states before such steps, and after."""
     for adam in drawn(random):
-        v, slope = adam.v(4), np.mean(adam.survival(4.0))
+        v = adam.v(4)
+        slope = np.mean(adam.survival(4.0))
         x = 1e-3 * math.sqrt(v)
         found = cones(
             bound(replace(adam, beta2=max(adam.beta2, 0.9))),
@@ -274,14 +278,14 @@ def _printed_bound(random: Random) -> Cases:
     """An aligned run leaves w ≥ 2 + δ within the bound (13). At β₁ = β₂ = 0.01, w_max = 3, x₀ =
     0.15 and δ = 1e-40, that is 44 steps, and it takes 67.
     """
-    c, x, margin = Fraction(99, 101), Fraction(15, 100), Fraction(1, 10**40)
+    c = Fraction(99, 101)
+    x = Fraction(15, 100)
+    margin = Fraction(1, 10**40)
     traced = trace(system("adam", eta=1, beta1=0.01, beta2=0.01, eps=c / 3))
     with precision(150):
-        step, state, p = (
-            traced.program.at(balls, traced.values),
-            [ball(x), arb(0), ball(x * x)],
-            ball(x + c / 3),
-        )
+        step = traced.program.at(balls, traced.values)
+        state = [ball(x), arb(0), ball(x * x)]
+        p = ball(x + c / 3)
         limit = 1 + ball(margin * c * c / (Fraction(99, 100) * x * x)).log1p() / ball(margin)
         inside = 0  # states, from the start, that are proved to be in the band
         while ball(c) / p > ball(2 + margin) and inside < 100:
@@ -312,7 +316,8 @@ def _repaired_bound(random: Random) -> Cases:
 
 
 def _persists(adam: Adam, found: xr.Dataset, init: dict[str, float]) -> bool:
-    first, size = adam.w(init["v"]), found["log10_abs_x"]
+    first = adam.w(init["v"])
+    size = found["log10_abs_x"]
     envelope = math.log10(abs(init["x"])) - found["t"] * math.log10(first - 1)
     return (
         _all(found["misaligned"])

@@ -57,14 +57,16 @@ class Adam:
 
     def cutoff(self, power: int = 1) -> float:
         """W̄ (8), or W₂ for power 2; NaN where its hypotheses fail."""
-        b, sigma = self.beta1**power, self.sigma
+        b = self.beta1**power
+        sigma = self.sigma
         if not (sigma > b > 0 and self.w_max > 2):
             return math.nan
         return 2 * (sigma - b) / (sigma * (1 - b) - 2 * b * (1 - sigma) / self.w_max)
 
     def rate(self, low: Any, high: Any) -> Any:
         """δ, the least relative fall of Ψ while w stays in [low, high] (45, 51)."""
-        b, sigma = self.beta1, self.sigma
+        b = self.beta1
+        sigma = self.sigma
         growth = (2 - high * (sigma + 2 * (1 - sigma) / self.w_max)) / (sigma * (2 - high))
         top = (
             (1 - b)
@@ -77,14 +79,16 @@ class Adam:
 
     def climb_bound(self, x: float, m: float, v: float, level: float) -> float:
         """Corollary E.2: the wait for w to pass `level` < W̄, for w_max > 4 (61, 62)."""
-        scale, psi = self.c * self.eta, self.psi(x, m, self.w(v))
+        scale = self.c * self.eta
+        psi = self.psi(x, m, self.w(v))
         gap = min(1 - self.beta2, self.rate(scale / (math.sqrt(max(v, psi)) + scale / 4), level))
         excess = 16 / scale**2 * (v + 2 * (1 - self.beta2) * psi / gap)
         return 1 + math.ceil(2 / gap * math.log(excess))
 
     def plain_climb_bounds(self, x: float, v: float, level: float) -> tuple[float, float]:
         """Theorem D.1, for β₁ = 0: the explicit bound (29) and the implicit one (28)."""
-        b, goal = self.beta2, self.v(level)
+        b = self.beta2
+        goal = self.v(level)
         r = max(abs(1 - self.w(max(v, x * x))), abs(1 - level)) ** 2
         if math.isclose(r, b, rel_tol=1e-12):
             excess = (v + (1 - r) * x * x / (1 - math.sqrt(r)) ** 2) / goal
@@ -102,7 +106,9 @@ class Adam:
 
         In logarithms, since x is often far below float64's range when a burst begins.
         """
-        b, log_growth, goal = self.beta2, 2 * math.log1p(margin), self.v(2 + margin)
+        b = self.beta2
+        log_growth = 2 * math.log1p(margin)
+        goal = self.v(2 + margin)
         log_push = math.log(1 - b) + 2 * log_x - math.log(math.exp(log_growth) - b)
         explicit = 1 + math.floor(np.logaddexp(0, math.log(goal) - log_push) / log_growth)
 
@@ -120,7 +126,8 @@ class Adam:
         """The first point of the symmetric four-cycle at ε = 0, in region (9) (65–73)."""
         from scipy.optimize import brentq
 
-        b1, b2 = self.beta1, self.beta2
+        b1 = self.beta1
+        b2 = self.beta2
 
         def parts(s: float) -> tuple[float, float, float, float]:
             return (
@@ -134,7 +141,8 @@ class Adam:
             f, g, a, b = parts(s)
             return f * b - g * a
 
-        s, k = brentq(mismatch, 1e-9, 1 - 1e-9, xtol=1e-15), (1 - b1) / (1 + b1 * b1)
+        s = brentq(mismatch, 1e-9, 1 - 1e-9, xtol=1e-15)
+        k = (1 - b1) / (1 + b1 * b1)
         f, _, a, b = parts(s)
         x = self.eta * k * f / a
         return {"x": x, "m": -k * x * (b1 + s), "v": (x * b) ** 2}
@@ -142,7 +150,8 @@ class Adam:
 
 def _first(holds: Callable[[int], bool], most: int) -> int:
     """The first n ≥ 1 at which a condition holds, given that from then on it does."""
-    low, high = 0, max(most, 1)
+    low = 0
+    high = max(most, 1)
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (low, middle) if holds(middle) else (middle, high)

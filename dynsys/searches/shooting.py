@@ -51,7 +51,8 @@ class _Trial:
 
 class _Shooter:
     def __init__(self, system: System, cone: Cone) -> None:
-        self.traced, edge = trace(system), frozen(system)
+        self.traced = trace(system)
+        edge = frozen(system)
         quadratic = quadratic_part(system)
         if quadratic is None or system.dimension > 1 or self.traced.timed or edge.is_local:
             raise NotApplicable(
@@ -80,10 +81,12 @@ class _Shooter:
         """Follow a slope until it is aligned, or for exactly `most` steps."""
         step = self.traced.program.at(points, self.traced.values)
         state = [ball(value).mid() for value in self.start(fraction(slope))]
-        minimum, largest_p = ball(self.minimum), ball(self.largest_p)
+        minimum = ball(self.minimum)
+        largest_p = ball(self.largest_p)
         covector = ball(self.weights[0]), ball(self.weights[1])
         path: list[tuple[arb, arb]] = []
-        survived, too_small = None, False
+        survived = None
+        too_small = False
         while most is None or len(path) <= most:
             x = (state[0] - minimum).mid()
             path.append((x, height(covector, x, state[self.buffer]).mid()))
@@ -121,12 +124,16 @@ def persistent_orbit(system: System, cone: Cone, steps: int, digits: int) -> Sho
         >>> shot.slope, bool(abs(shot.run.state("x").floats()[-1, 0]) < 1)
         ('0.266666666667', True)
     """
-    steps, digits = whole(steps, "steps"), whole(digits, "digits", most=MAX_DIGITS)
-    shooter, working = _Shooter(system, cone), GUARD
+    steps = whole(steps, "steps")
+    digits = whole(digits, "digits", most=MAX_DIGITS)
+    shooter = _Shooter(system, cone)
+    working = GUARD
     with precision(working):
-        low, high = shooter.trial(arb(0)), shooter.trial(arb(1))
+        low = shooter.trial(arb(0))
+        high = shooter.trial(arb(1))
         while high.too_small and high.slope < 1e30:
-            low, high = high, shooter.trial(high.slope * 16)
+            low = high
+            high = shooter.trial(high.slope * 16)
     if high.too_small or not low.too_small:
         raise NotApplicable("no slopes were found that leave the misaligned cone on opposite sides")
     while True:
@@ -161,10 +168,12 @@ def _proposals(low: _Trial, high: _Trial, known: float) -> list[arb]:
     width = high.slope - low.slope
     middle = (low.slope + width / 2).mid()
     step = min(len(low.path), len(high.path)) - 1
-    below, above = low.path[step][0], high.path[step][0]
+    below = low.path[step][0]
+    above = high.path[step][0]
     if known < 4 or not below * above < 0:
         return [middle]
-    root, reach = low.slope + width * below / (below - above), width * arb(10) ** (-0.3 * known)
+    root = low.slope + width * below / (below - above)
+    reach = width * arb(10) ** (-0.3 * known)
     return [(root - reach).mid(), (root + reach).mid(), middle]
 
 
@@ -175,7 +184,8 @@ def _intervals(shooter: _Shooter, slope: arb, count: int, working: int) -> list[
     for n in range(1, count + 1):
         ends = []
         for coordinate in (0, 1):
-            a, b = slope, (slope + width / 1000).mid()
+            a = slope
+            b = (slope + width / 1000).mid()
             at_a = shooter.trial(a, n).path[n][coordinate]
             for _ in range(30):
                 at_b = shooter.trial(b, n).path[n][coordinate]

@@ -16,7 +16,8 @@ from dynsys.sweeps.behaviour import BEHAVIOURS
 if TYPE_CHECKING:
     from scipy.spatial import KDTree
 
-DIVERGED, UNDECIDED = -1, -2
+DIVERGED = -1
+UNDECIDED = -2
 MOST_ATTRACTORS = 200
 SAME_CYCLE = 1e-4  # of a cycle's width
 STILL_TO_GO = 10  # bounds how far a run is from rest, over how far it came in its last quarter
@@ -63,7 +64,8 @@ class _Attractor:
 
 def label(system: System, ends: Ends) -> tuple[np.ndarray, np.ndarray]:
     """Each start's label, and one start for each attractor. `system` is at the runs' last t."""
-    space, labels = trace(system).space, np.full(len(ends.kind), UNDECIDED)
+    space = trace(system).space
+    labels = np.full(len(ends.kind), UNDECIDED)
     labels[ends.kind == BEHAVIOURS.index("diverged")] = DIVERGED
     points = _unrolled(ends.points, space)
     slack = np.where(

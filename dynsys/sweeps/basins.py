@@ -142,8 +142,10 @@ def _default_grid(system: System) -> dict[str, np.ndarray]:
 
 
 def _read(cells: Cells) -> Arrays:
-    plan, found = cells.plan, behaviour.returns(cells)
-    final, x = cells.state(plan.end), slice(plan.positions)
+    plan = cells.plan
+    found = behaviour.returns(cells)
+    final = cells.state(plan.end)
+    x = slice(plan.positions)
     return {
         "kind": behaviour.classify(cells, found),
         "period": found.period,
@@ -156,7 +158,8 @@ def _read(cells: Cells) -> Arrays:
 
 @basins.summary
 def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
-    count, name = result.sizes["attractor"], state_names(result)[0]
+    count = result.sizes["attractor"]
+    name = state_names(result)[0]
     yield observed(
         f"{plural(count, 'attractor')} found from {plural(result['basin'].size, 'start')}."
     )
@@ -182,7 +185,8 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
 
 @basins.overview
 def _overview(result: xr.Dataset) -> Iterator[Finding]:
-    count, settled = result.sizes["attractor"], (result["basin"] >= 0).sum()
+    count = result.sizes["attractor"]
+    settled = (result["basin"] >= 0).sum()
     starts = result["basin"].size
     yield observed(
         f"Of {plural(starts, 'start')}, {share(settled, starts)} are seen to settle, on "

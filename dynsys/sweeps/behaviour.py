@@ -51,7 +51,9 @@ def _sizes(cells: Cells) -> np.ndarray:
 
 def _run_on(cells: Cells, asked: np.ndarray, steps: int) -> Return:
     """Look for a return to the last state."""
-    plan, size, first = cells.plan, cells.plan.size, first_return(cells.plan.positions)
+    plan = cells.plan
+    size = cells.plan.size
+    first = first_return(cells.plan.positions)
     assert plan.returns is not None
     tallies = np.tile(np.array(flattened(first), float), (cells.count, 1))
     if asked.any():
@@ -73,13 +75,16 @@ def _converged(cells: Cells, earlier: np.ndarray, later: np.ndarray) -> np.ndarr
 
     `earlier` has the sizes that each entry has had, and `later` how far x goes after the end.
     """
-    plan, size, moving = cells.plan, cells.plan.size, slice(cells.plan.positions)
+    plan = cells.plan
+    size = cells.plan.size
+    moving = slice(cells.plan.positions)
 
     def move_after(t: int) -> np.ndarray:
         following = narrow(cells.step(plan.outlook, cells.snapshots[t], at=t)[:, :size])
         return abs(cells.shortest(following - cells.state(t)))[:, moving]
 
-    final, following = cells.state(plan.end), narrow(cells.beyond)
+    final = cells.state(plan.end)
+    following = narrow(cells.beyond)
     move = np.maximum(move_after(plan.end), later / plan.max_period - 2 * UNSEEN)
     before = np.max(
         [move_after(t).max(axis=1) for t in cells.snapshots if t <= plan.middle], axis=0
@@ -88,7 +93,8 @@ def _converged(cells: Cells, earlier: np.ndarray, later: np.ndarray) -> np.ndarr
     floor = HELD * np.maximum(abs(final), cells.lengths)[:, moving]
     resting = (move <= np.maximum(SLOWED * before[:, None], floor)) & (move <= RETURN * scale)
     chosen = np.flatnonzero(resting.all(axis=1) & (cells.status == "ok"))
-    final, following = final[chosen], following[chosen]
+    final = final[chosen]
+    following = following[chosen]
     # An entry that still decays geometrically, as v does in a dip, is taken to its limit.
     after_that = narrow(
         cells.step(plan.outlook, cells.beyond[chosen], chosen, plan.end + 1)[:, :size]
@@ -110,9 +116,11 @@ def _converged(cells: Cells, earlier: np.ndarray, later: np.ndarray) -> np.ndarr
 
 def _keeps_its_size(cells: Cells, asked: np.ndarray) -> np.ndarray:
     """Whether the mean squared move is the same over two further stretches."""
-    plan, chosen = cells.plan, np.flatnonzero(asked)
+    plan = cells.plan
+    chosen = np.flatnonzero(asked)
     assert plan.weighing is not None
-    steps, totals = max(plan.end - plan.last_quarter, 1000), []
+    steps = max(plan.end - plan.last_quarter, 1000)
+    totals = []
     states = np.zeros((len(chosen), plan.weighing.program.layout.size, 2))
     states[:, : plan.size] = cells.snapshots[plan.end][chosen, : plan.size]
     pace = widen(np.full((len(chosen), 1), 1 / steps))

@@ -58,7 +58,10 @@ class Cells:
         repeats: int,
         poll: Callable[[], None],
     ) -> None:
-        self.plan, self.values, self.repeats, self.poll = plan, values, repeats, poll
+        self.plan = plan
+        self.values = values
+        self.repeats = repeats
+        self.poll = poll
         self.count = len(starts)
         states = np.zeros((self.count, plan.main.program.layout.size, 2))
         states[:, : plan.size] = starts[:, : plan.size]
@@ -146,7 +149,8 @@ class Cells:
         """The logarithm of how much the tangent, or each mode of the spectrum, grew."""
 
         def logarithm(t: int) -> np.ndarray:
-            states, slot = Wide(*np.moveaxis(self.snapshots[t], -1, 0)), self.plan.slots[name]
+            states = Wide(*np.moveaxis(self.snapshots[t], -1, 0))
+            slot = self.plan.slots[name]
             if isinstance(slot.first, Frame):
                 return states[:, slot.columns("stretches")].log10()
             values, blocks = states[:, slot.entries].aligned()
@@ -174,7 +178,8 @@ class Cells:
 
     def jacobians(self, states: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """Over one period of the schedule, a hair away from any 0, where √v has no derivative."""
-        size, program = self.plan.size, self.plan.linearised
+        size = self.plan.size
+        program = self.plan.linearised
         if program is None:
             return np.full((len(states), 1, 1), np.nan)
         states = np.where(states[..., :1] == 0, pair(Fraction(HAIR)), states)
@@ -188,7 +193,8 @@ class Cells:
 
     def is_superstable(self, asked: np.ndarray, every_mode: bool) -> np.ndarray:
         """Whether the last Jacobian's greatest multiplier, or its least, is 0 but for rounding."""
-        chosen, found = np.flatnonzero(asked & self.alive), np.zeros(self.count, bool)
+        chosen = np.flatnonzero(asked & self.alive)
+        found = np.zeros(self.count, bool)
         final = self.snapshots[self.plan.end][chosen, : self.plan.size]
         here, beside = (
             self.jacobians(final * [factor, 1], chosen) for factor in (1, 1 - float(NOISE))

@@ -41,7 +41,8 @@ def read_axes(system: System, over: Mapping[str, ArrayLike]) -> list[Axis]:
 
 def _axis(system: System, name: str, given: ArrayLike) -> Axis:
     indexed = re.fullmatch(r"(.+)\[(\d+)\]", name)
-    base, traced = indexed[1] if indexed else name, trace(system)
+    base = indexed[1] if indexed else name
+    traced = trace(system)
     try:
         key = base if base in system.start else system.parameter_name(base)
     except InputError:
@@ -51,9 +52,11 @@ def _axis(system: System, name: str, given: ArrayLike) -> Axis:
             known = [*(key.removeprefix(LOSS) for key in system.parameters), *system.start]
             raise unknown("parameter or state", base, known) from None
     if key in system.start:
-        variable, targets = system.state_variable(key), list(traced.layout.entries(key))
+        variable = system.state_variable(key)
+        targets = list(traced.layout.entries(key))
     else:
-        variable, targets = system.variables[key], traced.slots_of(key)
+        variable = system.variables[key]
+        targets = traced.slots_of(key)
     if indexed:
         targets = targets[int(indexed[2]) :][:1]
         if not targets:
@@ -97,7 +100,8 @@ def _spaced(parts: list[str], name: str) -> np.ndarray:
         # In integers, so that 0.1:0.9:9 holds the float 0.3 and not its neighbour.
         gap = (stop - start) / max(count - 1, 1)
         bottom = math.lcm(start.denominator, gap.denominator)
-        first, step = int(start * bottom), int(gap * bottom)
+        first = int(start * bottom)
+        step = int(gap * bottom)
         return np.fromiter(((first + k * step) / bottom for k in range(count)), float, count)
     pivot = Fraction(spacings == ["log1m"])
     if (start - pivot) * (stop - pivot) <= 0:

@@ -26,7 +26,9 @@ class Reading:
     """Finished cells, with what several measures share."""
 
     def __init__(self, cells: Cells) -> None:
-        self.cells, self.plan, self.tally = cells, cells.plan, cells.tally
+        self.cells = cells
+        self.plan = cells.plan
+        self.tally = cells.tally
 
     @functools.cached_property
     def returns(self) -> behaviour.Returns:
@@ -49,7 +51,8 @@ class Reading:
         return np.where(is_low.reshape(rates.shape), -np.inf, rates)
 
     def rate(self, name: str) -> np.ndarray:
-        begin, end = self.plan.settled, self.plan.end
+        begin = self.plan.settled
+        end = self.plan.end
         return self.cells.growth(name, begin, end) / (end - begin)
 
     @property
@@ -183,7 +186,8 @@ def measure(name: str) -> Measure:
 
 def read(cells: Cells, names: Sequence[str]) -> dict[str, np.ndarray]:
     """Each measure and the status, by cell. A cell that failed has NaN."""
-    reading, found = Reading(cells), {}
+    reading = Reading(cells)
+    found = {}
     for name in names:
         values = found[name] = measure(name).read(reading)
         if values.dtype == float:

@@ -54,6 +54,15 @@ def _shown(variable: xr.DataArray, grid: Sequence[str]) -> tuple[xr.DataArray, l
     return part.load().sortby(long), long, title
 
 
+def _nines(values: np.ndarray) -> np.ndarray:
+    """0.9 has one, and 0.999 three."""
+    return -np.log10(np.maximum(1 - values, 1e-300))
+
+
+def _from_nines(nines: np.ndarray) -> np.ndarray:
+    return 1 - 10.0**-nines
+
+
 def _scale(ax: "Axes", axis: str, values: np.ndarray) -> np.ndarray:
     """Set the scale on which the values are evenly spaced, and return the cells' edges."""
 
@@ -63,10 +72,12 @@ def _scale(ax: "Axes", axis: str, values: np.ndarray) -> np.ndarray:
     forward: Transform = np.asarray
     back: Transform = np.asarray
     if not is_even(values) and values[0] > 0 and is_even(np.log(values)):
-        forward, back = np.log, np.exp
+        forward = np.log
+        back = np.exp
         ax.set(**{f"{axis}scale": "log"})
     elif not is_even(values) and values[-1] < 1 and is_even(np.log1p(-values)):
-        forward, back = (lambda v: -np.log10(np.maximum(1 - v, 1e-300))), (lambda s: 1 - 10.0**-s)
+        forward = _nines
+        back = _from_nines
         getattr(ax, f"set_{axis}scale")("function", functions=(forward, back))
         ticks = back(np.arange(np.ceil(forward(values[0]) - 1e-9), forward(values[-1]) + 1e-9))
         if len(ticks) > 1:

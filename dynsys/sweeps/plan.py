@@ -128,11 +128,13 @@ def make_plan(
     max_period: int,
     reads_loss: bool = False,
 ) -> Plan:
-    traced, size = trace(system), len(system.state)
+    traced = trace(system)
+    size = len(system.state)
     varied = tuple(k for axis in axes if not axis.is_state for k in axis.targets)
     # A shared 0 or 1 is folded into the program, which drops an unused weight decay, say.
     shared = [k for k, value in enumerate(traced.values) if k not in varied and value not in (0, 1)]
-    own, common = symbols(len(varied)), symbols(len(shared))
+    own = symbols(len(varied))
+    common = symbols(len(shared))
     parameters: list[Symbolic] = list(traced.values)
     for k, symbol in zip([*varied, *shared], [*own, *common]):
         parameters[k] = symbol
@@ -309,7 +311,8 @@ def _linearised(step: Step, program: Recorder) -> Program:
 
 def _weighing(step: Step, program: Recorder) -> Program:
     """Sums the squared moves under a smooth window, whose place runs from 0 to 1."""
-    (pace,), old = symbols(1), Window(*symbols(2))
+    (pace,) = symbols(1)
+    old = Window(*symbols(2))
     weighted = (old.place * (1 - old.place)) ** 6 * (np.sum(step.moves**2) + UNSEEN**2)
     new = Window(old.place + pace, old.weighted_moves + weighted)
     return program(old, [*step.following, *new], [pace])
@@ -327,7 +330,8 @@ def _groups(program: Program, size: int) -> tuple[int, ...]:
 
 def _returns(step: Step, program: Recorder) -> Program:
     """Looks for the first clear return to a reference state, and spans the offsets from it."""
-    reference, weight = symbols(len(step.z)), symbols(len(step.z))
+    reference = symbols(len(step.z))
+    weight = symbols(len(step.z))
     first = first_return(step.system.positions)
     entries = symbols(layout_of(first).size)
     old = unflattened(first, entries)

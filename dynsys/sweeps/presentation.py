@@ -52,7 +52,8 @@ def _summary(result: xr.Dataset) -> Iterator[Finding]:
 
 @SWEEP.overview
 def _overview(result: xr.Dataset) -> Iterator[Finding]:
-    status, variables = result["status"], _per_cell(result)
+    status = result["status"]
+    variables = _per_cell(result)
     runs = f"{plural(status.size, 'run')} over {' and '.join(map(str, status.dims))}"
 
     def shares(variable: xr.DataArray, words: Mapping[str, str]) -> str:

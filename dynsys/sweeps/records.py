@@ -91,7 +91,8 @@ def layout_of(record: Any) -> Layout:
 
 def unflattened(like: Record, entries: np.ndarray) -> Record:
     """The record whose entries run along the first axis, with the shapes that `like` has."""
-    layout, cells = layout_of(like), entries.shape[1:]
+    layout = layout_of(like)
+    cells = entries.shape[1:]
     fields = (
         entries[layout.columns(name)].reshape(shape + cells)[()] for name, shape in layout.states
     )

@@ -22,11 +22,13 @@ from dynsys.sweeps.cells import Cells
 from dynsys.sweeps.tallies import OBSERVED
 
 LEFT = 1e-6  # a twin this far from a cycle, relative to its size, has left it
-EXACT_STEPS, LONGEST_EXACT = 64, 2000
+EXACT_STEPS = 64
+LONGEST_EXACT = 2000
 DECIMALS = 10_000  # the finest start that counts as a simple fraction
 LEAP = 16  # blocks of the wide exponent; a step that overflows by more magnifies any error
 # A twin's errors are larger than the run's and all of one sign, so it overstates a thousandfold.
-SAME_VALUE, SAME_LOSS = 1e-3, 0.2
+SAME_VALUE = 1e-3
+SAME_LOSS = 0.2
 
 
 def status_of(cells: Cells) -> np.ndarray:
@@ -34,7 +36,8 @@ def status_of(cells: Cells) -> np.ndarray:
     for plan in cells.plan.twins:
         twin = Cells(plan, cells.snapshots[0], cells.values, cells.repeats, cells.poll)
         held, decided = _compare(cells, twin)
-        stalled, sensitive = stalled | held, sensitive | decided
+        stalled = stalled | held
+        sensitive = sensitive | decided
         by_chance |= _diverges_otherwise(cells, twin)
     if not cells.plan.twins:
         stalled = _is_held_on_a_cycle(cells)
@@ -78,7 +81,9 @@ def _fate(cells: Cells) -> Fate:
 
 def _compare(cells: Cells, twin: Cells) -> tuple[np.ndarray, np.ndarray]:
     """Whether each cell is held where its twin moves on; whether anything else is decided."""
-    plan, ours, theirs = cells.plan, _fate(cells), _fate(twin)
+    plan = cells.plan
+    ours = _fate(cells)
+    theirs = _fate(twin)
     size = np.maximum(abs(cells.state(0)), abs(cells.state(plan.end)))[:, : plan.positions]
     shifts = [cells.shortest(ours.low - theirs.low), cells.shortest(ours.high - theirs.high)]
     allowed = SAME_VALUE * (ours.high - ours.low).max(axis=1) + CLOSE * size.max(axis=1)
@@ -102,7 +107,8 @@ def _diverges_otherwise(cells: Cells, twin: Cells) -> np.ndarray:
 
 
 def _measures_differ(cells: Cells, twin: Cells) -> np.ndarray:
-    plan, differ = cells.plan, np.zeros(cells.count, bool)
+    plan = cells.plan
+    differ = np.zeros(cells.count, bool)
     for name, slot in twin.plan.slots.items():
         if slot.reset == "measuring":
             floor = CLOSE if plan.has_floor and name.startswith(OBSERVED) else 0
@@ -117,14 +123,16 @@ def _measures_differ(cells: Cells, twin: Cells) -> np.ndarray:
 
 
 def _first_bursts_differ(cells: Cells, twin: Cells) -> np.ndarray:
-    ours, theirs = cells.burst, twin.burst
+    ours = cells.burst
+    theirs = twin.burst
     has_other_peak = (ours.end > 0) & (abs(ours.peak - theirs.peak) > APART * ours.peak)
     return (ours.start != theirs.start) | (ours.end != theirs.end) | has_other_peak
 
 
 def _is_held_on_a_cycle(cells: Cells) -> np.ndarray:
     """Whether a cell repeats to the last bit, and a twin that starts there leaves."""
-    plan, held = cells.plan, np.zeros(cells.count, bool)
+    plan = cells.plan
+    held = np.zeros(cells.count, bool)
     chosen = np.flatnonzero(cells.alive & (_repeat(cells) == 0))
     final = cells.state(plan.end)[chosen]
     size = np.maximum(abs(final), abs(cells.state(0)[chosen]))[:, : plan.positions].max(axis=1)
@@ -154,12 +162,14 @@ def _leaves_an_exact_cycle(cells: Cells) -> np.ndarray:
     Twins cannot show this, since they leave too. Only cells that are still at simple fractions
     after their opening steps are followed exactly.
     """
-    plan, leaves = cells.plan, np.zeros(cells.count, bool)
+    plan = cells.plan
+    leaves = np.zeros(cells.count, bool)
     if plan.step.timed:
         return leaves
     denominators = {exact(value).denominator for value in narrow(plan.start).tolist()}
     units = cells.opening * math.lcm(DECIMALS, *(d for d in denominators if d < 100))
-    nearest, final = np.round(units), cells.state(plan.end)
+    nearest = np.round(units)
+    final = cells.state(plan.end)
     is_simple = (abs(units - nearest) < 1e-5 * np.minimum(1, abs(units))) | (units == 0)
     has_underflowed = (cells.state(0) == 0) & (cells.snapshots[0][:, : plan.size, 0] != 0)
     is_simple &= ~has_underflowed
@@ -180,7 +190,8 @@ def _leaves_an_exact_cycle(cells: Cells) -> np.ndarray:
 
 def _exact_orbit(cells: Cells, cell: int, steps: int) -> Iterator[tuple]:
     """A cell's true states, for as long as its positions are short rationals."""
-    plan, values = cells.plan, list(cells.plan.step.values)
+    plan = cells.plan
+    values = list(cells.plan.step.values)
     for slot, value in zip(plan.varied, narrow(cells.values[cell]).tolist()):
         values[slot] = exact(value)
     start = narrow(cells.snapshots[0][cell, : plan.size]).tolist()

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 CHUNK_WORK = 4e9  # instructions in a chunk: a fraction of a second
 CHUNK_ENTRIES = 1_000_000  # wide numbers that a chunk holds
 LARGEST_CHUNK = 16_384
-CONNECT_SECONDS, WORKER_SECONDS = 3, 30
+CONNECT_SECONDS = 3
+WORKER_SECONDS = 30
 Arrays = dict[str, np.ndarray]
 
 
@@ -93,7 +94,8 @@ class Work:
     @property
     def sides(self) -> tuple[int, ...]:
         """A chunk large enough to hide its overhead, and small enough to share out and to hold."""
-        plan, program = self.plan, self.plan.main.program
+        plan = self.plan
+        program = self.plan.main.program
         by_work = CHUNK_WORK / (len(program.code) + 1) / plan.end
         by_memory = CHUNK_ENTRIES / (4 * program.inputs + plan.keep * plan.size + plan.size**2)
         cells = min(by_work, by_memory, math.prod(self.shape) / self.workers, LARGEST_CHUNK)
@@ -137,16 +139,15 @@ class Work:
         is_done: Callable[[Region], bool],
     ) -> None:
         """Hand each chunk to `keep` as it finishes. Only two for each worker are in flight."""
-        total, stopped = math.prod(self.shape), threading.Event()
+        total = math.prod(self.shape)
+        stopped = threading.Event()
 
         def poll() -> None:
             if stopped.is_set():
                 raise futures.CancelledError
 
-        job, window = (
-            Job(self.plan, self.read, math.ceil(total / math.prod(sides))),
-            2 * self.workers,
-        )
+        job = Job(self.plan, self.read, math.ceil(total / math.prod(sides)))
+        window = 2 * self.workers
         pool = (
             self.client.get_executor(pure=False)
             if self.client

@@ -78,7 +78,8 @@ class Step:
     @functools.cached_property
     def has_w(self) -> Symbolic:
         """1 where the step has a w; a plain 1 if a cell has one at every step or at none."""
-        exists, loss = self._frozen[1], self.typical.loss
+        exists = self._frozen[1]
+        loss = self.typical.loss
         assert self.thresholds is not None and loss is not None
         guard = self.thresholds.edges.core.guard
         if guard is not None:

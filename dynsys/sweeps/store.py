@@ -55,7 +55,8 @@ class Store:
             self.arrays = {
                 str(name): group[name].with_config(_EVERY_CHUNK) for name in template.data_vars
             }
-            self.chunk, self.is_whole = self.arrays["status"].chunks, ALL_CHUNKS in stored
+            self.chunk = self.arrays["status"].chunks
+            self.is_whole = ALL_CHUNKS in stored
         if may_be_same and not is_same and not (run_chunk and self._holds(template, run_chunk)):
             raise InputError(
                 f"{path} holds a sweep by release {stored.get('dynsys_version')} whose grid or "

@@ -36,7 +36,8 @@ if TYPE_CHECKING:
 
 Measured = str | Callable[..., Any] | Mapping[str, Callable[..., Any]]
 DEFAULT_STEPS = 10_000
-MAX_KEEP, MAX_PERIOD = 10_000, 10**6
+MAX_KEEP = 10_000
+MAX_PERIOD = 10**6
 
 
 def sweep(

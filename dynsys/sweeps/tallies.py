@@ -137,7 +137,8 @@ def regime_names(system: System) -> Sequence[str]:
 
 def _regime(step: Step) -> Symbolic:
     """The position of the new state's regime in `regime_names`; negative if it has none."""
-    system, size = step.system, len(step.z)
+    system = step.system
+    size = len(step.z)
     if not system.is_optimizer:
         if size > 2:
             raise NotApplicable(
@@ -154,7 +155,9 @@ def _regime(step: Step) -> Symbolic:
 
 def _side_of_cone(step: Step) -> Symbolic:
     """1 where the new state is aligned, −1 where it is misaligned, and 0 without a cone."""
-    shift, x, traced = step.frozen.shifts[0], step.following[0], step.typical
+    shift = step.frozen.shifts[0]
+    x = step.following[0]
+    traced = step.typical
     assert step.thresholds is not None and traced.loss is not None
     family = step.thresholds.cone_family
     if family is None:
@@ -182,7 +185,8 @@ def _transitions(kinds: int) -> Tally[Transitions]:
 
 
 def built_in(name: str, system: System) -> Tally:
-    size, empty = len(system.state), empty_extent(system.positions)
+    size = len(system.state)
+    empty = empty_extent(system.positions)
     makers: dict[str, Callable[[], Tally]] = {
         "w_sum": lambda: total(0, lambda old, step: old + step.w_or(0)),
         "w_count": lambda: total(0, lambda old, step: old + step.has_w),

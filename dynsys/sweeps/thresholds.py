@@ -96,8 +96,12 @@ class Thresholds:
         self, t: Symbolic, free: Sequence[Symbolic], constants: CellConstants, p: Symbols
     ) -> tuple[Scaling, Symbolic]:
         """Step t's scaling in symbols, and a symbol that is 0 where it has no threshold."""
-        choices, size = self.edges.choices([t], free), len(p)
-        divisors, shifts, inverse, exists = [1] * size, [0] * size, 0, 0
+        choices = self.edges.choices([t], free)
+        size = len(p)
+        divisors = [1] * size
+        shifts = [0] * size
+        inverse = 0
+        exists = 0
         for steady, (chosen, case) in zip(constants.inverses, self.cases.items()):
             if isinstance(case, str):
                 continue

@@ -83,7 +83,8 @@ def from_run(
         >>> result.loss.values.tolist(), result.status.item()
         ([0.5, 0.125, 0.03125], 'ok')
     """
-    first, trust = run.system.t, run.trust
+    first = run.system.t
+    trust = run.trust
     status = {
         "status": described(", ".join(STATUS), run.status),
         "last_step": described("the last step that is finite and not stalled", first + run.usable),
@@ -129,7 +130,8 @@ def add_states(
         >>> add_states(xr.Dataset(), dynsys.system("henon"), np.zeros((5, 2)), ("t",), "best_")
         ['best_x', 'best_y']
     """
-    layout, names = Layout.of(system), []
+    layout = Layout.of(system)
+    names = []
     for state in layout.names:
         name = prefix + state
         while name in result.variables or name in (*result.dims, *dims, *RESERVED):
@@ -220,7 +222,8 @@ def describe_cycles(found: Cycles, dim: str) -> dict[str, xr.Variable]:
         >>> variables["stability"].values.tolist()
         ['saddle', 'saddle']
     """
-    cycles, size = found.cycles, found.points.shape[-1]
+    cycles = found.cycles
+    size = found.points.shape[-1]
     kinds = np.array([stability_of(cycle.multipliers) for cycle in cycles], str)
     is_stable = [
         kind == "attracting" if proof.stable is None else proof.stable

@@ -127,7 +127,8 @@ def _by_name(system: System, states: Mapping[str, Any]) -> np.ndarray:
     for key, value in states.items():
         if key == "t" and "t" not in parts:
             continue
-        name, part = system.state_variable(key).name, _floats(value, key)
+        name = system.state_variable(key).name
+        part = _floats(value, key)
         width = len(parts[name])
         if not part.ndim or (width == 1 and part.shape[-1] != 1):
             part = part[..., None]
@@ -180,7 +181,8 @@ class FrozenMap:
     @property
     def event(self) -> str:
         """The same in words, such as "a multiplier passes −1 (a flip)"; empty if there is none."""
-        kind, passes = self._frozen.threshold.crossing, self._frozen.threshold.passes
+        kind = self._frozen.threshold.crossing
+        passes = self._frozen.threshold.passes
         if kind == "complex":
             return f"a complex pair {'leaves' if passes else 'touches'} the unit circle"
         if kind == "none":
@@ -201,7 +203,8 @@ class FrozenMap:
     @property
     def scope(self) -> str:
         """Sentences on where this map is the rule's; empty if it is so everywhere."""
-        gains, sentences = self._frozen.family.gains, []
+        gains = self._frozen.family.gains
+        sentences = []
         if self._frozen.is_local:
             sentences.append("The frozen map is the rule where its clips and switches do not act.")
         if self._frozen.is_forced:
@@ -226,7 +229,8 @@ class FrozenMap:
     @property
     def is_cone_proved(self) -> bool:
         """Whether that cone's invariance passes a check in exact arithmetic."""
-        frozen, cone = self._frozen, self.cone
+        frozen = self._frozen
+        cone = self.cone
         is_exact = frozen.threshold.exact and self.is_proved
         return is_exact and cone_holds(frozen.matrix, cone.covector, cone.invariant_from)
 
@@ -256,9 +260,11 @@ def frozen_map(system: System | Trace) -> FrozenMap:
     if isinstance(system, Trace):
         if system.rule is None:
             raise NotApplicable("a plain map has no frozen map; that belongs to optimizers")
-        found, names = frozen_from(core_of(system.rule)), system.layout.names
+        found = frozen_from(core_of(system.rule))
+        names = system.layout.names
     else:
-        found, names = frozen(require_system(system)), list(system.start)
+        found = frozen(require_system(system))
+        names = list(system.start)
         if isinstance(system.loss, Network):
             found = at_full_size(system, found)
     return FrozenMap(tuple(names[k] for k in found.family.states), found)

@@ -42,7 +42,8 @@ def caveats(result: xr.Dataset) -> Iterator[Finding | str]:
         yield result.attrs["limit"]
     if "status" not in result:
         return
-    status, step = result["status"].item(), int(result["last_step"])
+    status = result["status"].item()
+    step = int(result["last_step"])
     remedy = " More `digits` would take it further." if result.get("chaotic") else ""
     if status == "sensitive":
         yield observed(f"The run is sensitive to rounding: {STATUS[status]}.{remedy}")
@@ -98,7 +99,8 @@ def note_missing_w(result: xr.Dataset, run: Run) -> xr.Dataset:
         >>> note_missing_w(xr.Dataset(), follow(dynsys.system("lion"), 5)).missing_w
         'There is no w: ...'
     """
-    found, system = run.sharpness, run.system
+    found = run.sharpness
+    system = run.system
     missing = int((np.isnan(found.w) & ~np.isnan(found.top)).sum())
     if reason := run.why_no_w:
         result.attrs["missing_w"] = f"There is no w: {reason}."

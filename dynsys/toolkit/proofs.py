@@ -74,7 +74,8 @@ def is_same(stored: ArrayLike, due: ArrayLike, tolerance: float = 1e-12) -> bool
         >>> is_same(0.1 + 0.2, 0.3), is_same([0.3], 0.3)
         (True, False)
     """
-    ours, theirs = np.asarray(stored), np.asarray(due)
+    ours = np.asarray(stored)
+    theirs = np.asarray(due)
     if ours.shape != theirs.shape or theirs.dtype.kind not in "fc":
         return ours.tolist() == theirs.tolist()
     return np.allclose(ours, theirs, rtol=tolerance, atol=0, equal_nan=True)

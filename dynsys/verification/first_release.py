@@ -90,11 +90,13 @@ def _from_graph(result: xr.Dataset) -> Trace:
 
 def _rule_of(probe: Trace, traced: Trace) -> Rule:
     """The probe on every coordinate, with each product h·y read as the gradient at y."""
-    count, dimension = len(traced.layout.states), traced.layout.dimension
+    count = len(traced.layout.states)
+    dimension = traced.layout.dimension
     states = np.array([expressions.leaf() for _ in range(traced.size)]).reshape(count, dimension)
     parameters = [expressions.leaf() for _ in traced.values]
     own = [node for node, slot in zip(parameters, traced.slots) if slot in probe.slots]
-    curvature, is_marked = expressions.leaf(), len(probe.program.outputs) > count
+    curvature = expressions.leaf()
+    is_marked = len(probe.program.outputs) > count
 
     def coordinate(i: int) -> list[tuple[Node, Node]]:
         """Each input, with the output at its position."""
@@ -108,13 +110,15 @@ def _rule_of(probe: Trace, traced: Trace) -> Rule:
                 raise NotApplicable(AGAIN)
             return expressions.apply(name, a, b)
 
-        p, others = expressions.leaf(), [UNDEFINED] * (probe.program.inputs - count - 2)
+        p = expressions.leaf()
+        others = [UNDEFINED] * (probe.program.inputs - count - 2)
         outputs = probe.program.bind(arithmetic, own)([*states[:, i], curvature, p, *others])
         marks = [(p, outputs[-1] if dimension == 1 else UNDEFINED)] if is_marked else []
         return [*zip(states[:, i], outputs), *calls, *marks]
 
     pairs = np.array([coordinate(i) for i in range(dimension)])
-    inputs, outputs = pairs[..., 0].T.ravel(), pairs[..., 1].T.ravel()
+    inputs = pairs[..., 0].T.ravel()
+    outputs = pairs[..., 1].T.ravel()
     calls = [Call("gradient", dimension)] * (pairs.shape[1] - count - is_marked)
     if is_marked:
         calls.append(Call("mark", dimension))
@@ -128,7 +132,8 @@ def _is_the_step(rule: Rule, traced: Trace) -> bool:
     assert traced.loss is not None
     z = np.random.default_rng(0).uniform(0.1, 1, traced.size)
     true = np.array(traced.program.at(on_floats, traced.values)(Layout.join(z, 1)))
-    of_loss, values = traced.loss.at(on_floats, traced.values), map(float, traced.values)
+    of_loss = traced.loss.at(on_floats, traced.values)
+    values = map(float, traced.values)
     found = rule.evaluate(
         on_floats, values, z, 1, lambda x: of_loss(x)[1:], lambda _: true[traced.size :]
     )

@@ -4,18 +4,6 @@ import pytest
 import dynsys
 
 
-def spectrum(system, **options):
-    """From one run, having checked that a sweep's cell agrees."""
-    found = dynsys.exponents(system, **options).exponent.values
-    name = next(iter(system.start))
-    cell = dynsys.sweep(
-        system, {name: [float(system.state[0])]}, ["exponent", "spectrum"], **options
-    )
-    np.testing.assert_allclose(cell.spectrum[0], found, atol=1e-9)
-    np.testing.assert_allclose(cell.exponent[0], found[0], atol=1e-9)
-    return list(found)
-
-
 def test_the_double_wells_basins_are_the_same_every_time():
     system, starts = dynsys.system("gd", loss="double-well"), np.linspace(-2, 2, 400)
     found = dynsys.basins(system, over={"x": starts})

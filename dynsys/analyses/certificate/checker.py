@@ -54,7 +54,8 @@ def _linear(result: xr.Dataset, due: Certificate, has_hypotheses: bool) -> Check
 
 
 def _adaptive(result: xr.Dataset, due: Certificate) -> Iterator[Check]:
-    cutoff, limit = float(result["cutoff"]), float(result.get("upper_limit", EDGE))
+    cutoff = float(result["cutoff"])
+    limit = float(result.get("upper_limit", EDGE))
     if result["method"] != "none" or result["verdict"] == "proved" or np.isfinite(cutoff):
         yield Check(f"the Lyapunov function falls while w < {cutoff:.9g}", 0 < cutoff <= due.cutoff)
     if "witness" in result or limit != EDGE or result["verdict"] == "refuted":
@@ -65,7 +66,8 @@ def _adaptive(result: xr.Dataset, due: Certificate) -> Iterator[Check]:
 
 
 def _verdict_follows(result: xr.Dataset, limit: float) -> bool:
-    target, verdict = json.loads(result.attrs["options"]).get("target"), result["verdict"].item()
+    target = json.loads(result.attrs["options"]).get("target")
+    verdict = result["verdict"].item()
     goal = None if target is None else float(exact(target, "target"))
     if verdict == "proved":
         return not result["cutoff"] < (goal or 0)

@@ -22,7 +22,8 @@ from dynsys.toolkit import (
 
 def summary(result: xr.Dataset) -> Iterator[Finding | str]:
     yield from caveats(result)
-    method, verdict = result["method"].item(), result["verdict"].item()
+    method = result["method"].item()
+    verdict = result["verdict"].item()
     if method == "linear":
         yield from _linear_summary(result)
     elif method != "none":

@@ -7,7 +7,8 @@ from dynsys.toolkit import Certificate, TracedRun, W, described
 
 def describe_function(found: Certificate) -> dict[str, xr.Variable]:
     variables = {}
-    nodes, weight = found.nodes, found.weight
+    nodes = found.nodes
+    weight = found.weight
     if nodes is not None and weight is not None:
         meaning = "values of w; a searched weight is linear between them"
         variables["node"] = described(meaning, nodes, "node")

@@ -15,14 +15,16 @@ def summary(result: xr.Dataset) -> Iterator[Finding | str]:
     name = result.attrs["parameter"]
     for index in range(result.sizes["branch"]):
         on = (result["point_branch"] == index).values
-        period, along = int(result["period"][on][0]), result["parameter"][on]
+        period = int(result["period"][on][0])
+        along = result["parameter"][on]
         endings = "; ".join(dict.fromkeys(result["ending"].values[index]))
         yield observed(
             f"Branch {index}, the {cycle_name(period)}, covers {name} from "
             f"{number(along.min(), 10)} to {number(along.max(), 10)} ({endings})."
         )
         for k in np.flatnonzero(result["event_branch"].values == index):
-            kind, count = result["event_kind"].values[k], result["event_multiplicity"].values[k]
+            kind = result["event_kind"].values[k]
+            count = result["event_multiplicity"].values[k]
             fold = {1: "", 2: "double "}.get(count, f"{count}-fold ")
             value = number(result["event_parameter"][k], 13 if count == 1 else 9)
             yield observed(f"A {fold}{EVENTS[kind]} at {name} = {value}.")
@@ -48,7 +50,8 @@ def summary(result: xr.Dataset) -> Iterator[Finding | str]:
 
 
 def overview(result: xr.Dataset) -> Iterator[Finding]:
-    name, along = result.attrs["parameter"], result["parameter"]
+    name = result.attrs["parameter"]
+    along = result["parameter"]
     count = result.sizes["branch"]
     branches = "1 branch of cycles was" if count == 1 else f"{count:,} branches of cycles were"
     yield observed(
@@ -59,7 +62,8 @@ def overview(result: xr.Dataset) -> Iterator[Finding]:
         yield observed("No bifurcation was found between their ends.")
         return
     first = int(result["event_parameter"].values.argmin())
-    kind, value = result["event_kind"].values[first], result["event_parameter"].values[first]
+    kind = result["event_kind"].values[first]
+    value = result["event_parameter"].values[first]
     yield observed(
         f"Between their ends, {plural(result.sizes['event'], 'bifurcation')} showed; the one of "
         f"least {name} is a "

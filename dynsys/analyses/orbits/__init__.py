@@ -56,7 +56,8 @@ def orbits(
         >>> found.period.values.tolist(), bool(found.proved.all())
         ([1, 1, 2], True)
     """
-    period, parts = whole(period, "period"), whole(budget, "budget") if exhaustive else None
+    period = whole(period, "period")
+    parts = whole(budget, "budget") if exhaustive else None
     found = find_cycles(
         system, period, box=box, guess=guess, starts=starts, prove=prove, budget=parts
     )
@@ -88,8 +89,10 @@ def _describe_proofs(found: Cycles) -> dict[str, xr.Variable]:
     def flags(description: str, values: list[bool]) -> xr.Variable:
         return described(description, np.array(values, bool), "orbit")
 
-    proofs, size = found.proofs, found.points.shape[-1]
-    boxes, dims = [cycle.box for cycle in found.cycles], ("orbit", "entry")
+    proofs = found.proofs
+    size = found.points.shape[-1]
+    boxes = [cycle.box for cycle in found.cycles]
+    dims = ("orbit", "entry")
     return {
         "proved": flags(
             "whether it is proved to exist, alone in its box, with this prime period",

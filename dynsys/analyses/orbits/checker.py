@@ -32,7 +32,8 @@ def claims_a_proof(result: xr.Dataset) -> bool:
 
 def check(result: xr.Dataset, graph: Trace) -> Iterator[Check]:
     yield limit_is_noted(result, graph)
-    count, sought = result.sizes["orbit"], int(result["searched_period"])
+    count = result.sizes["orbit"]
+    sought = int(result["searched_period"])
     columns = {str(k): v.values for k, v in result.data_vars.items() if v.dims[:1] == ("orbit",)}
     points = np.empty((0, sought, graph.size))
     if count:
@@ -43,7 +44,8 @@ def check(result: xr.Dataset, graph: Trace) -> Iterator[Check]:
     proofs = []
     for i in np.flatnonzero(columns["proved"]).tolist():
         orbit = {name: values[i] for name, values in columns.items()}
-        period, centre = int(orbit["period"]), orbit["box_centre"].astype(str).tolist()
+        period = int(orbit["period"])
+        centre = orbit["box_centre"].astype(str).tolist()
         proof = Proof("no such period")
         if period > 0 and sought % period == 0:
             proof = check_cycle(graph, centre, orbit["box_radius"].tolist(), period)
@@ -80,7 +82,8 @@ def _is_as_stated(orbit: Orbit, proof: Proof) -> bool:
 
 
 def _is_whole_box(result: xr.Dataset, graph: Trace, proofs: list[Proof]) -> bool:
-    box, period = result["box"].values, int(result["searched_period"])
+    box = result["box"].values
+    period = int(result["searched_period"])
     asked = json.loads(result.attrs["options"])["box"].values()
     ends = {tuple(map(float, span(value, "the box"))) for value in asked}
     budget = max(LEAST_BUDGET, 2 * int(result["boxes_examined"]))

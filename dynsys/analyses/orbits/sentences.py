@@ -27,7 +27,8 @@ NEUTRAL = 1e-12  # a multiplier this near to 1 is 1
 
 def summary(result: xr.Dataset) -> Iterator[Finding | str]:
     yield from caveats(result)
-    count, sought = result.sizes["orbit"], f"of period dividing {int(result['searched_period'])}"
+    count = result.sizes["orbit"]
+    sought = f"of period dividing {int(result['searched_period'])}"
     found = f"{plural(count, 'orbit')} {sought}" if count else f"No orbit {sought}"
     if result.get("complete"):
         yield proved(
@@ -72,7 +73,8 @@ def _one_orbit(orbit: xr.Dataset, name: str) -> Finding:
         f"{kind} {cycle_name(period)} {at_or_through(period)} {name} = {point_text(orbit[name][0])}"
     )
     if has_w(orbit) and orbit["w"].notnull().all():
-        low, high = number(orbit["w"].min()), number(orbit["w"].max())
+        low = number(orbit["w"].min())
+        high = number(orbit["w"].max())
         sentence += f", with w = {low}" if low == high else f", with w from {low} to {high}"
         sentence += ", below the edge" if orbit["subcritical_proved"] else ""
     sentence += f". {multipliers_text(orbit['multiplier'].values)}."
@@ -98,7 +100,8 @@ def attractor_in_brief(result: xr.Dataset) -> Iterator[Finding]:
 
 
 def census_in_brief(result: xr.Dataset) -> Iterator[Finding]:
-    count, period = result.sizes["orbit"], int(result["searched_period"])
+    count = result.sizes["orbit"]
+    period = int(result["searched_period"])
     found = plural(count, "cycle") if count else "no cycle"
     yield observed(f"A search found {found} whose period divides {period}{conditions_of(result)}.")
     if count:

@@ -88,9 +88,11 @@ def regimes(
         path = dynsys.trajectory(system, steps=steps, init=init, digits=digits, every=every)
         names, codes = _own_labels(path, predicates)
     elif system.is_optimizer:
-        names, codes = OPTIMIZER_REGIMES, _optimizer_labels(run)
+        names = OPTIMIZER_REGIMES
+        codes = _optimizer_labels(run)
     else:
-        names, codes = MAP_REGIMES, _map_labels(follow_states(system, steps, init, digits, every))
+        names = MAP_REGIMES
+        codes = _map_labels(follow_states(system, steps, init, digits, every))
 
     times = np.flatnonzero(codes[1 : run.usable + 1] >= 0) + 1
     present = np.flatnonzero(np.bincount(codes[times], minlength=1))
@@ -111,7 +113,9 @@ def regimes(
 
 
 def _optimizer_labels(run: Run) -> np.ndarray:
-    w, side, cutoff = run.sharpness.w, np.zeros(1), np.nan
+    w = run.sharpness.w
+    side = np.zeros(1)
+    cutoff = np.nan
     if isinstance(run, TracedRun):
         with suppress(NotApplicable):
             x, h = cone_coordinates(run, frozen_map(run.system).cone)
@@ -152,8 +156,10 @@ def _statistics(codes: np.ndarray, times: np.ndarray, labels: np.ndarray) -> dic
     counts = np.bincount(codes[:-1] * size + codes[1:], minlength=size * size).reshape(size, size)
     begins = np.flatnonzero(np.diff(codes, prepend=-1))
     spacing = np.diff(times).min() if len(times) > 1 else 1
-    visited, lengths = codes[begins], np.diff(begins, append=len(codes)) * spacing
-    visits, longest = np.bincount(visited, minlength=size), np.zeros(size, int)
+    visited = codes[begins]
+    lengths = np.diff(begins, append=len(codes)) * spacing
+    visits = np.bincount(visited, minlength=size)
+    longest = np.zeros(size, int)
     np.maximum.at(longest, visited, lengths)
     cycle, turns = _dominant_cycle(visited)
     pairs = ("source", "target")
@@ -203,7 +209,8 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     if not result.sizes["t"]:
         yield "No step could be labelled."
         return
-    counts, total = result["occupancy"].to_series().sort_values(ascending=False), result.sizes["t"]
+    counts = result["occupancy"].to_series().sort_values(ascending=False)
+    total = result.sizes["t"]
     is_every_step = int(result["t"][-1] - result["t"][0]) < total
     shares = ", ".join(f"{label} {share(count, total)}" for label, count in counts.items())
     yield observed(f"{'Steps' if is_every_step else 'Labelled steps'} by regime: {shares}.")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
-from dynsys.toolkit import MAP_REGIMES, OPTIMIZER_REGIMES, Panel, draw
+from dynsys.toolkit import MAP_REGIMES, OPTIMIZER_REGIMES, Panel, draw, plural
 
 from .graph import regime_graph
 
@@ -132,7 +132,7 @@ class _Graph:
     ) -> tuple[float, float]:
         node = self.graph.nodes[label]
         between = ", " if is_roomy else "\n"
-        numbers = f"{node['occupancy']:,} steps{between}{node['mean_dwell']:,.1f} a stay"
+        numbers = f"{plural(node['occupancy'], 'step')}{between}{node['mean_dwell']:,.1f} a stay"
         text.set_fontsize(font)
         room = 0.28 * width if is_roomy else min(0.28 * width, 9 * font)
         return draw.wrap(text, draw.plain(f"{label}\n{numbers}"), room)

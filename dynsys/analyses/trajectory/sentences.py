@@ -25,7 +25,8 @@ UNSEEN = 1e-8  # beside the sizes that a run has had, rounding can hide a value 
 
 def summary(result: xr.Dataset) -> Iterator[Finding | str]:
     yield from caveats(result)
-    run, is_chaotic = known_part(result), _is_chaotic(result)
+    run = known_part(result)
+    is_chaotic = _is_chaotic(result)
     if "sharpness" not in result:
         yield observed(_where_it_goes(run, is_chaotic))
         return
@@ -37,8 +38,10 @@ def summary(result: xr.Dataset) -> Iterator[Finding | str]:
 
 
 def overview(result: xr.Dataset) -> Iterator[Finding]:
-    run, is_chaotic = known_part(result), _is_chaotic(result)
-    status, last = result["status"].item(), int(result["last_step"])
+    run = known_part(result)
+    is_chaotic = _is_chaotic(result)
+    status = result["status"].item()
+    last = int(result["last_step"])
     failures = {
         "diverged": f"The run blows up: after step {last:,} its state is too large for a float.",
         "undefined": f"The run stops after step {last:,}, where the rule has no value, as at 0/0.",
@@ -85,7 +88,8 @@ def _how_it_ends(run: xr.Dataset, is_chaotic: bool) -> str | None:
 
 
 def _where_it_goes(run: xr.Dataset, is_chaotic: bool) -> str:
-    names, steps = state_names(run)[:6], run.sizes["t"] - 1
+    names = state_names(run)[:6]
+    steps = run.sizes["t"] - 1
     if is_chaotic:
         late = run.isel(t=slice(steps // 2, None))
         ranges = (
@@ -98,16 +102,19 @@ def _where_it_goes(run: xr.Dataset, is_chaotic: bool) -> str:
 
 
 def _last_value(run: xr.Dataset, name: str) -> str:
-    value, size = run[name].values[-1], run[f"log10_abs_{name.removeprefix('state_')}"].values[-1]
+    value = run[name].values[-1]
+    size = run[f"log10_abs_{name.removeprefix('state_')}"].values[-1]
     if run["trusted_step"] < run["t"][-1] and abs(value) < UNSEEN * abs(run[name]).max():
         return "0 to within rounding"
     return number(value) if value or size == -np.inf else f"±{power_of_ten(size)}"
 
 
 def _how_the_loss_goes(run: xr.Dataset, is_chaotic: bool) -> str:
-    steps, (first, last) = run.sizes["t"] - 1, run["loss"].values[[0, -1]]
+    steps = run.sizes["t"] - 1
+    (first, last) = run["loss"].values[[0, -1]]
     opening = f"In {plural(steps, 'step')} the loss goes from {number(first, 3)} to"
-    size, error = run["log10_abs_loss"].values[-1], float(run["log10_loss_error"])
+    size = run["log10_abs_loss"].values[-1]
+    error = float(run["log10_loss_error"])
     if run["status"] == "stalled" or not error > size - 3:
         beyond_floats = f"-{power_of_ten(size)}" if last < 0 else power_of_ten(size)
         return f"{opening} {number(last, 3) if 0 < abs(last) < np.inf else beyond_floats}."

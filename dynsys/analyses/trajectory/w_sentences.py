@@ -18,13 +18,17 @@ from dynsys.toolkit import (
 )
 
 SETTLED = 1e-3  # w has settled on the edge if it stays this near to 2
-LONGEST_CYCLE, REPEATS = 64, 4
+LONGEST_CYCLE = 64
+REPEATS = 4
 SAME = 1e-7
 
 
 def describe_w(run: xr.Dataset, is_chaotic: bool) -> Iterator[str]:
-    w, t, every = run["w"].values, run["t"].values, int(run["every"])
-    bursts, known = bursts_of(w), ~np.isnan(w)
+    w = run["w"].values
+    t = run["t"].values
+    every = int(run["every"])
+    bursts = bursts_of(w)
+    known = ~np.isnan(w)
     if every > 1:
         yield (
             f"w was measured at {plural(known.sum(), 'step')}, {every:,} apart; "
@@ -63,7 +67,8 @@ def describe_w(run: xr.Dataset, is_chaotic: bool) -> Iterator[str]:
 
 def w_in_brief(run: xr.Dataset, is_chaotic: bool) -> str:
     """One sentence, for a reader who has not met w."""
-    w, t = run["w"].values, run["t"].values
+    w = run["w"].values
+    t = run["t"].values
     starts, ends, _ = bursts_of(w)
     is_known = not np.isnan(w[1:]).any()
     subject = "The sharpness" if is_known else "At the steps at which it is known, the sharpness"
@@ -105,8 +110,11 @@ def _settles_from(w: np.ndarray) -> int | None:
 
 
 def _first_burst(run: xr.Dataset, bursts: Bursts, is_chaotic: bool) -> str:
-    start, end, peak = bursts.starts[0], bursts.ends[0], bursts.peaks[0]
-    t, is_exact = run["t"].values, int(run["every"]) == 1
+    start = bursts.starts[0]
+    end = bursts.ends[0]
+    peak = bursts.peaks[0]
+    t = run["t"].values
+    is_exact = int(run["every"]) == 1
     at = "at step" if is_exact else "by step"
     if np.isnan(run["w"].values[:start]).all():
         sentence = f"w is above the edge at 2 from the first step at which it is known, {t[start]}"

@@ -12,7 +12,9 @@ from flint import arb, ctx, fmpq
 
 from dynsys.engine.arithmetic.operations import COMPARISONS, on_floats
 
-ZERO, ONE, NAN = arb(0), arb(1), arb.nan()
+ZERO = arb(0)
+ONE = arb(1)
+NAN = arb.nan()
 MAX_DIGITS = 100_000
 
 _precision_is_set = threading.RLock()

@@ -23,7 +23,8 @@ def _pieces(constant: arb, count: int) -> tuple[float, ...]:
 
 
 with ctx.workprec(200):
-    _HALF_PI, _LOG_TWO = _pieces(arb.pi() / 2, 4), _pieces(arb.const_log2(), 3)
+    _HALF_PI = _pieces(arb.pi() / 2, 4)
+    _LOG_TWO = _pieces(arb.const_log2(), 3)
 
 
 @kernel_function
@@ -37,7 +38,8 @@ def _turned_sine(x: float, quarter_turns: float) -> float:
     k = np.rint(x * (2 / math.pi))
     r = x - k * _HALF_PI[0] - k * _HALF_PI[1] - k * _HALF_PI[2] - k * _HALF_PI[3]
     s = r * r
-    sine, cosine = r + r * s * _series(_SINE, s), 1.0 + s * _series(_COSINE, s)
+    sine = r + r * s * _series(_SINE, s)
+    cosine = 1.0 + s * _series(_COSINE, s)
     quadrant = k + quarter_turns
     quadrant -= 4.0 * np.floor(0.25 * quadrant)
     value = cosine if abs(quadrant - 2.0) == 1.0 else sine

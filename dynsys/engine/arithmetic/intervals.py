@@ -19,7 +19,8 @@ SMOOTH, ROUGH, MAY_BE_NAN = 0, 1, 2  # a rough value may jump, or be infinite
 
 def widened(low: Floats, high: Floats) -> np.ndarray:
     """One float further out at each end. NaN, as from ∞ − ∞, becomes the whole line."""
-    low, high = np.nextafter(low, -np.inf), np.nextafter(high, np.inf)
+    low = np.nextafter(low, -np.inf)
+    high = np.nextafter(high, np.inf)
     return np.array([np.where(low == low, low, -np.inf), np.where(high == high, high, np.inf)])
 
 
@@ -61,7 +62,8 @@ def intervals(name: str, a: Any, b: Any) -> np.ndarray:
         (value,) = floats([a])
         is_float = np.isfinite(value) and Fraction(value) == a
         return (np.array([value, value]) if is_float else widened(value, value))[:, None]
-    is_square, (a, b) = a is b, np.broadcast_arrays(a, b)
+    is_square = a is b
+    (a, b) = np.broadcast_arrays(a, b)
     match name:
         case "add":
             return add(a, b)
@@ -115,7 +117,8 @@ def graded(name: str, a: Any, b: Any) -> Graded:
     """`intervals`, with grades. A branch that is not taken does not lower one."""
     if name == "const":
         return Graded(intervals(name, a, b), np.array([SMOOTH]))
-    ends, grade = intervals(name, a.ends, b.ends), np.maximum(a.grade, b.grade)
+    ends = intervals(name, a.ends, b.ends)
+    grade = np.maximum(a.grade, b.grade)
     if name in COMPARISONS:  # NaN compares as false, so it can lead to a number after all
         ends = np.where(grade == MAY_BE_NAN, np.array([[0.0], [1.0]]), ends)
     if name in JUMPS:

@@ -19,7 +19,8 @@ def _middle(value: Number) -> arb:
 
 def _operation(name: str) -> Callable[[Number, Number], Number]:
     """A ball's radius is only its rounding error here, so every choice goes by its midpoint."""
-    exact, enclosed = RATIONALS[name], BALLS[name]
+    exact = RATIONALS[name]
+    enclosed = BALLS[name]
 
     def compute(a: Number, b: Number) -> Number:
         if type(a) is fmpq and type(b) is fmpq and (known := exact(a, b)) is not None:
@@ -38,7 +39,8 @@ def _operation(name: str) -> Callable[[Number, Number], Number]:
     def extreme(a: Number, b: Number) -> Number:
         if type(a) is fmpq and type(b) is fmpq:
             return exact(a, b)
-        left, right = _middle(a), _middle(b)
+        left = _middle(a)
+        right = _middle(b)
         return a if left.is_nan() or (left < right if name == "min" else left > right) else b
 
     return {"keep": keep, "min": extreme, "max": extreme}.get(name, compute)

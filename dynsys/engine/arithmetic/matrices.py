@@ -12,7 +12,8 @@ from flint import arb
 def characteristic(matrix: np.ndarray) -> list[Any]:
     """The characteristic polynomial from the constant up, by the Faddeev–LeVerrier recursion."""
     identity = np.eye(len(matrix), dtype=int).astype(object)
-    found, power = [matrix[0, 0] * 0 + 1], matrix
+    found = [matrix[0, 0] * 0 + 1]
+    power = matrix
     for k in range(1, len(matrix) + 1):
         found.append(-np.trace(power) / k)
         power = matrix @ (power + identity * found[-1])
@@ -36,7 +37,8 @@ def pivots(matrix: np.ndarray) -> Iterator[Any]:
 
 def kernel(matrix: np.ndarray) -> list[np.ndarray]:
     """A basis of the null space, for exact entries."""
-    rows, leading = matrix.copy(), list[int]()
+    rows = matrix.copy()
+    leading = list[int]()
     for column in range(rows.shape[1]):
         rank = len(leading)
         usable = [i for i in range(rank, len(rows)) if rows[i, column]]

@@ -22,8 +22,10 @@ class Ratio:
             bottom = top.context().constant(1)
         elif not bottom.is_one():
             common = top.gcd(bottom) * bottom.leading_coefficient()  # the gcd is monic
-            top, bottom = top / common, bottom / common
-        self.top, self.bottom = top, bottom
+            top = top / common
+            bottom = bottom / common
+        self.top = top
+        self.bottom = bottom
 
     @staticmethod
     def variables(*names: str) -> list["Ratio"]:
@@ -53,7 +55,8 @@ class Ratio:
             raise ZeroDivisionError
         return Ratio(top ** abs(power), bottom ** abs(power))
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __neg__(self) -> "Ratio":
         return Ratio(-self.top, self.bottom)
@@ -83,7 +86,8 @@ class Ratio:
         return {name for name, above, below in degrees if above > 0 or below > 0}
 
     def derivative(self, name: str) -> "Ratio":
-        top, bottom = self.top, self.bottom
+        top = self.top
+        bottom = self.bottom
         return Ratio(top.derivative(name) * bottom - top * bottom.derivative(name), bottom**2)
 
     def at(

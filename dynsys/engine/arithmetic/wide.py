@@ -17,8 +17,10 @@ Pair = tuple[float, float]
 rare_function = register_jitable(error_model="numpy")
 
 BITS = 512
-UP, DOWN = 2.0**BITS, 2.0**-BITS
-HIGH, LOW = 2.0 ** (BITS // 2), 2.0 ** (-BITS // 2)
+UP = 2.0**BITS
+DOWN = 2.0**-BITS
+HIGH = 2.0 ** (BITS // 2)
+LOW = 2.0 ** (-BITS // 2)
 LOG_UP = BITS * math.log(2)
 SAFE = 2.0**-1000  # floats between this and its reciprocal are normal
 
@@ -28,9 +30,11 @@ def _renormalise(m: float, k: float) -> Pair:
     if m == 0.0 or not np.isfinite(m):
         return m, 0.0
     while abs(m) < LOW:
-        m, k = m * UP, k - 1.0
+        m = m * UP
+        k = k - 1.0
     while abs(m) >= HIGH:
-        m, k = m * DOWN, k + 1.0
+        m = m * DOWN
+        k = k + 1.0
     return m, k
 
 

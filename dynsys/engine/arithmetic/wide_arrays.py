@@ -94,7 +94,8 @@ class Wide:
             >>> run.states[[0, 400], 0].log10().round(6).tolist()
             [0.0, -400.0]
         """
-        values, moved = np.abs(self.mantissa), self.blocks != 0
+        values = np.abs(self.mantissa)
+        moved = self.blocks != 0
         with np.errstate(divide="ignore"):
             np.log10(values, out=values)
         values[moved] += self.blocks[moved] * np.float64(LOG10_BLOCK)
@@ -120,7 +121,8 @@ class Wide:
             [nan, 0.25, 0.25]
         """
         found = np.full(self.mantissa.shape, np.nan)
-        now, before = self[lag:], self[:-lag]
+        now = self[lag:]
+        before = self[:-lag]
         with np.errstate(all="ignore"):
             found[lag:] = Wide(now.mantissa / before.mantissa, now.blocks - before.blocks).floats()
         return found

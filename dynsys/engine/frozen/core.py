@@ -21,7 +21,9 @@ from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
 
 # These only choose a branch. Whether a run takes it is checked at each of its steps.
-SMALL, ANY_PRECONDITIONER, SOME_TIME = 1e-200, (1e-40, 1e40), 10
+SMALL = 1e-200
+ANY_PRECONDITIONER = (1e-40, 1e40)
+SOME_TIME = 10
 LINEAR = ("add", "sub", "neg", "mul", "div", "keep")
 
 
@@ -52,7 +54,8 @@ def core_of(rule: Rule) -> Core:
     all_hold = expressions.ONE
     for node, taken in branches.items():
         all_hold = apply("mul", all_hold, apply("eq", node, taken))
-    used, unclipped = set(below([all_hold])), substituted(outputs, branches)
+    used = set(below([all_hold]))
+    unclipped = substituted(outputs, branches)
     watched = {k for k in range(rule.size) if inputs.state[k] in used}
     watched -= rule.feedback(inputs, unclipped, x)
     kept = sliced(unclipped, x | watched)
@@ -74,7 +77,8 @@ def guard_of(system: System) -> Rule | None:
 
 def _unforced(rule: Rule, inputs: Inputs[Node], outputs: list[Node]) -> list[Node]:
     """The outputs without the added terms that x does not affect, such as noise or a bias."""
-    nodes, leaves = below(outputs), inputs.moving
+    nodes = below(outputs)
+    leaves = inputs.moving
     driven = {*rule.layout.entries(0), *rule.layout.positions("gradient")}
     while True:
         moving = downstream(nodes, (leaves[k] for k in driven))
@@ -121,7 +125,9 @@ def _branches(
                 known[node] = enclosures(node.name, known[node.a], known[node.b])
     branches = _bounds(rule, inputs, nodes)
     for node in switches:
-        value, a, b = known[node], known[node.a], known[node.b]
+        value = known[node]
+        a = known[node.a]
+        b = known[node.b]
         if node.name in JUMPS and value is not None:
             branches[node] = expressions.constant(fraction(value.low))
         elif node.name not in JUMPS and a and b and (a.high < b.low or b.high < a.low):
@@ -134,7 +140,8 @@ def _branches(
 def _bounds(rule: Rule, inputs: Inputs[Node], nodes: list[Node]) -> dict[Node, Node]:
     """Each min or max of a linear quantity and a bound, as in a projection; with that quantity."""
     linear = set(inputs.moving) - _marks(rule, inputs)
-    moving, bounds = downstream(nodes, linear), {}
+    moving = downstream(nodes, linear)
+    bounds = {}
     for node in nodes:
         operands = [operand for operand in (node.a, node.b) if operand in moving]
         if not operands or not linear.issuperset(operands):

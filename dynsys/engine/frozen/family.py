@@ -98,7 +98,8 @@ def derive_family(rule: Rule, watched: frozenset[int] = frozenset()) -> Family:
     def strand(k: int) -> Strand:
         if k not in relative:
             return Strand(0 * main.shift, 0 * main.shift, (main.shift.like(1),) * len(powers))
-        gain, scales = relative[k] / relative[leader], shapes[k].scales
+        gain = relative[k] / relative[leader]
+        scales = shapes[k].scales
         units = (scales[s] / main.scales[s] / gain**power for s, power in zip(main.states, powers))
         return Strand(gain, shapes[k].shift, tuple(units))
 
@@ -117,7 +118,8 @@ def derive_family(rule: Rule, watched: frozenset[int] = frozenset()) -> Family:
 def _strands(rule: Rule, watched: frozenset[int]) -> Iterator[Rule]:
     """Each coordinate's own step, as a rule in one dimension."""
     inputs, parameters, outputs = rule.graph()
-    layout, leaves = rule.layout, inputs.moving
+    layout = rule.layout
+    leaves = inputs.moving
     position = {node: k for k, node in enumerate(leaves)}
     marks = layout.positions("mark")
     spans = [*map(layout.entries, layout.names), *layout.spans()]

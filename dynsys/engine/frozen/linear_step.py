@@ -33,7 +33,10 @@ class LinearStep:
 
     def __init__(self, rule: Rule, variables: list[Ratio], watched: frozenset[int]) -> None:
         _, self.sharpness, self.q, *self.parameters = variables
-        self.rule, self.watched, self.one, self.exact = rule, watched, self.q.like(1), True
+        self.rule = rule
+        self.watched = watched
+        self.one = self.q.like(1)
+        self.exact = True
 
     def __call__(self, name: str, a: Any, b: Any) -> Row | Ratio | None:
         """None stands for anything that is not linear."""
@@ -56,7 +59,8 @@ class LinearStep:
             if name == "keep" and a.names:
                 return None
             factor = a if name == "mul" else self.one.like(bool(a))
-            a, b = b, factor
+            a = b
+            b = factor
         elif name == "div" and isinstance(b, Ratio) and b:
             b = 1 / b
         elif name != "mul" or not isinstance(b, Ratio):
@@ -78,7 +82,8 @@ class LinearStep:
         A gradient is read as g − shift·point, where g is a signal of its own unless a curvature
         closes the loop.
         """
-        count, points = self.rule.size, list[Any]()
+        count = self.rule.size
+        points = list[Any]()
 
         def gradient(argument: list[Any]) -> list[Any]:
             point = _as_row(argument[0])
@@ -111,9 +116,12 @@ class LinearStep:
 
     def _shape(self, shift: Ratio) -> Shape | None:
         """Scale each signal, as it is first met on the way back from x, to have the weight 1."""
-        rows, count = self.rows(shift, self.q), self.rule.size
+        rows = self.rows(shift, self.q)
+        count = self.rule.size
         scales = dict.fromkeys([0, *sorted(self.watched)], self.one)
-        order, gain, entries = list(scales), None, {}
+        order = list(scales)
+        gain = None
+        entries = {}
         for row in order:
             if not isinstance(rows[row], dict):
                 raise self._not_linear()
@@ -149,7 +157,8 @@ class LinearStep:
 
     def _possible_shifts(self) -> list[Ratio]:
         """Each multiple of the first gradient's point that some row adds to that gradient."""
-        rows, count = self.rows(0 * self.one, self.q), self.rule.size
+        rows = self.rows(0 * self.one, self.q)
+        count = self.rule.size
         found: dict[str, Ratio] = {}
         first = next((k for k in range(count, len(rows)) if rows[k]), None)
         if first is None:
@@ -157,14 +166,16 @@ class LinearStep:
         state, share = min(rows[first].items())
         for row in [*rows[count:][:3], *rows[:count]]:
             if isinstance(row, dict) and first in row:
-                own, push = row.get(state, 0 * self.one), row[first] * share
+                own = row.get(state, 0 * self.one)
+                push = row[first] * share
                 pairs = [(own.derivative("q"), push.derivative("q")), (own - 1, push), (own, push)]
                 shifts = [above / below for above, below in pairs if above and below]
                 found |= {repr(shift): shift for shift in shifts if "q" not in shift.names}
         return list(found.values())
 
     def _closed(self, shape: Shape, inverse: Ratio, curvature: Ratio) -> np.ndarray:
-        rows, zero = self.rows(shape.shift, inverse, curvature), 0 * self.one
+        rows = self.rows(shape.shift, inverse, curvature)
+        zero = 0 * self.one
         return np.array([[rows[i].get(j, zero) for j in shape.states] for i in shape.states])
 
     def _pushes(self, shape: Shape) -> list[bool]:

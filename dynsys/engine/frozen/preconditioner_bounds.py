@@ -31,7 +31,8 @@ class Buffers:
     """For a rule that ignores t, whose buffers numbered in `starts` start at or above 0."""
 
     def __init__(self, rule: Rule, starts: Collection[int]) -> None:
-        self.rule, self.count = rule, len(rule.layout.states)
+        self.rule = rule
+        self.count = len(rule.layout.states)
         self.nonnegative = set(starts)
         while lost := {state for state in self.nonnegative if not self._stays_nonnegative(state)}:
             self.nonnegative -= lost
@@ -138,12 +139,14 @@ def _combine(name: str, a: Any, b: Any) -> Fraction | Fall | None:
     if name == "keep" and isinstance(a, Fraction):
         return b
     if name == "div" and isinstance(b, Fraction) and b > 0:
-        name, b = "mul", 1 / b
+        name = "mul"
+        b = 1 / b
     power = Fraction(1, 2) if name == "sqrt" else b if name == "pow" else None
     if isinstance(a, Fraction) and name != "pow":
         a, b = b, a
     factor = b if isinstance(b, Fraction) else None
-    a, b = _as_fall(a), _as_fall(b)
+    a = _as_fall(a)
+    b = _as_fall(b)
     if a is None or b is None:
         return None
     ratio = min(a.ratio, b.ratio)

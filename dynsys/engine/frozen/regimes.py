@@ -34,7 +34,8 @@ def optimizer_regime(w: Symbolic, alignment: Symbolic, is_certified: Symbolic = 
         >>> [OPTIMIZER_REGIMES[k] for k in optimizer_regime(np.array([1.0, 3.0]), np.ones(2))]
         ['subcritical', 'supercritical aligned']
     """
-    below, above = is_below(w), is_above(w)
+    below = is_below(w)
+    above = is_above(w)
     tests = {
         CERTIFIED: below & is_certified,
         SUBCRITICAL: below,

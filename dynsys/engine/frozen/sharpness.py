@@ -84,7 +84,8 @@ class Scaling:
         if all(is_zero(hessian[pair]) for pair in itertools.combinations(range(size), 2)):
             return np.max(diagonal)
         if size == 2:
-            mean, half = (diagonal[0] + diagonal[1]) / 2, (diagonal[0] - diagonal[1]) / 2
+            mean = (diagonal[0] + diagonal[1]) / 2
+            half = (diagonal[0] - diagonal[1]) / 2
             return mean + np.sqrt(half**2 + hessian[0, 1] ** 2 / np.prod(self.divisors))
         if size > LARGEST_DENSE:
             raise NotApplicable(
@@ -97,7 +98,8 @@ class Scaling:
 def _diagonalised(matrix: Symbols) -> Symbols:
     """A symmetric matrix's eigenvalues, by Jacobi's rotations, which need no branch."""
     for i, j in list(itertools.combinations(range(len(matrix)), 2)) * JACOBI_SWEEPS:
-        off, gap = matrix[i, j], (matrix[j, j] - matrix[i, i]) / 2
+        off = matrix[i, j]
+        gap = (matrix[j, j] - matrix[i, i]) / 2
         tangent = np.where(off == 0, 0, off / (gap + np.copysign(np.hypot(gap, off), gap)))
         cosine = 1 / np.hypot(1, tangent)
         corners = matrix[i, i] - tangent * off, matrix[j, j] + tangent * off

@@ -33,7 +33,8 @@ class NetworkMaps:
     """Each step's frozen map, at the network's own size."""
 
     def __init__(self, system: System, steps: int) -> None:
-        self.system, self.parameters = system, plain_parameters(system)
+        self.system = system
+        self.parameters = plain_parameters(system)
         self.reason, self.scale = "", 1.0  # the true gains are `scale` times the stand-in's
         try:
             self.core = core(system)
@@ -91,8 +92,10 @@ class NetworkMaps:
 
     def _gains(self, t: int) -> np.ndarray:
         """Against the stand-in's leading coordinate; NaN if the two are not the same step."""
-        maps, size = step_maps(self.system, np.array([t])), self.system.dimension
-        leader, rule = int(maps.gains.argmax()), self.core.rule
+        maps = step_maps(self.system, np.array([t]))
+        size = self.system.dimension
+        leader = int(maps.gains.argmax())
+        rule = self.core.rule
         found = frozen_or_none(self.system)
         depth = len(found.family.states) if found and found.period == 1 else len(self.system.start)
         values = [on_floats("const", value, None) for value in rule.values]
@@ -121,9 +124,11 @@ class NetworkMaps:
                 states = step(states, gradient)
             return states[0]
 
-        whole, shift = functools.partial(self._step, t), maps.shifts[0, leader]
+        whole = functools.partial(self._step, t)
+        shift = maps.shifts[0, leader]
         x, curvature = np.random.default_rng(0).uniform(0.5, 1, (2, size))
-        x, curvature = TINY * x, curvature / (maps.inverse[0] if maps.inverse[0] > 0 else 1)
+        x = TINY * x
+        curvature = curvature / (maps.inverse[0] if maps.inverse[0] > 0 else 1)
         with np.errstate(all="ignore"):
             pushed = after(whole, np.zeros(size), lambda point: TINY - shift * point)
             expected = after(stand_in, np.zeros(1), lambda point: TINY - shift * point)

@@ -63,7 +63,8 @@ def frozen_radius(system: System, times: np.ndarray, eigenvalues: np.ndarray) ->
 def unclipped(traced: Trace, rows: np.ndarray) -> np.ndarray:
     """Whether the step from each row of (state..., t) takes the branches of the frozen map."""
     assert traced.rule is not None
-    guard, loss = core_of(traced.rule).guard, traced.loss
+    guard = core_of(traced.rule).guard
+    loss = traced.loss
     assert guard is not None and loss is not None
     program = traced.program.derive(
         lambda inputs, values: [guard_holds(guard, loss, traced.layout.split(inputs), values)]

@@ -125,7 +125,8 @@ class Edges:
 
 class _Graph:
     def __init__(self, edges: Edges) -> None:
-        self.core, rule = edges.core, edges.core.rule
+        self.core = edges.core
+        rule = edges.core.rule
         self.free = {k: expressions.leaf() for k in edges.free}
         parameters = [
             self.free.get(k) or expressions.constant(v) for k, v in enumerate(rule.values)
@@ -182,7 +183,8 @@ class _Graph:
 def _without_negations(node: Node) -> tuple[Node, bool]:
     negated = False
     while node.name == "eq" and node.b.equals(0):
-        node, negated = node.a, not negated
+        node = node.a
+        negated = not negated
     return node, negated
 
 
@@ -192,7 +194,9 @@ class Case:
     def __init__(
         self, family: Family | None, variables: Program, schedules: frozenset[str]
     ) -> None:
-        self.family, self.variables, self.schedules = family, variables, schedules
+        self.family = family
+        self.variables = variables
+        self.schedules = schedules
         if family is None:
             return
         self.characteristic, self.pace = _paced(family.characteristic, schedules)
@@ -233,7 +237,8 @@ class Case:
     def edge(self, values: Values, steady_inverse: Symbolic) -> Edge:
         if self.family is None:
             return Edge(0, 1, [1], [0])
-        inverse, exists = steady_inverse, 1
+        inverse = steady_inverse
+        exists = 1
         for factor in self.changing:
             inverse = np.maximum(inverse, _inverse_root([_at(c, values) for c in factor]))
         if not self.is_steady:

@@ -83,7 +83,8 @@ def _cached(folder: Path, source: str, signature: Signature) -> Kernel:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         file.write_text(HEADER + source, encoding="utf-8")
-    theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    theirs = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(folder)
     try:
         kernel = _jit(signature, cache=True)(defined(source, folder.name, file).kernel)
     finally:

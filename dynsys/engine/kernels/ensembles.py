@@ -68,7 +68,9 @@ class Ensemble:
         poll: Callable[[], None],
     ) -> np.ndarray:
         """As `iterate`, but returns whether each orbit is still finite."""
-        program, count, length = self.program, len(states), len(self.program.code) + 1
+        program = self.program
+        count = len(states)
+        length = len(self.program.code) + 1
         alive = np.ones(count, bool)
         stride = max(ROUND, SLICE // (length * max(count, 1)))
         is_fast = (
@@ -124,13 +126,16 @@ def _stored_setup(ensemble: Ensemble) -> tuple[dict[int, int], int]:
 @functools.lru_cache(maxsize=64)
 def _steps_kernel(ensemble: Ensemble) -> Callable[..., int]:
     """Takes up to `steps` steps of a block, and returns early if some orbit needs rescaling."""
-    program, rows = ensemble.program, _stored_setup(ensemble)[0]
-    size, first_shared = program.layout.size, program.inputs + program.parameters - ensemble.shared
+    program = ensemble.program
+    rows = _stored_setup(ensemble)[0]
+    size = program.layout.size
+    first_shared = program.inputs + program.parameters - ensemble.shared
 
     def slot(row: int) -> str:
         return f"z[{row * LANES} + i]"
 
-    varying, parts = set(rows), {(a, b): list[str]() for a in (False, True) for b in (False, True)}
+    varying = set(rows)
+    parts = {(a, b): list[str]() for a in (False, True) for b in (False, True)}
     for k, (line, (_, a, b)) in enumerate(zip(written_out(program, is_wide=False), program.code)):
         if a in varying or b in varying:
             varying.add(program.first_result + k)

@@ -107,7 +107,9 @@ def solve_all(
     # One row per node: its defect, then its Jacobian.
     local = np.empty((period, size + size * size))
     room = (np.empty((size, size + 1)), np.empty((size, size + 1)), np.empty(size, np.int64))
-    step, before, scale = np.empty((period, size)), np.empty((period, size)), np.empty(size)
+    step = np.empty((period, size))
+    before = np.empty((period, size))
+    scale = np.empty(size)
     for start in range(len(nodes)):
         z = nodes[start]
         for k in range(burn_in[start] + period - 1 if burn_in[start] >= 0 else 0):
@@ -138,7 +140,9 @@ def _newton(
 ) -> tuple[float, bool]:
     period, size = z.shape
     _linearise(machine, z, local)
-    length, singular, stalls = np.inf, False, 0
+    length = np.inf
+    singular = False
+    stalls = 0
     for _ in range(ITERATIONS):
         for j in range(size):
             largest = 0.0
@@ -240,11 +244,13 @@ def _eliminate(rows: np.ndarray, order: np.ndarray) -> int:
     for j in range(size):
         order[j] = j
     for k in range(size):
-        row, column = k, k
+        row = k
+        column = k
         for i in range(k, size):
             for j in range(k, size):
                 if abs(rows[i, j]) > abs(rows[row, column]):
-                    row, column = i, j
+                    row = i
+                    column = j
         if not abs(rows[row, column]) > SINGULAR:
             return k
         for j in range(size + 1):

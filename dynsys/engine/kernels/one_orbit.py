@@ -65,7 +65,8 @@ _INTERPRETED = f"""{interpreter(is_wide=True)}{_ORBIT}
 
 
 def _compiled(program: Program, watched: int) -> str:
-    size, lines = program.layout.size, written_out(program, is_wide=True)
+    size = program.layout.size
+    lines = written_out(program, is_wide=True)
     state = [f"r{j}" for j in range(size)]
     recorded = [*state, *(f"r{k}" for k in program.outputs[size:])]
     return f"""{_ORBIT}
@@ -127,7 +128,8 @@ def iterate(
     registers[program.inputs + program.parameters : program.first_result] = pairs(program.constants)
     code, outputs = program.tables
     values = np.ascontiguousarray(values)
-    done, stride = np.full(len(states), before), max(1, SLICE // max(work, 1))
+    done = np.full(len(states), before)
+    stride = max(1, SLICE // max(work, 1))
     for taken in range(0, steps, stride):
         count = min(stride, steps - taken)
         rows = blank(0, program) if record is None else record[taken : taken + count]

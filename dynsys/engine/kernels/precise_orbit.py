@@ -83,10 +83,12 @@ class PreciseOrbit:
         poll: Callable[[int], None] = lambda steps: None,
     ) -> int:
         """As `iterate` does for the wide arithmetic."""
-        step, size = self._step(program), len(self.state)
+        step = self._step(program)
+        size = len(self.state)
         stride = max(1, SLICE // max(len(program.outputs), len(program.code) // 10))
         for first in range(0, steps, stride):
-            rows, is_lost = [], False
+            rows = []
+            is_lost = False
             for t in range(before + first + 1, before + min(first + stride, steps) + 1):
                 results = step(*self.state, t=fmpq(t))
                 rows.append(self.state + results[size:])
@@ -106,7 +108,8 @@ class PreciseOrbit:
                 if value.height_bits() <= self.longest:
                     continue
                 value = arb(value)
-            middle, self.is_exact = value.mid(), False
+            middle = value.mid()
+            self.is_exact = False
             if self.push:
                 error = middle * self.last_bit + value.rad() * middle.sgn()
                 error = error if error != 0 else value.rad()

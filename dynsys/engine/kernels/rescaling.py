@@ -21,8 +21,11 @@ LANES = 64
 ROUND = 16  # steps between looks at the range
 TINY, TRIGGER = -200, -330  # exponents at which an entry joins a dip, and begins one
 FALLING, RISING = -170, -380  # where a dip is put, to leave it the most room to go on
-FLOOR, DIP_CEILING, CEILING = 2.0**-440, 2.0**-140, 2.0**400
-RAY_LIMIT, LEAP = 2.0**350, 2.0**80
+FLOOR = 2.0**-440
+DIP_CEILING = 2.0**-140
+CEILING = 2.0**400
+RAY_LIMIT = 2.0**350
+LEAP = 2.0**80
 TRIAL = 2.0**-40  # the second scale of the test
 NOTHING = -(2**40)  # the exponent of 0
 Advance = Callable[[np.ndarray, np.ndarray, int, int], int]
@@ -42,10 +45,14 @@ def run_blocks(
     again: np.ndarray,
 ) -> None:
     """Advance the wide `states` that are not marked `again`, and mark those that cannot be."""
-    has_tangent, rows = sizes[0] != 0, sizes[1]
-    size, own = states.shape[1], len(groups)
-    z, trials = np.empty(rows * LANES), (np.empty(rows * LANES), np.empty(rows * LANES))
-    shift, failed = np.empty(size * LANES, np.int64), np.empty(LANES, np.bool_)
+    has_tangent = sizes[0] != 0
+    rows = sizes[1]
+    size = states.shape[1]
+    own = len(groups)
+    z = np.empty(rows * LANES)
+    trials = (np.empty(rows * LANES), np.empty(rows * LANES))
+    shift = np.empty(size * LANES, np.int64)
+    failed = np.empty(LANES, np.bool_)
     depths = np.zeros((own, LANES), np.int64)  # of each group, when it was last rescaled
     room = (np.empty(LANES, np.int64), np.empty(LANES, np.int64), np.empty(LANES))
     in_ray = np.zeros(size, np.bool_)
@@ -58,7 +65,8 @@ def run_blocks(
             orbit = first + min(i, count - 1)
             failed[i] = again[orbit]
             for j in range(size):
-                m, k = states[orbit, j, 0], states[orbit, j, 1]
+                m = states[orbit, j, 0]
+                k = states[orbit, j, 1]
                 is_scaled = j < own or in_ray[j]
                 z[_at(j, i)] = m if is_scaled else wide.narrow((m, k))
                 shift[_at(j, i)] = np.int64(k) * wide.BITS if is_scaled and abs(k) < 2**20 else 0
@@ -143,8 +151,11 @@ def _rescale_dips(
     room: tuple,
 ) -> bool:
     """Choose the shift of each of the map's own entries afresh. Returns whether any is not 0."""
-    size, own, dipping = len(shift) // LANES, len(groups), False
-    top, new = room[0], room[1]
+    size = len(shift) // LANES
+    own = len(groups)
+    dipping = False
+    top = room[0]
+    new = room[1]
     for group in range(groups.min(), groups.max() + 1):
         for i in range(LANES):
             top[i], new[i] = NOTHING, 0
@@ -175,7 +186,8 @@ def _rescale_ray(
     z: np.ndarray, shift: np.ndarray, ray: np.ndarray, is_tangent: bool, top: np.ndarray
 ) -> None:
     """Bring a ray's size to 1. A tangent's components are scaled with their entries."""
-    begin, end = ray[0], ray[1]
+    begin = ray[0]
+    end = ray[1]
     for j in range(begin, end):
         for i in range(LANES):
             exponent = _exponent(z, shift, _at(j, i)) - is_tangent * shift[_at(j - begin, i)]

@@ -37,7 +37,8 @@ def bursts_of(w: np.ndarray) -> Bursts:
     side = side_of_edge(w)
     rows = np.flatnonzero(side)
     change = np.diff(side[rows], prepend=-1)
-    starts, falls = rows[change > 0], rows[change < 0]
+    starts = rows[change > 0]
+    falls = rows[change < 0]
     ends = np.append(falls, np.nan)[np.searchsorted(falls, starts)]
     # Between a burst's end and the next start w is lower, so the ends need not be cut out.
     return Bursts(starts, ends, np.fmax.reduceat(w, starts) if len(starts) else np.empty(0))

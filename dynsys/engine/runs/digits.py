@@ -59,7 +59,8 @@ def _stays_exact(system: System) -> bool:
 
 
 def _affordable_digits(system: System, steps: int) -> Iterator[int]:
-    program, given = recorder(system)[0], (*system.state, *trace(system).values)
+    program = recorder(system)[0]
+    given = (*system.state, *trace(system).values)
     digits = FIRST_DIGITS + max(value.denominator.bit_length() for value in given) // 3
     seconds = 0.0
     while digits <= MAX_DIGITS:

@@ -53,7 +53,8 @@ def follow(
         raise InputError(
             "a PyTorch model runs in its own precision; for more, call .double() on it"
         )
-    steps, every = whole(steps, "steps"), None if every is None else whole(every, "every")
+    steps = whole(steps, "steps")
+    every = None if every is None else whole(every, "every")
     system = system.starting_at(init)
     key = (steps, every, system.t, *(values.tobytes() for values in system.start.values()))
     return _latest(system, key, lambda: simulate_network(system, steps, every))
@@ -86,7 +87,8 @@ def follow_states(
         >>> follow_states(dynsys.system("gd", eta=0.5), 2, init={"x": 8}).states.floats().tolist()
         [[8.0], [4.0], [2.0]]
     """
-    steps, every = whole(steps, "steps"), None if every is None else whole(every, "every")
+    steps = whole(steps, "steps")
+    every = None if every is None else whole(every, "every")
     digits = None if digits is None else whole(digits, "digits", 16, MAX_DIGITS)
     system = system.starting_at(init)
     enough = Verdict.LATE if for_statistics else Verdict.CHAOS

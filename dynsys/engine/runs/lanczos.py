@@ -21,12 +21,14 @@ class Lanczos:
         """The least Ritz value, which bounds the least eigenvalue from above, and the top one."""
         # Without fresh noise, a direction that has just overtaken the old top one could be missed.
         noise = self.random.standard_normal(len(self.start), self.start.dtype)
-        start, lowest = self.start + noise * (0.03 / np.linalg.norm(noise)), np.inf
+        start = self.start + noise * (0.03 / np.linalg.norm(noise))
+        lowest = np.inf
         for _ in range(RESTARTS):
             values, vectors, converged = self._expand(times, start)
             if not np.isfinite(values).all():
                 return np.nan, np.nan
-            lowest, basis = min(lowest, values[0]), self.basis[: len(values)]
+            lowest = min(lowest, values[0])
+            basis = self.basis[: len(values)]
             if converged:
                 leading = vectors[:, :-4:-1]
                 mixture = leading @ [1, 0.1, 0.05][: leading.shape[1]]

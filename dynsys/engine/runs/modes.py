@@ -27,10 +27,12 @@ def mode_states(run: TracedRun) -> tuple[np.ndarray, np.ndarray]:
 
     The distance to the minimum is read from the gradient, which keeps its digits in a dip.
     """
-    system, family = run.system, frozen(run.system).family
+    system = run.system
+    family = frozen(run.system).family
     require_fixed_minimum(system)
     assert run.gradient is not None and run.p is not None
-    shifts, gradient = family.shifts.astype(float), run.gradient
+    shifts = family.shifts.astype(float)
+    gradient = run.gradient
     if shifts.any():
         gradient = gradient.plus(run.state(0).times(shifts))
     units = np.array([[float(u.at()) for u in strand.units] for strand in family.strands])

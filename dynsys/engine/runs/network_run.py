@@ -81,14 +81,20 @@ def simulate_network(system: System, steps: int, every: int | None) -> NetworkRu
     network = system.loss
     assert isinstance(network, Network)
     require_memory(100 * steps, f"{steps:,} steps", "use fewer steps")
-    every, dtype, parameters = every or EVERY, network.start.dtype, plain_parameters(system)
+    every = every or EVERY
+    dtype = network.start.dtype
+    parameters = plain_parameters(system)
     # A buffer's start is usually one rational, broadcast: convert it once.
     starts = (values if values.strides[0] else values[:1] for values in system.start.values())
     states = [np.full(system.dimension, values.astype(dtype)) for values in starts]
-    loss, eigenvalues = np.full(steps + 1, np.nan), np.full((steps + 1, 2), np.nan)
-    w, held = np.full(steps + 1, np.nan), np.zeros(steps + 1, bool)
-    lanczos, maps = Lanczos(system.dimension, dtype), NetworkMaps(system, steps)
-    last, status = 0, "ok"
+    loss = np.full(steps + 1, np.nan)
+    eigenvalues = np.full((steps + 1, 2), np.nan)
+    w = np.full(steps + 1, np.nan)
+    held = np.zeros(steps + 1, bool)
+    lanczos = Lanczos(system.dimension, dtype)
+    maps = NetworkMaps(system, steps)
+    last = 0
+    status = "ok"
     skipped: Any = 0
     # NumPy's threads would spin against PyTorch's.
     with (
@@ -100,7 +106,8 @@ def simulate_network(system: System, steps: int, every: int | None) -> NetworkRu
         at_x = training.evaluate(states[0])
         loss[0] = at_x.value
         for row in range(1, steps + 1):
-            t, step = system.t + row, _Step(training, states[0], at_x)
+            t = system.t + row
+            step = _Step(training, states[0], at_x)
             own = [values.copy() for values in states]
             # torch.optim skips a parameter that has no gradient, and does not count that step.
             is_behind = np.any(skipped * (1 if at_x.unused is None else ~at_x.unused))
@@ -129,7 +136,9 @@ def simulate_network(system: System, steps: int, every: int | None) -> NetworkRu
                 status = "undefined" if is_undefined else "diverged"
                 eigenvalues[row] = w[row] = np.nan
                 break
-            states, loss[row], last = following, at_x.value, row
+            states = following
+            loss[row] = at_x.value
+            last = row
             advance(1)
 
     run = NetworkRun(

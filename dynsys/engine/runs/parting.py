@@ -51,7 +51,8 @@ def fate_of(run: TracedRun, space: Space) -> Fate:
     x = run.states[run.last // 2 : run.last + 1, : run.system.positions]
     values, blocks = x.aligned()
     plain = x.floats()
-    low, high = plain.min(axis=0), plain.max(axis=0)
+    low = plain.min(axis=0)
+    high = plain.max(axis=0)
     if run.digits is not None:  # a record has too few digits to show its small moves
         return Fate(low, high, np.array(False), (high - low).max() / (abs(high).max() or 1))
     with np.errstate(all="ignore"):
@@ -78,7 +79,8 @@ def is_flatter(run: TracedRun, twin: TracedRun) -> bool:
 
 def agreement(run: TracedRun, twin: TracedRun, space: Space) -> tuple[int, int]:
     """The last rows up to which the two are CLOSE, and not yet APART, relative to their size."""
-    last, close = min(run.last, twin.last), None
+    last = min(run.last, twin.last)
+    close = None
     reach = np.zeros(run.system.positions)
     for part in slices(last + 1, 8 * run.system.positions):
         gaps, reach = _gaps(run, twin, space, part, reach)
@@ -96,7 +98,8 @@ def _gaps(
     count = run.system.positions
     rows = slice(max(part.start - 1, 0), part.stop)
     both, blocks = columns(one.states[rows, :count] for one in (run, twin)).aligned()
-    ours, theirs = both[:, :count], both[:, count:]
+    ours = both[:, :count]
+    theirs = both[:, count:]
     reaches = np.maximum.accumulate(abs(run.states[rows, :count].floats()))
     reaches = np.maximum(reaches, reach)
     with np.errstate(all="ignore"):
@@ -113,7 +116,8 @@ def _gaps(
 def _gaps_in_p(run: TracedRun, twin: TracedRun, rows: slice) -> np.ndarray:
     if run.p is None or twin.p is None:
         return np.zeros(1)
-    ours, theirs = run.p[rows], twin.p[rows]
+    ours = run.p[rows]
+    theirs = twin.p[rows]
     with np.errstate(all="ignore"):
         ratio = theirs.mantissa / ours.mantissa
         moved = theirs.blocks != ours.blocks
@@ -127,7 +131,8 @@ def stay_together(run: TracedRun, twin: TracedRun, space: Space) -> bool:
     """Whether the gap stays small beside the sizes that the run has had, as it does at rest."""
     if run.last != twin.last:
         return False
-    count, reach = run.system.positions, 0.0
+    count = run.system.positions
+    reach = 0.0
     for part in slices(run.last + 1, 8 * count):
         ours, theirs = (one.states[part, :count].floats() for one in (run, twin))
         reaches = np.maximum(np.maximum.accumulate(abs(ours)), reach)

@@ -39,7 +39,8 @@ def simulate(
     )
     # A leading row of NaN lets p be read one row late without a copy.
     record = blank(steps + 2, program)
-    final, is_exact = list[str](), False
+    final = list[str]()
+    is_exact = False
     if digits is None:
         done, state = _in_wide(system, program, record[1:], push, ties)
     else:
@@ -49,13 +50,15 @@ def simulate(
             )
             size = len(orbit.state)
             done = orbit.advance(program, system.t, steps, size, record[1:], advance)
-            state, is_exact = pairs(map(arb, orbit.state)), orbit.is_exact
+            state = pairs(map(arb, orbit.state))
+            is_exact = orbit.is_exact
             if done == steps:
                 final = [arb(value).str(digits, radius=False, more=True) for value in orbit.state]
                 orbit.advance(program, system.t + steps, 1, size, record[steps + 1 :])
     last = min(int(done), steps)
     record.mantissa[0] = record.mantissa[last + 2 :] = np.nan
-    columns, first = {}, 0
+    columns = {}
+    first = 0
     for name, width in widths.items():
         rows = record[:-1] if name in _OF_THE_STEP else record[1:]
         columns[name] = rows[:, first : first + width]
@@ -82,14 +85,17 @@ def simulate(
 def _in_wide(
     system: System, program: Program, record: Wide, push: int, ties: Ties
 ) -> tuple[int, np.ndarray]:
-    start, values = system.state, list(trace(system).values)
+    start = system.state
+    values = list(trace(system).values)
     if push:
         given = [*Layout.join(start, Fraction(0)), *values]  # by register
         whole = [k for k, value in enumerate(given) if value.denominator == 1]
         program = twin_program(program, len(start), push, whole, ties)
         program = replace(program, constants=tuple(nudged(program.constants, push)))
-        start, values = nudged(start, push), nudged(values, push)
-    state, steps = pairs(start), len(record.mantissa)
+        start = nudged(start, push)
+        values = nudged(values, push)
+    state = pairs(start)
+    steps = len(record.mantissa)
     (done,) = iterate(
         cheapened(program), state[None], pairs(values)[None], system.t, steps, record=record
     )
@@ -98,10 +104,12 @@ def _in_wide(
 
 def recorder(system: System, is_twin: bool = False) -> tuple[Program, dict[str, int]]:
     """The program that a run iterates, and the width of each group of its outputs."""
-    traced, widths = trace(system), {}
+    traced = trace(system)
+    widths = {}
 
     def build(flat: Symbols, parameters: Symbols) -> Iterable[Symbolic]:
-        inputs, x = traced.layout.split(flat), flat[traced.layout.columns(0)]
+        inputs = traced.layout.split(flat)
+        x = flat[traced.layout.columns(0)]
         following, p = traced.step(inputs.state, inputs.t, parameters)
         groups = {"states": following}
         if traced.loss is not None:

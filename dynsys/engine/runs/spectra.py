@@ -47,10 +47,12 @@ def hessian(system: System) -> Hessian:
 
 def _in_one_dimension(run: "TracedRun", curvature: Wide, p: Wide) -> Sharpness:
     """Mantissas are divided first, since p may lie beyond float64."""
-    values, w = np.empty((run.steps + 1, 1)), np.empty(run.steps + 1)
+    values = np.empty((run.steps + 1, 1))
+    w = np.empty(run.steps + 1)
     for rows in slices(run.steps + 1, 4):
         maps = step_maps(run.system, run.system.t + np.arange(rows.start, rows.stop))
-        scaling, here = maps.scaling(p.mantissa[rows]), curvature[rows]
+        scaling = maps.scaling(p.mantissa[rows])
+        here = curvature[rows]
         with np.errstate(all="ignore"):
             if maps.shifts.any():
                 here = Wide(here.floats(), np.zeros_like(here.blocks))
@@ -63,9 +65,11 @@ def _in_one_dimension(run: "TracedRun", curvature: Wide, p: Wide) -> Sharpness:
 
 def _once(run: "TracedRun", p: Wide) -> Sharpness:
     """Where only the threshold can differ from step to step."""
-    system, valid = run.system, slice(1, run.last + 1)
+    system = run.system
+    valid = slice(1, run.last + 1)
     values, vectors = np.full((2, run.steps + 1, system.dimension), np.nan)
-    w, first_p = np.full(run.steps + 1, np.nan), p[1:2].floats()
+    w = np.full(run.steps + 1, np.nan)
+    first_p = p[1:2].floats()
     first = step_maps(system, run.times[1:2]).scaling(first_p)
     values[valid], vectors[valid] = first.spectrum(hessian(system).at(run.state(0)[1:2].floats()))
     for part in slices(run.last, system.dimension):
@@ -75,7 +79,9 @@ def _once(run: "TracedRun", p: Wide) -> Sharpness:
 
 
 def _step_by_step(run: "TracedRun", p: Wide) -> Sharpness:
-    system, x, found = run.system, run.state(0), hessian(run.system)
+    system = run.system
+    x = run.state(0)
+    found = hessian(run.system)
     values, vectors = np.full((2, run.steps + 1, system.dimension), np.nan)
     w = np.full(run.steps + 1, np.nan)
 

@@ -27,7 +27,8 @@ from dynsys.model.system import System
 
 REHEARSAL = 1_000_000  # entries of a first run, which finds the precision that the orbit needs
 CRUSHED = -0.5  # an exponent below this may be rounding's: log(1e-16), spread over a long cycle
-TRIAL_STEPS, TRIAL_DIGITS = 128, (100, 300)
+TRIAL_STEPS = 128
+TRIAL_DIGITS = (100, 300)
 
 
 class Stretching(NamedTuple):
@@ -63,7 +64,8 @@ def stretching(
         >>> np.exp(found.growth.sum(axis=1)).round(6).tolist()  # each step scales areas by 0.3
         [0.3, 0.09]
     """
-    begin, end = int(times[0]), int(times[-1])
+    begin = int(times[0])
+    end = int(times[-1])
     steps = min(end, max(1000, REHEARSAL // trace(system).size))
     rehearsal = follow_states(system, steps, digits=digits, for_statistics=True)
     growth, status, last, state = _growth(system, modes, times, rehearsal.digits)
@@ -107,8 +109,11 @@ def _growth(
     """The log of each mode's stretching between consecutive times; the status; the last step,
     and the state there.
     """
-    traced, (program, plain) = trace(system), _programs(system, modes)
-    size, fresh, fast = traced.size, _fresh_frame(traced.size, modes), cheapened(program)
+    traced = trace(system)
+    (program, plain) = _programs(system, modes)
+    size = traced.size
+    fresh = _fresh_frame(traced.size, modes)
+    fast = cheapened(program)
 
     def advance_precisely(before: int, after: int) -> int:
         """Spare digits let the costly QR wait: a step is taken to need at most eight of them."""
@@ -123,7 +128,8 @@ def _growth(
         return after - before
 
     growth = np.full((len(times), modes), np.nan)
-    state, values = pairs([*system.state, *fresh]), pairs(traced.values)[None]
+    state = pairs([*system.state, *fresh])
+    values = pairs(traced.values)[None]
     with precision(digits or 16), progress("steps", int(times[-1])) as advance:
         frame = [arb(rational(value)) for value in fresh]
         orbit = PreciseOrbit(traced.values, [*map(rational, system.state), *frame])
@@ -132,7 +138,8 @@ def _growth(
                 done = advance_precisely(before, after)
                 state = pairs(map(arb, orbit.state))
             else:
-                t, steps = system.t + before, after - before
+                t = system.t + before
+                steps = after - before
                 (done,) = iterate(
                     fast, state[None], values, t, steps, watched=size, repeats=len(times)
                 )
@@ -149,7 +156,9 @@ def _growth(
 
 def _is_crushed(system: System, modes: int, state: np.ndarray, steps: int) -> np.ndarray:
     """Which modes shrink without limit as the digits rise, over a short run on from `state`."""
-    traced, program, rates = trace(system), _programs(system, modes)[0], []
+    traced = trace(system)
+    program = _programs(system, modes)[0]
+    rates = []
     for digits in TRIAL_DIGITS:
         with precision(digits):
             start = [arb(m) * arb(2) ** (BITS * int(k)) for m, k in state.tolist()]

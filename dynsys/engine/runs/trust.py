@@ -31,15 +31,19 @@ def compared(run: TracedRun) -> tuple[TracedRun, Verdict]:
     """The run with how far it can be trusted, and the worst that any twin says."""
     if run.is_exact:
         return replace(run, trust=Trust(run.last)), Verdict.NOTHING
-    system, traced = run.system, trace(run.system)
-    trusted, worst, loss_error = run.last, Verdict.NOTHING, -np.inf
+    system = run.system
+    traced = trace(run.system)
+    trusted = run.last
+    worst = Verdict.NOTHING
+    loss_error = -np.inf
     for push in (1, -1) if is_abrupt(traced.program, traced.values, traced.seams) else (1,):
         twin = simulate(system, run.steps, run.digits, push, _ties(run))
         close, apart = parting.agreement(run, twin, traced.space)
         trusted = min(trusted, apart)
         worst = max(worst, _verdict(run, twin, traced.space, close, apart))
         if run.loss is not None and twin.loss is not None:
-            ours, theirs = run.loss[run.last : run.last + 1], twin.loss[run.last : run.last + 1]
+            ours = run.loss[run.last : run.last + 1]
+            theirs = twin.loss[run.last : run.last + 1]
             error = ours.plus(theirs.times(-1)).log10().item()
             loss_error = max(loss_error, np.nan_to_num(error, nan=np.inf, neginf=-np.inf))
     return replace(run, trust=Trust(trusted, worst > Verdict.NOTHING, loss_error)), worst

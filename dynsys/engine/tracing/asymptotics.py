@@ -46,7 +46,8 @@ def term(name: str, a: Any, b: Any = None) -> Term:
     )
 
 
-ZERO, ONE = term("const", 0), term("const", 1)
+ZERO = term("const", 0)
+ONE = term("const", 1)
 
 
 class Order(NamedTuple):
@@ -71,7 +72,8 @@ class Order(NamedTuple):
         return 0
 
 
-CONSTANT, LINEAR = Order(), Order(power=fmpq(1))
+CONSTANT = Order()
+LINEAR = Order(power=fmpq(1))
 ABOVE_BOUNDED = Order(logs=fmpq(1, 1000))  # whatever stays bounded is o() of this
 ABOVE_FADING = Order(power=fmpq(-1000))  # and so is exp(−nᵃ) for any a > 0
 
@@ -225,7 +227,8 @@ def _operation(name: str, a: Late, b: Late) -> Late:
         return _power(a, b)
     if name == "keep":
         return Late(term(name, a.lead, b.lead), b.order) if a.lead.value is None else UNKNOWN
-    side, common = _sum(a, _negated(b)).sign, _aligned(a, b)
+    side = _sum(a, _negated(b)).sign
+    common = _aligned(a, b)
     if side is not None and name in COMPARISONS:
         return fixed(term(name, term("const", side), ZERO))
     if side is not None:
@@ -280,7 +283,8 @@ def _product(name: str, a: Late, b: Late) -> Late:
 def _power(base: Late, exponent: Late) -> Late:
     assert base.lead is not None and exponent.lead is not None
     if exponent.settled:
-        lead, power = term("pow", base.lead, exponent.lead), exponent.lead.value
+        lead = term("pow", base.lead, exponent.lead)
+        power = exponent.lead.value
         if base.growth == 0 and _is_defined(lead):
             return Late(lead)
         is_known = type(power) is fmpq and _is_defined(lead)

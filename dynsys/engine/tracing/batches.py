@@ -42,7 +42,8 @@ def batched_hessian(loss: Program, values: Sequence[Fraction]) -> Hessian:
     is_diagonal = matrix.nnz() == ca.diag(matrix).nnz()
     matrix = ca.diag(matrix) if is_diagonal else ca.tril2symm(ca.tril(matrix))
     cost = ca.n_nodes(matrix) + (0 if is_diagonal else loss.inputs**3)
-    entries, shape = _evaluator(x, matrix), (loss.inputs,) * (1 if is_diagonal else 2)
+    entries = _evaluator(x, matrix)
+    shape = (loss.inputs,) * (1 if is_diagonal else 2)
     return Hessian(
         lambda rows: entries(rows).reshape(-1, *shape),
         is_diagonal,

@@ -15,7 +15,8 @@ from dynsys.model.wording import plural
 
 def plain_parameters(system: System, prefix: str = "") -> dict[str, object]:
     """The rule's parameters, or the loss's, as Python's floats and as arrays."""
-    variables, plain = system.variables, dict(system.parameters)
+    variables = system.variables
+    plain = dict(system.parameters)
     for name, value in plain.items():
         if value is not None and variables[name].form in ("number", "array"):
             entries = floats(np.ravel(value)).reshape(np.shape(value))

@@ -40,7 +40,8 @@ class Space:
     def wrapped(self, states: np.ndarray, slack: float = 0) -> np.ndarray:
         """The same points, with values from `slack` of a turn before each circle's beginning."""
         size = states.shape[-1]
-        lows, lengths = self.lows[:size], self.lengths[:size]
+        lows = self.lows[:size]
+        lengths = self.lengths[:size]
         if not lengths.any():
             return states
         turns = np.floor((states - lows) / np.where(lengths == 0, np.inf, lengths) + slack)

@@ -28,7 +28,8 @@ WORK = 300_000  # instructions that one comparison may spend on points after its
 
 
 def check_around_start(system: System, traced: Trace) -> None:
-    random, start = np.random.default_rng(0), floats(system.state)
+    random = np.random.default_rng(0)
+    start = floats(system.state)
     shape = (8, len(start))
     near = start * random.uniform(0.7, 1, shape) + random.uniform(0.01, 0.1, shape)
     sizes = np.array([1, 1, 1, -1, 1e-6, -1e-3, 30, 1e3])[:, None]
@@ -49,7 +50,8 @@ def check(
     chosen = chosen[: max(4, WORK // (len(traced.program.code) + 50))]
     program = traced.rule.program if traced.rule else traced.program
     of_loss = traced.loss.at(on_floats, traced.values) if traced.loss else None
-    parameters, of_the_loss = plain_parameters(system), plain_parameters(system, LOSS)
+    parameters = plain_parameters(system)
+    of_the_loss = plain_parameters(system, LOSS)
     steps: list[tuple[np.ndarray, np.ndarray]] = []
     losses: list[tuple[np.ndarray, np.ndarray]] = []
     for index, (state, t) in enumerate(chosen):

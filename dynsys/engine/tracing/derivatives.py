@@ -24,7 +24,8 @@ class _Partial(NamedTuple):
 
 
 def _partials(node: Node) -> list[_Partial]:
-    a, b = node.a, node.b
+    a = node.a
+    b = node.b
 
     def times(factor: Node, operand: Node = a) -> _Partial:
         return _Partial(operand, "mul", factor)
@@ -128,7 +129,8 @@ def tangents(outputs: Iterable[Symbolic], inputs: Sequence[Symbolic], columns: n
 
 def gradient(output: Symbolic, inputs: Sequence[Symbolic]) -> Array:
     """The derivatives of one number, at a few times its own cost however many there are."""
-    root, leaves = node_of(output), list(map(node_of, inputs))
+    root = node_of(output)
+    leaves = list(map(node_of, inputs))
     nodes = below([root])
     varying = downstream(nodes, leaves)
     adjoints, used = {root: ONE}, {root: ONE}  # `used` is 0 where no branch that is taken needs it

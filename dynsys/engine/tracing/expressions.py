@@ -33,7 +33,9 @@ class Node:
         nonnegative: bool = False,
         value: Fraction | None = None,
     ) -> None:
-        self.name, self.a, self.b = name, a, b
+        self.name = name
+        self.a = a
+        self.b = b
         self.birth = next(_births)  # operands are always older
         self.total = total  # whether it is finite whenever the leaves are
         self.nonnegative = nonnegative  # wherever it has a value
@@ -197,7 +199,8 @@ def rebuilt(node: Node, a: Node, b: Node) -> Node:
 
 def rewritten(roots: Iterable[Node], rewrite: Callable[[Node, Node, Node], Node]) -> list[Node]:
     """The roots, with each operation replaced by `rewrite` of it and of its new operands."""
-    roots, new = list(roots), dict[Node, Node]()
+    roots = list(roots)
+    new = dict[Node, Node]()
     for node in below(roots):
         new[node] = node if node.a is None else rewrite(node, new[node.a], new[node.b])
     return [new[root] for root in roots]
@@ -205,7 +208,8 @@ def rewritten(roots: Iterable[Node], rewrite: Callable[[Node, Node, Node], Node]
 
 def substituted(roots: Iterable[Node], changes: dict[Node, Node]) -> list[Node]:
     """The roots, with some nodes below them replaced. A replacement may hold further changes."""
-    roots, new = list(roots), dict[Node, Node]()
+    roots = list(roots)
+    new = dict[Node, Node]()
     for node in below(roots):
         if node in changes:
             new[node] = new.get(changes[node], changes[node])

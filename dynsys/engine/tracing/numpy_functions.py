@@ -121,7 +121,8 @@ _IDENTITIES = {"add": 0, "multiply": 1, "logical_or": False, "logical_and": True
 
 def on_scalars(name: str, operands: Sequence[Symbolic], by_numpy: bool) -> Scalar:
     """A ufunc, or Python's operator of the same meaning, on single numbers."""
-    masks, is_numpy = True, by_numpy
+    masks = True
+    is_numpy = by_numpy
     for operand in operands:
         is_numpy |= (
             operand.is_numpy if isinstance(operand, Scalar) else isinstance(operand, np.generic)
@@ -181,8 +182,10 @@ def converted(value: Symbolic, dtype: DTypeLike) -> Symbolic:
 
 def universal(ufunc: np.ufunc, method: str, inputs: tuple, options: dict[str, Any]) -> Symbolic:
     """A ufunc's call, or one of its methods such as `reduce`."""
-    name, (out, *_) = ufunc.__name__, options.pop("out", (None,))
-    where, dtype = options.pop("where", True), options.pop("dtype", None)
+    name = ufunc.__name__
+    (out, *_) = options.pop("out", (None,))
+    where = options.pop("where", True)
+    dtype = options.pop("dtype", None)
     is_in_place = out is inputs[0]
     for harmless in ("casting", "subok", "order"):
         options.pop(harmless, None)
@@ -266,7 +269,8 @@ def _nan_to_num(
     posinf: Symbolic = None,
     neginf: Symbolic = None,
 ) -> Symbolic:
-    high, low = LARGEST if posinf is None else posinf, -LARGEST if neginf is None else neginf
+    high = LARGEST if posinf is None else posinf
+    low = -LARGEST if neginf is None else neginf
     result = _choose(np.isfinite(x), x, _choose(x == x, _choose(x > 0, high, low), nan))
     if not copy and isinstance(x, Array):
         x[...] = result

@@ -59,7 +59,8 @@ class Program:
             parameters = [expressions.leaf() for _ in range(self.parameters)]
             outputs = self.bind(expressions.apply, parameters)(inputs)
         else:
-            parameters, outputs = [], self.at(expressions.apply, values)(inputs)
+            parameters = []
+            outputs = self.at(expressions.apply, values)(inputs)
         return Graph((layout or self.layout).split(inputs), parameters, outputs)
 
     def prepared(self, arithmetic: Arithmetic, parameters: Iterable[Any]) -> list[Any]:
@@ -72,7 +73,8 @@ class Program:
 
     def bind(self, arithmetic: Arithmetic, parameters: Iterable[Any]) -> Callable[..., list[Any]]:
         """The program as a function of its inputs. What does not depend on them is done once."""
-        body, fixed = self.code[self.setup :], self.prepared(arithmetic, parameters)
+        body = self.code[self.setup :]
+        fixed = self.prepared(arithmetic, parameters)
 
         def evaluate(inputs: Iterable[Any]) -> list[Any]:
             registers = [*inputs, *fixed]
@@ -94,7 +96,8 @@ class Program:
         self, build: Callable[[Symbols, Symbols], Iterable[Symbolic]], inputs: int | None = None
     ) -> "Program":
         """The program of `build(inputs, parameters)`, on the same parameters."""
-        z, parameters = symbols(self.inputs if inputs is None else inputs), symbols(self.parameters)
+        z = symbols(self.inputs if inputs is None else inputs)
+        parameters = symbols(self.parameters)
         return record(z, parameters, build(z, parameters), self.exact)
 
     def sources(self) -> list[frozenset[int]]:
@@ -158,7 +161,8 @@ def record(
     exact: bool = True,
 ) -> Program:
     """The program that computes symbolic `outputs` from symbols."""
-    roots, graph = list(map(node_of, outputs)), _Recording(len(inputs) + len(parameters))
+    roots = list(map(node_of, outputs))
+    graph = _Recording(len(inputs) + len(parameters))
     place = {node_of(entry): index for index, entry in enumerate([*inputs, *parameters])}
     for node in below(roots):
         if node.name == "const":
@@ -204,8 +208,10 @@ class _Recording:
         return 1, index
 
     def multiply(self, a: int, b: int) -> int:
-        (factor_a, core_a), (factor_b, core_b) = self.split(a), self.split(b)
-        cores, factor = [core for core in (core_a, core_b) if core is not None], factor_a * factor_b
+        (factor_a, core_a) = self.split(a)
+        (factor_b, core_b) = self.split(b)
+        cores = [core for core in (core_a, core_b) if core is not None]
+        factor = factor_a * factor_b
         if not cores:
             return self.constant(factor)
         core = self.node("mul", *cores) if len(cores) == 2 else cores[0]

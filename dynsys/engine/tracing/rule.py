@@ -140,7 +140,8 @@ def reached(
 ) -> set[int]:
     """Walks from outputs to inputs, and on from each input to its own output, except at `ends`."""
     found = set(roots)
-    waiting, seen = [outputs[k] for k in found], set[Node]()
+    waiting = [outputs[k] for k in found]
+    seen = set[Node]()
     while waiting:
         node = waiting.pop()
         if node in seen:

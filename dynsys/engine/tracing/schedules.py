@@ -57,7 +57,9 @@ def _at_period(program: Program, values: Sequence[Fraction], period: int) -> Lim
     """The limit, or else the factors by which a longer period might give one."""
     inputs = [expressions.leaf() for _ in range(program.inputs)]
     parameters = [expressions.leaf() for _ in values]
-    arithmetic, steps, is_reached = Asymptotics(), [], True
+    arithmetic = Asymptotics()
+    steps = []
+    is_reached = True
     with precision(100):
         given = [fixed(Term(node, rational(value))) for node, value in zip(parameters, values)]
         evaluate = program.bind(arithmetic, given)

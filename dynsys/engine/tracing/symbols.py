@@ -40,10 +40,15 @@ class Scalar:
     """
 
     __slots__ = ("is_mask", "is_numpy", "node")
-    shape, ndim, size, imag = (), 0, 1, 0
+    shape = ()
+    ndim = 0
+    size = 1
+    imag = 0
 
     def __init__(self, node: Node, is_numpy: bool = False, is_mask: bool = False) -> None:
-        self.node, self.is_numpy, self.is_mask = node, is_numpy, is_mask
+        self.node = node
+        self.is_numpy = is_numpy
+        self.is_mask = is_mask
 
     @property
     def real(self) -> "Scalar":

@@ -176,7 +176,8 @@ class Trace:
             data: What it returned.
             names: Those of the states.
         """
-        slots, values = tuple(data["slots"]), tuple(map(Fraction, data["values"]))
+        slots = tuple(data["slots"])
+        values = tuple(map(Fraction, data["values"]))
         loss = data["loss"] and Program.from_data(data["loss"])
         if "rule" in data:
             return Trace.of_optimizer(Rule.from_data(data["rule"], names, values), loss, slots)
@@ -225,5 +226,6 @@ def filled(
     """A rule's outputs, with the loss's gradient and the real p in its holes."""
     nodes = list(map(node_of, parameters))
     of_loss = loss.bind(expressions.apply, nodes)
-    state, t = map(node_of, inputs.state), node_of(inputs.t)
+    state = map(node_of, inputs.state)
+    t = node_of(inputs.t)
     return rule.evaluate(expressions.apply, nodes, state, t, lambda x: of_loss(x)[1:], list)

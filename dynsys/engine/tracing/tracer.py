@@ -110,7 +110,8 @@ def _trace(system: System) -> Trace:
             "give a larger loss as a PyTorch model, with dynsys.torch_loss"
         )
     parameters = _Parameters(system, system.dimension)
-    x, slots = symbols(system.dimension), tuple(parameters.slots)
+    x = symbols(system.dimension)
+    slots = tuple(parameters.slots)
     if system.loss is not None:
         with parameters.active():
             value = call_loss(system.loss, x, arguments(parameters.given, LOSS))
@@ -147,7 +148,8 @@ def _rule(definition: Definition, parameters: _Parameters, dimension: int) -> tu
     is_optimizer = definition.kind == "optimizer"
     names = [state.name for state in definition.states]
     layout = Layout.uniform(names, dimension if is_optimizer else None)
-    z, t = symbols(layout.size), Scalar(expressions.leaf())
+    z = symbols(layout.size)
+    t = Scalar(expressions.leaf())
     calls: list[Call] = []
     results: list[Any] = []
     called_with: list[Any] = []

@@ -8,10 +8,13 @@ import numpy as np
 
 from dynsys.searches.continuation.equations import Equations
 
-FIRST_STEP, LONGEST_STEP, SHORTEST_STEP = 1e-3, 0.04, 1e-10
+FIRST_STEP = 1e-3
+LONGEST_STEP = 0.04
+SHORTEST_STEP = 1e-10
 STRAIGHT = 0.99  # the least cosine between consecutive tangents
 MOST_POINTS = 4000
-SHRUNK, GROWN = 1e-6, 1e9
+SHRUNK = 1e-6
+GROWN = 1e9
 
 
 class Stop(Exception):
@@ -106,13 +109,15 @@ class Follower:
 
     def walk(self, point: Point) -> Iterator[tuple[Point, float, Point]]:
         """Each step, as (from, arclength, to), until `Stop` is raised."""
-        length, largest = FIRST_STEP, np.ptp(point.nodes, axis=0) / self.typical
+        length = FIRST_STEP
+        largest = np.ptp(point.nodes, axis=0) / self.typical
         for _ in range(MOST_POINTS):
             following, taken, ending = self._step(point, length)
             yield point, taken, following
             if ending:
                 raise Stop(ending)
-            point, length = following, min(1.6 * taken, LONGEST_STEP)
+            point = following
+            length = min(1.6 * taken, LONGEST_STEP)
             width = np.ptp(point.nodes, axis=0) / self.typical
             largest = np.maximum(largest, width)
             if width.max() < SHRUNK * largest.max():
@@ -122,13 +127,15 @@ class Follower:
         raise Stop(f"{MOST_POINTS} steps were taken")
 
     def _step(self, point: Point, length: float) -> tuple[Point, float, str]:
-        free, scale = len(self.bounds), self.scale(point.u)
+        free = len(self.bounds)
+        scale = self.scale(point.u)
         speeds = point.tangent[-free:] / np.linalg.norm(point.tangent / scale)
         sides = (speeds > 0).astype(int)
         room = np.where(
             speeds != 0, (self.bounds[np.arange(free), sides] - point.u[-free:]) / speeds, np.inf
         )
-        nearest, at_kink = int(room.argmin()), False
+        nearest = int(room.argmin())
+        at_kink = False
         ending = self.endings[nearest][sides[nearest]]
         if room[nearest] < SHORTEST_STEP:
             raise Stop(ending)
@@ -155,7 +162,8 @@ class Follower:
 
     def _switches(self, u: np.ndarray, v: np.ndarray) -> bool:
         """Whether the map uses other pieces at the two."""
-        pieces, rows = self.equations.derivatives.switches, self.equations.rows
+        pieces = self.equations.derivatives.switches
+        rows = self.equations.rows
         return not np.array_equal(pieces(rows(u)), pieces(rows(v)))
 
     def locate(self, origin: Point, length: float, test: Callable[[Point], float]) -> Point | None:
@@ -163,7 +171,9 @@ class Follower:
 
         Newton loses digits next to a branch point, so the root is interpolated from either side.
         """
-        low, high, sign = 0.0, length, test(origin) > 0
+        low = 0.0
+        high = length
+        sign = test(origin) > 0
         for _ in range(7):
             middle = self.correct(origin, (low + high) / 2)
             if middle is None:
@@ -194,8 +204,10 @@ class Follower:
 
 def _is_near(a: Point, b: Point, scale: np.ndarray, tolerance: float) -> bool:
     """Whether a step is short enough that no event, and no jump to another curve, hides in it."""
-    first, second = a.tangent / scale, b.tangent / scale
-    before, after = np.poly(a.multipliers), np.poly(b.multipliers)
+    first = a.tangent / scale
+    second = b.tangent / scale
+    before = np.poly(a.multipliers)
+    after = np.poly(b.multipliers)
     straight = first @ second > STRAIGHT * np.linalg.norm(first) * np.linalg.norm(second)
     moved = abs(matched(a, b) - a.multipliers)
     # A multiplier that is far from the unit circle may move further.

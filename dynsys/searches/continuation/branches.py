@@ -83,7 +83,8 @@ class Tracker:
 
     def is_same(self, a: Point, b: Point, within: float = SAME) -> bool:
         """Whether two points are one cycle, whichever node comes first."""
-        free, scale = len(self.follower.bounds), self.follower.scale(a.u)
+        free = len(self.follower.bounds)
+        scale = self.follower.scale(a.u)
         gaps = (
             abs(a.equations.derivatives.traced.space.shortest(b.nodes - a.nodes[0]))
             / scale[: a.nodes.shape[1]]

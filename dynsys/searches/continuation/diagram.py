@@ -28,7 +28,8 @@ from dynsys.searches.continuation.stable_side import stable_edge
 from dynsys.searches.cycles.census import Census, census_of
 from dynsys.searches.cycles.listing import MAX_PERIOD
 
-MOST_STARTS, MOST_UNKNOWNS = 12, 600
+MOST_STARTS = 12
+MOST_UNKNOWNS = 600
 
 
 Tracked = list[tuple[Tracker, Branch]]
@@ -181,7 +182,8 @@ def _first_branches(
         follower = Follower(
             equations, bounds_of([free]), [free.endings], census.seeds.lower, typical
         )
-        tracker, u = Tracker(follower, top_w), np.append(cycle.points, float(at))
+        tracker = Tracker(follower, top_w)
+        u = np.append(cycle.points, float(at))
         if not tracker.is_on(u, (branch for _, branch in found)):
             found.append((tracker, tracker.both_ways(u)))
     return found
@@ -246,7 +248,8 @@ def _first_cycles(
 def _top_w(system: System, free: Free, derivatives: Derivatives) -> Callable[[Point], float] | None:
     if not frozen_or_none(system):
         return None
-    traced, size = derivatives.traced, system.dimension
+    traced = derivatives.traced
+    size = system.dimension
     curvature = derivatives.batched(traced.curvature(derivatives.state, derivatives.parameters))
     found = core(system)
     edges = Edges(replace(found, rule=found.rule.whole_period[0]), tuple(free.slots))
@@ -260,7 +263,8 @@ def _top_w(system: System, free: Free, derivatives: Derivatives) -> Callable[[Po
     def top_w(point: Point) -> float:
         key = point.u.tobytes()
         if key not in known:
-            maps, rows = edges.maps(np.zeros(1), [point.u[-1:]]), point.equations.rows(point.u)
+            maps = edges.maps(np.zeros(1), [point.u[-1:]])
+            rows = point.equations.rows(point.u)
             p, hessian = np.split(curvature(rows), [size], axis=1)
             scaling = maps.scaling(p)
             top = scaling.spectrum(hessian.reshape(-1, size, size)).eigenvalues.max()

@@ -23,7 +23,8 @@ def doubled(
     not at 0. Then the cycles beside the flip are sought, and followed back to it.
     """
     twice, branch = tracker.doubled(flip)
-    width, period = free.high - free.low, 2 * len(flip.nodes)
+    width = free.high - free.low
+    period = 2 * len(flip.nodes)
     moves = abs(branch.points[-1].u[-1] - flip.u[-1]) > float(BESIDE * width)
     if moves and multiplicity("flip", flip) == 1:
         return [(twice, branch)]

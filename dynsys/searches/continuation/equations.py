@@ -38,9 +38,13 @@ class Derivatives:
     """The map and its exact derivatives at rows of (state..., free parameters...)."""
 
     def __init__(self, traced: Trace, slots: Sequence[Sequence[int]]) -> None:
-        self.traced, self.size, self.free = traced, traced.size, len(slots)
-        self.inputs, self.fixed = symbols(self.size + self.free), symbols(len(traced.values))
-        self.state, self.parameters = self.inputs[: self.size], self.fixed.copy()
+        self.traced = traced
+        self.size = traced.size
+        self.free = len(slots)
+        self.inputs = symbols(self.size + self.free)
+        self.fixed = symbols(len(traced.values))
+        self.state = self.inputs[: self.size]
+        self.parameters = self.fixed.copy()
         for places, symbol in zip(slots, self.inputs[self.size :]):
             self.parameters[list(places)] = symbol
         self.following = traced.step(self.state, 0, self.parameters).state
@@ -90,7 +94,9 @@ class Equations:
 
     def __call__(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The residual, which has one entry fewer than u, and its Jacobian."""
-        size, period, steps = self.derivatives.size, self.period, np.arange(self.period)
+        size = self.derivatives.size
+        period = self.period
+        steps = np.arange(self.period)
         images, slopes = self.slopes(u)
         blocks = np.zeros((period, size, period, size))
         blocks[steps, :, steps] = slopes[..., :size]
@@ -108,8 +114,10 @@ class Equations:
     def _condition(self, u: np.ndarray, jacobians: np.ndarray) -> tuple[float, np.ndarray]:
         """The event's determinant and its gradient, by Jacobi's formula."""
         assert self.event is not None
-        size, singular = self.derivatives.size, SINGULAR_AT[self.event]
-        before, after = [np.eye(size)], [np.eye(size)]
+        size = self.derivatives.size
+        singular = SINGULAR_AT[self.event]
+        before = [np.eye(size)]
+        after = [np.eye(size)]
         for k in range(self.period):
             before.append(jacobians[k] @ before[-1])
             after.insert(0, after[0] @ jacobians[-1 - k])

@@ -31,11 +31,9 @@ def read_free(system: System, name: str | None, span: Any) -> Free:
     if name is None and not traced.slots:
         raise NotApplicable("the map has no parameter to vary")
     name = traced.slots[0] if name is None else system.parameter_name(name)
-    slots, value, allowed = (
-        traced.slots_of(name),
-        system.parameters[name],
-        system.variables[name].range,
-    )
+    slots = traced.slots_of(name)
+    value = system.parameters[name]
+    allowed = system.variables[name].range
     if len(slots) > 1:
         raise InputError(f"{name} has several entries, and continuation varies one number")
     if span is not None and not isinstance(span, str) and np.shape(span) == (2,):

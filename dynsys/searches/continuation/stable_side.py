@@ -14,7 +14,9 @@ from dynsys.searches.continuation.arclength import Follower, Point
 # Distances are in the plane where both spans are 1.
 BAND, STRIDE = 0.04, 0.01  # how far the cycle is followed, and the most between two checks
 FIRST_STEPS = (2e-3, -2e-3, 2e-5, -2e-5)  # either way; then for a very thin stable region
-LONGEST_STEP, MOST_STEPS, MOST_RETREATS = 0.1, 30, 3
+LONGEST_STEP = 0.1
+MOST_STEPS = 30
+MOST_RETREATS = 3
 
 
 class _Normal:

@@ -45,7 +45,8 @@ class Census:
     _owners: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
-        self._points, self._owners = np.empty((0, self.seeds.size)), np.empty(0, int)
+        self._points = np.empty((0, self.seeds.size))
+        self._owners = np.empty(0, int)
 
     def search(self, period: int, most: int | None = None) -> None:
         """Look for cycles of each prime period that divides `period`."""
@@ -93,7 +94,8 @@ class Census:
                 fresh = fresh.only((fresh.error < newton.TIGHT) & ~fresh.singular)
                 if self._doubtful >= 5 * MOST_DOUBTFUL or not len(fresh.nodes):
                     break
-            points, owner = fresh.nodes[0], self.add(fresh.nodes[0], fresh.scales[0])
+            points = fresh.nodes[0]
+            owner = self.add(fresh.nodes[0], fresh.scales[0])
             is_near = abs(fresh.nodes[:, :1] - points) <= _tolerance(fresh)[:, None]
             same = is_near.all(axis=2).any(axis=1)
             if owner >= 0:
@@ -102,16 +104,18 @@ class Census:
             fresh = fresh.only(~same)
         points, owners = map(np.concatenate, zip(*seen))
         order = points.sum(axis=1).argsort(kind="stable")
-        self._points, self._owners = points[order], owners[order]
+        self._points = points[order]
+        self._owners = owners[order]
 
     def _match(self, found: Solutions) -> np.ndarray:
         """The owner of each solution's first node, or NEW if that point has not been seen."""
-        first, tolerance = found.nodes[:, 0], _tolerance(found)
-        keys, wanted, reach = self._points.sum(axis=1), first.sum(axis=1), 2 * tolerance.sum(axis=1)
-        at, end = (
-            np.searchsorted(keys, wanted - reach),
-            np.searchsorted(keys, wanted + reach, "right"),
-        )
+        first = found.nodes[:, 0]
+        tolerance = _tolerance(found)
+        keys = self._points.sum(axis=1)
+        wanted = first.sum(axis=1)
+        reach = 2 * tolerance.sum(axis=1)
+        at = np.searchsorted(keys, wanted - reach)
+        end = np.searchsorted(keys, wanted + reach, "right")
         owners = np.full(len(first), NEW)
         while len(open_ := np.flatnonzero((at < end) & (owners == NEW))):
             close = (abs(self._points[at[open_]] - first[open_]) <= tolerance[open_]).all(axis=1)
@@ -192,13 +196,15 @@ def _without_false_rest(census: Census) -> Census:
 
     Of those, only the points at which the rule rests at finite t too are fixed points.
     """
-    seeds, traced = census.seeds, trace(census.seeds.system)
+    seeds = census.seeds
+    traced = trace(census.seeds.system)
     doubtful = [cycle.degenerate and cycle.period == 1 for cycle in census.cycles]
     if not (traced.timed and any(doubtful)):
         return census
     finite = Census(Seeds(seeds.system, traced.at_time(SOME_TIMES[0]), seeds.box), most=census.most)
     finite.search(1)
-    step, kept = batched(traced.program, traced.values), Census(seeds, most=census.most)
+    step = batched(traced.program, traced.values)
+    kept = Census(seeds, most=census.most)
     doubtful = [True] * len(finite.cycles) + doubtful
     for cycle, hits, is_doubtful in zip(
         finite.cycles + census.cycles, finite.hits + census.hits, doubtful
@@ -209,5 +215,6 @@ def _without_false_rest(census: Census) -> Census:
         is_true = not is_doubtful or (abs(images - cycle.points[0]) <= 1e-13 * cycle.scale).all()
         if is_true and (index := kept.add(cycle.points, cycle.scale)) >= 0:
             kept.hits[index] += hits
-    kept.starts, kept.saturated = census.starts + finite.starts, census.saturated
+    kept.starts = census.starts + finite.starts
+    kept.saturated = census.saturated
     return kept

@@ -120,7 +120,8 @@ def find_cycles(
     if budget is not None:
         completeness = _exhaust(census, lambda: list(map(proof, listing())), period, budget)
     listed = listing()
-    cycles, proofs = [census.cycles[i] for i in listed], list(map(proof, listed))
+    cycles = [census.cycles[i] for i in listed]
+    proofs = list(map(proof, listed))
     if cycles:
         nodes = np.concatenate([cycle.points for cycle in cycles])
         cross_check.check(system, trace(system), nodes, [LATE * traced.period + 1] * len(nodes))
@@ -141,7 +142,8 @@ def find_cycles(
 def _exhaust(
     census: Census, proofs: Callable[[], list[Proof]], period: int, budget: int
 ) -> Completeness:
-    region, traced = census.seeds.box, census.seeds.traced
+    region = census.seeds.box
+    traced = census.seeds.traced
     assert region is not None
     if not traced.linearised.exact:
         raise NotApplicable("the rule rounds a constant, so nothing can be proved of it")

@@ -140,8 +140,10 @@ def _defects(images: Nodes, nodes: Nodes, lengths: Sequence[arb]) -> Nodes:
 def _newton(
     step: Linearised, nodes: Nodes, tolerance: list[arb], lower: np.ndarray, lengths: Sequence[arb]
 ) -> Nodes | None:
-    size, unit = len(tolerance), identity(len(tolerance))
-    previous, setbacks = None, 0
+    size = len(tolerance)
+    unit = identity(len(tolerance))
+    previous = None
+    setbacks = 0
     for _ in range(300):  # a degenerate cycle converges only linearly
         images, jacobians = walk(step, nodes)
         defects = _defects(images, nodes, lengths)

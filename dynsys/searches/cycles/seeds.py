@@ -43,7 +43,9 @@ class Seeds:
     """Draws starts for a map of one system, the same on every run."""
 
     def __init__(self, system: System, traced: Trace, box: np.ndarray | None = None) -> None:
-        self.system, self.traced, self.box = system, traced, box
+        self.system = system
+        self.traced = traced
+        self.box = box
         self.random = np.random.default_rng(0)
         self.start = floats(system.state)
         self.size = len(self.start)
@@ -90,7 +92,8 @@ class Seeds:
             following = x - self.traced.loss_at(x, parameters).gradient
             return [*following, *jacobian(following, x).flat]
 
-        x0, count = self.start[: self.drawn], 200
+        x0 = self.start[: self.drawn]
+        count = 200
         scales = max(1, abs(x0).max()) * 10 ** self.random.uniform(-1, 1.5, (count, 1)) + 0 * x0
         points = self.random.normal(0, scales)
         points[:2] = x0, 0 * x0
@@ -110,11 +113,13 @@ class Seeds:
         Those are the distances from a centre at which the map is not linear and moves the state
         by about as much as the distance itself.
         """
-        centres, scales = [], []
+        centres = []
+        scales = []
         with np.errstate(all="ignore"):
             for centre in self.centres:
                 states = self._offset(centre, SIZES)
-                moved, reach = states, np.zeros(len(SIZES))
+                moved = states
+                reach = np.zeros(len(SIZES))
                 for _ in range(3):
                     moved = self.step(moved)
                     reach = np.fmax(reach, abs(moved - states)[:, : self.drawn].max(axis=1) / SIZES)
@@ -146,7 +151,8 @@ class Seeds:
         return np.where(np.isfinite(states) & (states != 0), abs(states), sizes[:, None])
 
     def _scattered(self, count: int, period: int) -> Starts:
-        random, shape = self.random, (count, period, self.size)
+        random = self.random
+        shape = (count, period, self.size)
         chosen = random.integers(len(self.patches.centres), size=count)
         centres, scales = (array[chosen] for array in self.patches)
         spread = scales * 10 ** random.uniform(-0.25, 0.25, (count, 1))
@@ -154,7 +160,8 @@ class Seeds:
         nodes = centres[:, None] + spread[:, None] * random.normal(size=shape)
         bounded = np.isfinite(self.lower)
         nodes[..., bounded] = self.lower[bounded] + abs(nodes[..., bounded] - self.lower[bounded])
-        lows, lengths = self.traced.space.lows, self.traced.space.lengths
+        lows = self.traced.space.lows
+        lengths = self.traced.space.lengths
         if (on_circle := lengths != 0).any():
             nodes[..., on_circle] = (lows + lengths * random.random(shape))[..., on_circle]
             scales[:, on_circle] = abs(lengths[on_circle])

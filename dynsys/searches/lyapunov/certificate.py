@@ -100,7 +100,8 @@ class Certificate:
     @property
     def bounds(self) -> "Bounds | None":
         """An adaptive rule's `variables`, `fall_ratio`, `w_max` and `nonnegative`; else None."""
-        problem, names = self.problem, self.traced.layout.names
+        problem = self.problem
+        names = self.traced.layout.names
         if not isinstance(problem, Admissible):
             return None
         return Bounds(
@@ -142,16 +143,19 @@ class Certificate:
             [nan, 0.25, 0.25]
         """
         if not isinstance(self.problem, Linear):
-            (z, blocks), w = mode_states(run), run.sharpness.w
+            (z, blocks) = mode_states(run)
+            w = run.sharpness.w
             values = [
                 np.einsum("ti,tij,tj->t", z[rows], _weights_at(self.function, w[rows]), z[rows])
                 for rows in slices(len(w), 2 * z.shape[1] ** 2)
             ]
             return Wide(np.concatenate(values), 2 * blocks)
-        states, centre = run.states[:, list(self.problem.entries)], self.problem.centre()
+        states = run.states[:, list(self.problem.entries)]
+        centre = self.problem.centre()
         z, blocks = states.aligned()
         if centre.any():
-            z, blocks = states.floats() - centre, 0 * blocks
+            z = states.floats() - centre
+            blocks = 0 * blocks
             z[abs(z).max(axis=1) < 1e-10 * abs(centre).max()] = np.nan  # rounding has the rest
         squares = np.einsum("ti,ij,tj->t", z, np.asarray(self.function), z)
         return Wide(np.where(run.times % self.stride, np.nan, squares), 2 * blocks)
@@ -265,7 +269,8 @@ def _derived(system: System, starts: Sequence[int]) -> Certificate:
     traced = trace(system)
     if not system.is_optimizer:
         return _solved(traced)
-    found, edge = Certificate(traced, starts=starts), frozen_or_none(system)
+    found = Certificate(traced, starts=starts)
+    edge = frozen_or_none(system)
     try:
         if edge is None or not edge.family.marked:
             try:
@@ -334,7 +339,8 @@ def _searched(found: Certificate, problem: Admissible, target: float | None) -> 
     witness = find_witness(problem)
     limit = float(EDGE if witness is None else witness.max())
     found = replace(found, upper_limit=limit, witness=witness)
-    floor, ceiling = np.nan_to_num(found.cutoff), min(limit, float(problem.top))
+    floor = np.nan_to_num(found.cutoff)
+    ceiling = min(limit, float(problem.top))
     if floor >= (target or ceiling * (1 - 1e-7)):
         return found
     try:

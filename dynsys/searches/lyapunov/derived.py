@@ -39,7 +39,8 @@ def derive(problem: Admissible) -> Derived:
         return Derived(weight, found)
     if not reach(replace(problem, ratio=Fraction(1), drag=Fraction(0))):
         raise NotApplicable(f"the derived weight is not positive and rising in w; {_SEARCH}")
-    low, high = problem.ratio, Fraction(1)
+    low = problem.ratio
+    high = Fraction(1)
     for _ in range(16):
         middle = ((low + high) / 2).limit_denominator(10**7)
         low, high = (low, middle) if reach(replace(problem, ratio=middle)) else (middle, high)

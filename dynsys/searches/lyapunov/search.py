@@ -38,7 +38,9 @@ def search(
         found = attempt(problem, reach) if reach < EDGE else None
         if found:
             return found
-    best, low, high = None, math.log(CLOSEST), 0.0
+    best = None
+    low = math.log(CLOSEST)
+    high = 0.0
     for _ in range(BISECTIONS):
         middle = (low + high) / 2
         found = attempt(problem, ceiling - (ceiling - floor) * math.exp(middle))
@@ -60,7 +62,8 @@ def attempt(problem: Admissible, reach: float) -> Searched | None:
 
 def _nodes(problem: Admissible, reach: float) -> np.ndarray:
     """The best weight has corners where the fastest rise to `reach` steps, so nodes go there."""
-    ramp, step = [reach], reach
+    ramp = [reach]
+    step = reach
     for _ in range(RAMP):
         before = max(problem.lowest_before(step, float), FIRST_NODE * reach)
         if before < step * (1 - 1e-9):
@@ -80,7 +83,8 @@ class _Inequalities:
     """Maximise the margin by which every inequality holds. Each is linear in the weights."""
 
     def __init__(self, problem: Admissible, nodes: np.ndarray) -> None:
-        self.nodes, size = nodes, len(problem.frozen.matrix)
+        self.nodes = nodes
+        size = len(problem.frozen.matrix)
         self.upper = np.triu_indices(size)
         self.forced = piecewise.weight_at_zero(problem)
         # Near w = 0 the weight is almost singular; these frames make every unknown of order 1.
@@ -104,10 +108,17 @@ class _Inequalities:
         return np.concatenate([(1 - share) * self.basis[cell], share * self.basis[cell + 1]])
 
     def _collect(self, problem: Admissible) -> None:
-        nodes, powers = list(self.nodes), piecewise.power_basis(problem).astype(float)
-        lefts, rights, cells, margins, near = [], [], [], [], []
+        nodes = list(self.nodes)
+        powers = piecewise.power_basis(problem).astype(float)
+        lefts = []
+        rights = []
+        cells = []
+        margins = []
+        near = []
         for stretch in piecewise.stretches(problem, [Fraction(node) for node in nodes]):
-            cell, low, high = stretch.cell, float(stretch.low), float(stretch.high)
+            cell = stretch.cell
+            low = float(stretch.low)
+            high = float(stretch.high)
             ends = (
                 self._pair(cell, (u - nodes[cell]) / (nodes[cell + 1] - nodes[cell]))
                 for u in (low, high)
@@ -149,7 +160,8 @@ class _Inequalities:
             ],
             axis=1,
         )
-        self.margins, self.active = np.array(margins), np.array(near)
+        self.margins = np.array(margins)
+        self.active = np.array(near)
 
     def solve(self) -> np.ndarray | None:
         """Weights that satisfy everything in floating point. Most inequalities are never active."""
@@ -175,7 +187,8 @@ class _Inequalities:
         import clarabel
         from scipy import sparse
 
-        size, count = self.basis.shape[2], self.basis.shape[1]
+        size = self.basis.shape[2]
+        count = self.basis.shape[1]
         total = len(self.nodes) * count
         flatten, cone = _cone(size)
         terms = np.einsum("rab,ikab->irk", flatten, self.terms[self.active])
@@ -195,7 +208,8 @@ class _Inequalities:
             [[sparse.eye_array(len(fixed), total), None], [None, np.ones((1, 1))], [matrix, margin]]
         )
         settings = clarabel.DefaultSettings()
-        settings.verbose, settings.max_iter = False, 80
+        settings.verbose = False
+        settings.max_iter = 80
         solution = clarabel.DefaultSolver(
             sparse.csc_matrix((total + 1, total + 1)),
             np.append(np.zeros(total), -1),

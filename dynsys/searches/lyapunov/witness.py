@@ -6,7 +6,8 @@ from dynsys.checks.admissible import Admissible
 from dynsys.engine.arithmetic.spectral_radius import spectral_radius
 from dynsys.engine.frozen.frozen_map import evaluate
 
-LONGEST_RAMP, LONGEST_PLATEAU = 80, 6
+LONGEST_RAMP = 80
+LONGEST_PLATEAU = 6
 SLACK = 1 + 1e-13  # keeps a rounded sequence admissible
 
 
@@ -38,7 +39,8 @@ def _growth(problem: Admissible, levels: np.ndarray) -> np.ndarray:
     """The spectral radius of each product, by (steps of the ramp, extra steps on top, level)."""
     on_top = evaluate(problem.frozen.matrix, levels)
     product = np.array([np.linalg.matrix_power(on_top, k + 1) for k in range(LONGEST_PLATEAU)])
-    radii, w = [], levels
+    radii = []
+    w = levels
     for _ in range(LONGEST_RAMP):
         radii.append(spectral_radius(product))
         w = _before(problem, w)
