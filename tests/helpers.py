@@ -47,3 +47,11 @@ def descent(step):
 
 def proved(result):
     return " ".join(text for basis, text in dynsys.findings(result) if basis == "proved")
+
+
+def without_floats(monkeypatch):
+    """Sweeps then run wholly in the wide arithmetic."""
+    monkeypatch.setattr(
+        "dynsys.engine.kernels.ensembles.Ensemble._in_floats",
+        lambda self, states, *_: np.zeros(len(states), int),
+    )

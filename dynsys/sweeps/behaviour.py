@@ -8,7 +8,7 @@ import numpy as np
 from dynsys.engine.arithmetic.spectral_radius import spectral_radius
 from dynsys.engine.arithmetic.wide_arrays import narrow, widen
 from dynsys.sweeps.cells import Cells
-from dynsys.sweeps.plan import CLEAR, RETURN, first_return
+from dynsys.sweeps.programs import CLEAR, RETURN, first_return
 from dynsys.sweeps.records import Return, Window, flattened, unflattened
 from dynsys.sweeps.tallies import FEW_DIGITS, UNSEEN
 
@@ -54,7 +54,7 @@ def _run_on(cells: Cells, asked: np.ndarray, steps: int) -> Return:
     plan = cells.plan
     size = cells.plan.size
     first = first_return(cells.plan.positions)
-    assert plan.returns is not None
+    assert plan.programs.returns is not None
     tallies = np.tile(np.array(flattened(first), float), (cells.count, 1))
     if asked.any():
         final = cells.state(plan.end)[asked]
@@ -63,7 +63,7 @@ def _run_on(cells: Cells, asked: np.ndarray, steps: int) -> Return:
         weight = 1 / np.maximum(abs(final), floor)
         states = np.concatenate([cells.snapshots[plan.end][asked, :size], widen(tallies[asked])], 1)
         values = np.concatenate([widen(reference), widen(weight), cells.values[asked]], axis=1)
-        finite = plan.returns.advance(
+        finite = plan.programs.returns.advance(
             states, values, plan.first + plan.end, steps, cells.repeats, cells.poll
         )
         tallies[np.flatnonzero(asked)[finite]] = narrow(states[finite, size:])
@@ -76,11 +76,10 @@ def _converged(cells: Cells, earlier: np.ndarray, later: np.ndarray) -> np.ndarr
     `earlier` has the sizes that each entry has had, and `later` how far x goes after the end.
     """
     plan = cells.plan
-    size = cells.plan.size
     moving = slice(cells.plan.positions)
 
     def move_after(t: int) -> np.ndarray:
-        following = narrow(cells.step(plan.outlook, cells.snapshots[t], at=t)[:, :size])
+        following = narrow(cells.following(cells.snapshots[t], at=t))
         return abs(cells.shortest(following - cells.state(t)))[:, moving]
 
     final = cells.state(plan.end)
@@ -96,9 +95,7 @@ def _converged(cells: Cells, earlier: np.ndarray, later: np.ndarray) -> np.ndarr
     final = final[chosen]
     following = following[chosen]
     # An entry that still decays geometrically, as v does in a dip, is taken to its limit.
-    after_that = narrow(
-        cells.step(plan.outlook, cells.beyond[chosen], chosen, plan.end + 1)[:, :size]
-    )
+    after_that = narrow(cells.following(cells.beyond[chosen], chosen, plan.end + 1))
     ratio = (after_that - following) / (following - final)
     limit = np.where((ratio > 0) & (ratio < 1), final + (following - final) / (1 - ratio), final)
     limit[abs(limit) < 1e-3 * abs(final)] = 0
@@ -118,16 +115,16 @@ def _keeps_its_size(cells: Cells, asked: np.ndarray) -> np.ndarray:
     """Whether the mean squared move is the same over two further stretches."""
     plan = cells.plan
     chosen = np.flatnonzero(asked)
-    assert plan.weighing is not None
+    assert plan.programs.weighing is not None
     steps = max(plan.end - plan.last_quarter, 1000)
     totals = []
-    states = np.zeros((len(chosen), plan.weighing.program.layout.size, 2))
+    states = np.zeros((len(chosen), plan.programs.weighing.program.layout.size, 2))
     states[:, : plan.size] = cells.snapshots[plan.end][chosen, : plan.size]
     pace = widen(np.full((len(chosen), 1), 1 / steps))
     values = np.concatenate([pace, cells.values[chosen]], axis=1)
     for before in (plan.first + plan.end, plan.first + plan.end + steps):
         states[:, plan.size :] = 0
-        plan.weighing.advance(states, values, before, steps, cells.repeats, cells.poll)
+        plan.programs.weighing.advance(states, values, before, steps, cells.repeats, cells.poll)
         totals.append(Window(*narrow(states[:, plan.size :]).T).weighted_moves)
     keeps = np.zeros(cells.count, bool)
     keeps[chosen] = abs(totals[1] - totals[0]) < SAME_MEAN * totals[0]

@@ -11,7 +11,7 @@ import numpy as np
 
 from dynsys.engine.arithmetic.spectral_radius import spectral_radius
 from dynsys.engine.arithmetic.wide_arrays import Wide, narrow, pair, widen
-from dynsys.engine.kernels.one_orbit import iterate
+from dynsys.engine.kernels.wide_orbits import iterate
 from dynsys.engine.runs.parting import LAP
 from dynsys.engine.runs.run import failure
 from dynsys.engine.runs.twins import NOISE
@@ -20,7 +20,8 @@ from dynsys.engine.tracing.jacobians import HAIR
 from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.tangents import is_orthonormal
 from dynsys.sweeps.grid import Axis
-from dynsys.sweeps.plan import Chosen, Plan
+from dynsys.sweeps.plan import Plan
+from dynsys.sweeps.programs import Chosen
 from dynsys.sweeps.records import Burst, Envelope, Frame, unflattened
 from dynsys.sweeps.tallies import Stage
 
@@ -28,21 +29,21 @@ OPENING = 8  # steps, after which even a chaotic cell is still close to its true
 
 
 def starts_of(plan: Plan, axes: Sequence[Axis]) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's wide start, and its wide values of the plan's parameters."""
+    """Each cell's wide start, and the wide values of its own parameters."""
+    programs = plan.programs
     grids = np.meshgrid(*(axis.values for axis in axes), indexing="ij")
     count = grids[0].size
     states = np.tile(plan.start, (count, 1, 1))
-    own = np.zeros((count, len(plan.varied)))
+    own = np.zeros((count, len(programs.varied)))
     for axis, grid in zip(axes, grids):
         if axis.is_state:
             states[:, axis.targets] = widen(grid.ravel())[:, None]
         else:
-            own[:, [plan.varied.index(k) for k in axis.targets]] = grid.reshape(-1, 1)
-    if plan.thresholds:
-        constants = plan.thresholds.constants(list(own.T), count, plan.uses_cone)
+            own[:, [programs.varied.index(k) for k in axis.targets]] = grid.reshape(-1, 1)
+    if programs.thresholds:
+        constants = programs.thresholds.constants(list(own.T), count, programs.uses_cone)
         own = np.hstack([own, np.vstack(constants).T])
-    shared = np.broadcast_to(plan.values, (count, *plan.values.shape))
-    return states, np.concatenate([widen(own), shared], axis=1)
+    return states, widen(own)
 
 
 class Cells:
@@ -56,7 +57,7 @@ class Cells:
         starts: np.ndarray,
         values: np.ndarray,
         repeats: int,
-        poll: Callable[[], None],
+        poll: Callable[[int], None],
     ) -> None:
         self.plan = plan
         self.values = values
@@ -173,18 +174,18 @@ class Cells:
         room = np.zeros((len(states), program.layout.size, 2))
         room[:, : self.plan.size] = states[:, : self.plan.size]
         before = self.plan.first + (self.plan.end if at is None else at)
-        iterate(program, room, self.values[chosen], before, 1, watched=0)
+        iterate(program, self.plan.main.shared, room, before, 1, own=self.values[chosen], watched=0)
         return room
 
     def jacobians(self, states: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """Over one period of the schedule, a hair away from any 0, where √v has no derivative."""
         size = self.plan.size
-        program = self.plan.linearised
+        program = self.plan.programs.linearised if len(states) else None
         if program is None:
             return np.full((len(states), 1, 1), np.nan)
         states = np.where(states[..., :1] == 0, pair(Fraction(HAIR)), states)
         product = np.eye(size)
-        for at in range(self.plan.end, self.plan.end + self.plan.period):
+        for at in range(self.plan.end, self.plan.end + self.plan.programs.period):
             slopes = narrow(self.step(program, states, chosen, at)[:, size:])
             product = np.clip(
                 np.clip(slopes, -1e100, 1e100).reshape(-1, size, size) @ product, -1e100, 1e100
@@ -204,20 +205,27 @@ class Cells:
         return found
 
     def loss(self, t: int) -> np.ndarray:
-        return narrow(self.step(self.plan.outlook, self.snapshots[t])[:, self.plan.size])
+        assert self.plan.programs.loss is not None
+        return narrow(self.step(self.plan.programs.loss, self.snapshots[t])[:, self.plan.size])
+
+    def following(
+        self, states: np.ndarray, chosen: Chosen = slice(None), at: int | None = None
+    ) -> np.ndarray:
+        """`step`, for the rule alone."""
+        return self.step(self.plan.programs.bare.program, states, chosen, at)
 
     @functools.cached_property
     def beyond(self) -> np.ndarray:
         """The wide state one step past the end."""
-        return self.step(self.plan.outlook, self.snapshots[self.plan.end])[:, : self.plan.size]
+        return self.following(self.snapshots[self.plan.end])
 
     @functools.cached_property
     def lengths(self) -> np.ndarray:
         """Of the circle that each entry lies on; 0 on a line."""
         plan = self.plan
-        if plan.outlook.layout.size == plan.size + 1:
+        if plan.programs.lengths is None:
             return np.zeros((1, plan.size))
-        return narrow(self.step(plan.outlook, self.snapshots[0])[:, plan.size + 1 :])
+        return narrow(self.step(plan.programs.lengths, self.snapshots[0])[:, plan.size :])
 
     def shortest(self, moves: np.ndarray) -> np.ndarray:
         """Each cell's differences of its first entries, the short way round any circle."""
@@ -226,9 +234,10 @@ class Cells:
     @property
     def inverse(self) -> np.ndarray:
         """1/S*, for cells that have one frozen map."""
-        assert self.plan.thresholds is not None
-        constants = narrow(self.values[:, len(self.plan.varied) :]).T
-        return unflattened(self.plan.thresholds.blank(), constants).inverses[0]
+        programs = self.plan.programs
+        assert programs.thresholds is not None
+        constants = narrow(self.values[:, len(programs.varied) :]).T
+        return unflattened(programs.thresholds.blank(), constants).inverses[0]
 
     @property
     def failure(self) -> np.ndarray:

@@ -39,7 +39,7 @@ def status_of(cells: Cells) -> np.ndarray:
         stalled = stalled | held
         sensitive = sensitive | decided
         by_chance |= _diverges_otherwise(cells, twin)
-    if not cells.plan.twins:
+    if not cells.plan.programs.twins:
         stalled = _is_held_on_a_cycle(cells)
     suspects = np.flatnonzero((stalled | sensitive) & cells.alive & (_repeat(cells) == 0))
     truly_rest = suspects[[_rests_exactly(cells, cell) for cell in suspects.tolist()]]
@@ -103,7 +103,7 @@ def _diverges_otherwise(cells: Cells, twin: Cells) -> np.ndarray:
     ours, theirs = (one.snapshots[cells.plan.end] for one in (cells, twin))
     is_gradual = (ours[:, : cells.plan.positions, 1] < LEAP).all(axis=1)
     has_diverged = ~cells.alive & (cells.failure == "diverged") & is_gradual
-    return cells.plan.has_floor & has_diverged & (_gap(cells, ours, theirs) > APART)
+    return cells.plan.programs.has_floor & has_diverged & (_gap(cells, ours, theirs) > APART)
 
 
 def _measures_differ(cells: Cells, twin: Cells) -> np.ndarray:
@@ -111,12 +111,12 @@ def _measures_differ(cells: Cells, twin: Cells) -> np.ndarray:
     differ = np.zeros(cells.count, bool)
     for name, slot in twin.plan.slots.items():
         if slot.reset == "measuring":
-            floor = CLOSE if plan.has_floor and name.startswith(OBSERVED) else 0
+            floor = CLOSE if plan.programs.has_floor and name.startswith(OBSERVED) else 0
             ours = narrow(cells.snapshots[plan.end][:, plan.slots[name].entries])
             theirs = narrow(twin.snapshots[plan.end][:, slot.entries])
             differ |= ~np.isclose(ours, theirs, SAME_VALUE, floor, equal_nan=True).all(axis=1)
-    if plan.reads_loss:
-        unseen = plan.has_floor * CLOSE**2 * abs(cells.loss(0))
+    if plan.programs.loss is not None:
+        unseen = plan.programs.has_floor * CLOSE**2 * abs(cells.loss(0))
         last = cells.loss(plan.end)
         differ |= abs(last - twin.loss(plan.end)) > SAME_LOSS * abs(last) + unseen
     return differ
@@ -134,13 +134,15 @@ def _is_held_on_a_cycle(cells: Cells) -> np.ndarray:
     plan = cells.plan
     held = np.zeros(cells.count, bool)
     chosen = np.flatnonzero(cells.alive & (_repeat(cells) == 0))
+    if not len(chosen):
+        return held
     final = cells.state(plan.end)[chosen]
     size = np.maximum(abs(final), abs(cells.state(0)[chosen]))[:, : plan.positions].max(axis=1)
     states = cells.snapshots[plan.end][chosen, : plan.size]
     x = states[:, : plan.positions]  # noise in proportion would not move a 0
     x[:] = np.where(x[..., :1] == 0, widen(float(NOISE) * size)[:, None], x)
     steps = LAP * max(1, plan.end // (4 * LAP))
-    alive = plan.tail.advance(
+    alive = plan.programs.tail.advance(
         states, cells.values[chosen], plan.first + plan.end, steps, cells.repeats, cells.poll
     )
     moves = np.zeros((cells.count, plan.positions))
@@ -164,7 +166,7 @@ def _leaves_an_exact_cycle(cells: Cells) -> np.ndarray:
     """
     plan = cells.plan
     leaves = np.zeros(cells.count, bool)
-    if plan.step.timed:
+    if plan.programs.exact.timed:
         return leaves
     denominators = {exact(value).denominator for value in narrow(plan.start).tolist()}
     units = cells.opening * math.lcm(DECIMALS, *(d for d in denominators if d < 100))
@@ -191,8 +193,8 @@ def _leaves_an_exact_cycle(cells: Cells) -> np.ndarray:
 def _exact_orbit(cells: Cells, cell: int, steps: int) -> Iterator[tuple]:
     """A cell's true states, for as long as its positions are short rationals."""
     plan = cells.plan
-    values = list(cells.plan.step.values)
-    for slot, value in zip(plan.varied, narrow(cells.values[cell]).tolist()):
+    values = list(cells.plan.programs.exact.values)
+    for slot, value in zip(plan.programs.varied, narrow(cells.values[cell]).tolist()):
         values[slot] = exact(value)
     start = narrow(cells.snapshots[0][cell, : plan.size]).tolist()
     with precision(30):
@@ -202,5 +204,5 @@ def _exact_orbit(cells: Cells, cell: int, steps: int) -> Iterator[tuple]:
             return
         yield tuple(orbit.state)
         with precision(30):  # not held across a yield, since it is a lock
-            if not orbit.advance(plan.step.program, t, 1, plan.size):
+            if not orbit.advance(plan.programs.exact.program, t, 1, plan.size):
                 return

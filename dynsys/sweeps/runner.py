@@ -39,7 +39,9 @@ class Job:
     read: Callable[[Cells], Arrays]
     chunks: int
 
-    def __call__(self, axes: Sequence[Axis], poll: Callable[[], None] = lambda: None) -> Arrays:
+    def __call__(
+        self, axes: Sequence[Axis], poll: Callable[[int], None] = lambda steps: None
+    ) -> Arrays:
         shape = tuple(len(axis.values) for axis in axes)
         with np.errstate(all="ignore"):
             cells = Cells(self.plan, *starts_of(self.plan, axes), self.chunks, poll)
@@ -142,7 +144,7 @@ class Work:
         total = math.prod(self.shape)
         stopped = threading.Event()
 
-        def poll() -> None:
+        def poll(steps: int) -> None:
             if stopped.is_set():
                 raise futures.CancelledError
 

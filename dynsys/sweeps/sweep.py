@@ -141,7 +141,8 @@ def _stored(
         path.parent.mkdir(parents=True, exist_ok=True)
         with _only_writer(path):
             # Release 0.1.0 measured w against the limit in t, and not against each step.
-            has_own_w = work.plan.thresholds is not None and not work.plan.thresholds.is_steady
+            thresholds = work.plan.programs.thresholds
+            has_own_w = thresholds is not None and not thresholds.is_steady
             store = Store(path, template, sides, overwrite, None if has_own_w else work.chunk)
             work.run(store.chunk, store.write, store.is_done)
             stored = SWEEP.summarised(xr.open_zarr(path, chunks=None))

@@ -1,18 +1,13 @@
 import numpy as np
 import pytest
 import xarray as xr
-from helpers import adam, renamed_adam
+from helpers import adam, renamed_adam, without_floats
 
 import dynsys
 from dynsys.engine.kernels import ensembles
 from dynsys.sweeps.grid import axis_values
 
 OF_W = ["w_mean", "w_trough", "w_peak", "supercritical", "crossings", "burst", "loss"]
-
-
-@pytest.fixture
-def vectorised(monkeypatch):
-    monkeypatch.setattr(ensembles, "WORTH_VECTORISING", 0)
 
 
 @pytest.mark.parametrize(
@@ -29,7 +24,7 @@ def vectorised(monkeypatch):
         (adam(spectrum=[1, 3]), {"curvature[1]": [2]}),
     ],
 )
-def test_a_cell_equals_the_single_run(system, over, vectorised):
+def test_a_cell_equals_the_single_run(system, over):
     steps = 21_000 if system.dimension == 1 else 3000
     found = dynsys.sweep(system, over, OF_W, steps=steps)
     assert found.status.dims == tuple(over) and (found.status == "ok").all()
@@ -95,12 +90,12 @@ def test_rescaling_never_changes_a_result(rule, monkeypatch):
             keep=3,
         )
 
-    in_wide = run()
-    monkeypatch.setattr(ensembles, "WORTH_VECTORISING", 0)
-    xr.testing.assert_allclose(run(), in_wide, rtol=1e-13, atol=0)
+    rescaled = run()
+    without_floats(monkeypatch)
+    xr.testing.assert_allclose(run(), rescaled, rtol=1e-13, atol=0)
 
 
-def test_dips_are_rescaled_rather_than_run_again(vectorised, monkeypatch):
+def test_dips_are_rescaled_rather_than_run_again(monkeypatch):
     monkeypatch.setattr(ensembles, "iterate", None)
     found = dynsys.sweep(adam(), {"beta1": [0.5, 0.9]}, ["burst_end", "exponent"], steps=30_000)
     assert list(found.burst_end) == [17241, 19832]
@@ -125,7 +120,7 @@ def test_transitions_equal_the_single_runs():
         assert cell.sum() == 999 and (cell == single).all()
 
 
-def test_a_failed_cell_spoils_no_other(vectorised):
+def test_a_failed_cell_spoils_no_other():
     found = dynsys.sweep(
         dynsys.system("logistic"), {"r": [3.2, 4.5]}, ["exponent", "period", "behaviour"]
     )
@@ -216,7 +211,7 @@ def test_an_observable_gets_the_rules_parameter_where_the_loss_has_one_of_that_n
     np.testing.assert_allclose(found.total, [8.6, 8.7])
 
 
-def test_results_do_not_depend_on_threads_or_chunks(vectorised):
+def test_results_do_not_depend_on_threads_or_chunks():
     def run(**options):
         return dynsys.sweep(
             adam(),

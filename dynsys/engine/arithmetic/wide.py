@@ -1,232 +1,178 @@
-"""Float64's digits with an unbounded exponent, for kernels.
+"""The table of operations with float64's digits and an unbounded exponent, in lanes.
 
 A number is a pair (m, k) that stands for m·2^(512k), with 2^-256 ≤ |m| < 2^256, or k = 0 if m is
-0 or not finite. Inside float64's range every result equals the float64 kernels', bit for bit.
-Most numbers have k = 0, so the branches are predicted and cost little.
+0 or not finite. Inside float64's range every result equals that of `elementary`, bit for bit.
 """
 
 import math
-
-import numpy as np
-from numba.extending import register_jitable
+from collections.abc import Callable
+from typing import NamedTuple
 
 from dynsys.engine.arithmetic import elementary
-from dynsys.engine.arithmetic.elementary import kernel_function
-
-Pair = tuple[float, float]
-rare_function = register_jitable(error_model="numpy")
+from dynsys.engine.arithmetic.elementary import FLOATS, power_of_two
+from dynsys.engine.arithmetic.lanes import Lanes, Operand, spread, unless, where
 
 BITS = 512
 UP = 2.0**BITS
 DOWN = 2.0**-BITS
 HIGH = 2.0 ** (BITS // 2)
 LOW = 2.0 ** (-BITS // 2)
-LOG_UP = BITS * math.log(2)
-SAFE = 2.0**-1000  # floats between this and its reciprocal are normal
 
 
-@rare_function
-def _renormalise(m: float, k: float) -> Pair:
-    if m == 0.0 or not np.isfinite(m):
-        return m, 0.0
-    while abs(m) < LOW:
-        m = m * UP
-        k = k - 1.0
-    while abs(m) >= HIGH:
-        m = m * DOWN
-        k = k + 1.0
-    return m, k
+class Pair(NamedTuple):
+    m: Lanes
+    k: Lanes
 
 
-@kernel_function
-def normal(m: float, k: float) -> Pair:
-    if LOW <= abs(m) < HIGH:
-        return m, k
-    return _renormalise(m, k)
+def _plain(m: Lanes) -> Pair:
+    """For a float that is known to be in the mantissa's range."""
+    return Pair(m, spread(0.0, m.width))
 
 
-@kernel_function
-def narrow(a: Pair) -> float:
+def _chosen(condition: Lanes, a: Pair, b: Pair) -> Pair:
+    return Pair(where(condition, a.m, b.m), where(condition, a.k, b.k))
+
+
+def normal(m: Lanes, k: Operand = 0.0) -> Pair:
+    """The pair for m·2^(512k), where m is at most one block out of range."""
+    size = abs(m)
+    blocks = spread(k, m.width)
+
+    def moved() -> Pair:
+        is_low = size < LOW
+        is_high = size >= HIGH
+        factor = where(is_low, UP, where(is_high, DOWN, 1.0))
+        change = where(is_low, -1.0, is_high.as_float())
+        return Pair(m * factor, where((size > 0.0) & (size < math.inf), blocks + change, 0.0))
+
+    return Pair(*unless(~((size >= LOW) & (size < HIGH)), (m, blocks), moved))
+
+
+def from_scaled(mantissa: Lanes, exponent: Lanes) -> Pair:
+    """The pair for a float times a whole power of two, which may be infinite."""
+    blocks = elementary.nearest(exponent * (1 / BITS))
+    m, k = normal(*normal(mantissa, blocks))
+    is_endless = abs(exponent).equals(math.inf)
+    limit = where(exponent > 0.0, math.inf, 0.0)
+    return normal(m * where(is_endless, limit, power_of_two(exponent - BITS * blocks)), k)
+
+
+def narrow(a: Pair) -> Lanes:
     """The nearest float64."""
-    m, k = a
-    if k == 0.0:
-        return m
-    factor = UP if k > 0.0 else DOWN
-    return m * factor * (factor if abs(k) > 1.0 else 1.0) * (factor if abs(k) > 2.0 else 1.0)
+
+    def moved() -> tuple[Lanes]:
+        factor = where(a.k > 0.0, UP, DOWN)
+        value = a.m
+        for blocks in range(3):
+            value = value * where(abs(a.k) > blocks, factor, 1.0)
+        return (value,)
+
+    return unless(a.k.differs(0.0), (a.m,), moved)[0]
 
 
-@kernel_function
-def add(a: Pair, b: Pair) -> Pair:
-    if a[1] == b[1]:
-        return normal(a[0] + b[0], a[1])
-    if a[1] < b[1]:
-        a, b = b, a
-    if a[0] == 0.0 or not np.isfinite(b[0]):
-        return b
-    if a[1] - b[1] > 1.0:
-        return a
-    return normal(a[0] + b[0] * DOWN, a[1])
-
-
-@kernel_function
-def sub(a: Pair, b: Pair) -> Pair:
-    return add(a, (-b[0], b[1]))
-
-
-@kernel_function
-def mul(a: Pair, b: Pair) -> Pair:
-    return normal(a[0] * b[0], a[1] + b[1])
-
-
-@kernel_function
-def div(a: Pair, b: Pair) -> Pair:
-    return normal(a[0] / b[0], a[1] - b[1])
-
-
-@kernel_function
-def neg(a: Pair) -> Pair:
-    return -a[0], a[1]
-
-
-@kernel_function
-def sqrt(a: Pair) -> Pair:
-    if a[1] == 0.0:
-        return np.sqrt(a[0]), 0.0
-    half = np.floor(0.5 * a[1])
-    return normal(np.sqrt(a[0] if 2.0 * half == a[1] else a[0] * UP), half)
-
-
-@rare_function
-def exp(a: Pair) -> Pair:
-    x = narrow(a)
-    if abs(x) < 690.0 or not np.isfinite(x):
-        return normal(elementary.exp(x), 0.0)
-    k = np.rint(x / LOG_UP)
-    return normal(np.exp(min(max(x - k * LOG_UP, -LOG_UP), LOG_UP)), k)
-
-
-@rare_function
-def log(a: Pair) -> Pair:
-    if abs(a[1]) <= 1.0:
-        return normal(np.log(narrow(a)), 0.0)
-    return normal(np.log(a[0]) + a[1] * LOG_UP, 0.0)
-
-
-@rare_function
-def pow(a: Pair, b: Pair) -> Pair:
-    power = narrow(b)
-    if abs(a[1]) <= 1.0:
-        plain = narrow(a) ** power
-        if SAFE < abs(plain) < 1 / SAFE or a[0] == 0.0 or plain != plain:
-            return normal(plain, 0.0)
-    size = exp(mul(b, log((abs(a[0]), a[1]))))
-    return size[0] * elementary.sign(a[0]) ** power, size[1]
-
-
-# Below 2^-256 each of these equals its argument to rounding.
-@rare_function
-def expm1(a: Pair) -> Pair:
-    return a if a[1] < 0.0 else exp(a) if narrow(a) > 690.0 else normal(np.expm1(narrow(a)), 0.0)
-
-
-@rare_function
-def log1p(a: Pair) -> Pair:
-    return a if a[1] < 0.0 else log(a) if a[1] > 1.0 else normal(np.log1p(narrow(a)), 0.0)
-
-
-@rare_function
-def tanh(a: Pair) -> Pair:
-    return a if a[1] < 0.0 else normal(np.tanh(narrow(a)), 0.0)
-
-
-@rare_function
-def atan(a: Pair) -> Pair:
-    return a if a[1] < 0.0 else normal(np.arctan(narrow(a)), 0.0)
-
-
-@rare_function
-def sin(a: Pair) -> Pair:
-    if a[1] < 0.0:
-        return a
-    x = narrow(a)
-    return normal(elementary.sin(x) if abs(x) < elementary.LARGEST_ANGLE else np.sin(x), 0.0)
-
-
-@rare_function
-def cos(a: Pair) -> Pair:
-    x = narrow(a)
-    return normal(elementary.cos(x) if abs(x) < elementary.LARGEST_ANGLE else np.cos(x), 0.0)
-
-
-@kernel_function
-def absolute(a: Pair) -> Pair:
-    return abs(a[0]), a[1]
-
-
-@kernel_function
-def sign(a: Pair) -> Pair:
-    return elementary.sign(a[0]), 0.0
-
-
-@kernel_function
-def floor(a: Pair) -> Pair:
-    if a[1] < 0.0:
-        return (-1.0 if a[0] < 0.0 else 0.0), 0.0
-    return a if a[1] > 0.0 else (np.floor(a[0]), 0.0)
-
-
-@kernel_function
-def _comparable(a: Pair, b: Pair) -> Pair:
-    """Two floats in the same order as a and b."""
-    return (a[0], b[0]) if a[1] == b[1] else (sub(a, b)[0], 0.0)
-
-
-@kernel_function
-def lt(a: Pair, b: Pair) -> Pair:
-    x, y = _comparable(a, b)
-    return np.float64(x < y), 0.0
-
-
-@kernel_function
-def le(a: Pair, b: Pair) -> Pair:
-    x, y = _comparable(a, b)
-    return np.float64(x <= y), 0.0
-
-
-@kernel_function
-def eq(a: Pair, b: Pair) -> Pair:
-    return np.float64(a[0] == b[0] and a[1] == b[1]), 0.0
-
-
-@kernel_function
-def least(a: Pair, b: Pair) -> Pair:
-    return a if lt(a, b)[0] != 0.0 or a[0] != a[0] else b
-
-
-@kernel_function
-def greatest(a: Pair, b: Pair) -> Pair:
-    return a if lt(b, a)[0] != 0.0 or a[0] != a[0] else b
-
-
-@kernel_function
-def keep(condition: Pair, a: Pair) -> Pair:
-    return a if condition[0] != 0.0 else (0.0, 0.0)
-
-
-@kernel_function
-def is_lost(a: Pair) -> bool:
+def is_lost(a: Pair) -> Lanes:
     """Whether a state is undefined, or too large for any float64."""
-    return not abs(a[0] if a[1] <= 0.0 else narrow(a)) < np.inf
+    return ~(abs(a.m) < where(a.k < 2.0, math.inf, a.k.equals(2.0).as_float()))
 
 
-@kernel_function
-def write(mantissa: np.ndarray, blocks: np.ndarray, row: int, column: int, a: Pair) -> None:
-    """Into a record whose blocks begin as zeros, which take no memory until they are written."""
-    mantissa[row, column] = a[0]
-    if a[1] != 0.0:
-        blocks[row, column] = a[1]
+def _aligned(a: Pair, b: Pair) -> tuple[Lanes, ...]:
+    """Both mantissas in one block, and that block. One far below the other becomes 0."""
+
+    def moved() -> tuple[Lanes, ...]:
+        k = where(((a.k > b.k) & a.m.differs(0.0)) | b.m.equals(0.0), a.k, b.k)
+        is_finite = (abs(a.m) < math.inf) & (abs(b.m) < math.inf)
+
+        def mantissa(x: Pair) -> Lanes:
+            factor = where(k - x.k > 1.0, 0.0, DOWN)
+            return x.m * where((k > x.k) & is_finite, factor, 1.0)
+
+        return mantissa(a), mantissa(b), k
+
+    return unless(a.k.differs(b.k), (a.m, b.m, a.k), moved)
 
 
-def function_name(operation: str) -> str:
-    """The name in this module of an operation of the table."""
-    return {"abs": "absolute", "min": "least", "max": "greatest"}.get(operation, operation)
+def add(a: Pair, b: Pair) -> Pair:
+    x, y, k = _aligned(a, b)
+    return normal(x + y, k)
+
+
+def sub(a: Pair, b: Pair) -> Pair:
+    x, y, k = _aligned(a, b)
+    return normal(x - y, k)
+
+
+def sqrt(a: Pair) -> Pair:
+    half = elementary.floor(0.5 * a.k)
+    is_odd = a.k.differs(2.0 * half)
+    (m,) = unless(is_odd, (a.m,), lambda: (a.m * where(is_odd, UP, 1.0),))
+    return normal(FLOATS["sqrt"](m), half)
+
+
+def exp(a: Pair) -> Pair:
+    return from_scaled(*elementary.scaled_exp(narrow(a)))
+
+
+def log(a: Pair) -> Pair:
+    return normal(elementary.log(a.m, a.k * BITS))
+
+
+def power(a: Pair, b: Pair) -> Pair:
+    return from_scaled(*elementary.scaled_power(a.m, narrow(b), a.k * BITS))
+
+
+def _through_zero(name: str) -> Callable[[Pair], Pair]:
+    """For a function that equals its argument, to rounding, below 2^-256."""
+    return lambda a: _chosen(a.k < 0.0, a, normal(*normal(FLOATS[name](narrow(a)))))
+
+
+def _for_large(
+    usual: Callable[[Pair], Pair], large: Callable[[Pair], Pair], bound: float
+) -> Callable[[Pair], Pair]:
+    def function(a: Pair) -> Pair:
+        is_large = narrow(a) > bound
+        found = usual(a)
+        return Pair(*unless(is_large, found, lambda: _chosen(is_large, large(a), found)))
+
+    return function
+
+
+def floor(a: Pair) -> Pair:
+    of_tiny = where(a.m < 0.0, -1.0, 0.0)
+    return _chosen(a.k > 0.0, a, _plain(where(a.k < 0.0, of_tiny, elementary.floor(a.m))))
+
+
+def _comparison(name: str) -> Callable[[Pair, Pair], Pair]:
+    return lambda a, b: _plain(FLOATS[name](*_aligned(a, b)[:2]))
+
+
+def _is_kept_over(a: Pair, b: Pair, sign: float) -> Lanes:
+    x, y, _ = _aligned(a, b)
+    return ((x > y) if sign > 0 else (x < y)) | ~x.equals(x)
+
+
+WIDE: dict[str, Callable[..., Pair]] = {
+    "add": add,
+    "sub": sub,
+    "mul": lambda a, b: normal(a.m * b.m, a.k + b.k),
+    "div": lambda a, b: normal(a.m / b.m, a.k - b.k),
+    "neg": lambda a: Pair(-a.m, a.k),
+    "sqrt": sqrt,
+    "pow": power,
+    "exp": exp,
+    "expm1": _for_large(_through_zero("expm1"), exp, 709.0),
+    "log": log,
+    "log1p": _for_large(_through_zero("log1p"), log, HIGH),
+    "sin": _through_zero("sin"),
+    "cos": lambda a: normal(elementary.cos(narrow(a))),
+    "tanh": _through_zero("tanh"),
+    "atan": _through_zero("atan"),
+    "abs": lambda a: Pair(abs(a.m), a.k),
+    "sign": lambda a: _plain(elementary.sign(a.m)),
+    "floor": floor,
+    "min": lambda a, b: _chosen(_is_kept_over(a, b, -1), a, b),
+    "max": lambda a, b: _chosen(_is_kept_over(a, b, 1), a, b),
+    "lt": _comparison("lt"),
+    "le": _comparison("le"),
+    "eq": _comparison("eq"),
+    "keep": lambda condition, a: _chosen(condition.m.equals(0.0), _plain(spread(0.0, 1)), a),
+}

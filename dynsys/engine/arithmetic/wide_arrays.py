@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from flint import arb
 
-from dynsys.engine.arithmetic.wide import BITS, HIGH, LOW, Pair
+from dynsys.engine.arithmetic.wide import BITS, HIGH, LOW
 
 LOG10_BLOCK = BITS * math.log10(2)
+Pair = tuple[float, float]
 
 
 def pair(value: Fraction | arb) -> Pair:

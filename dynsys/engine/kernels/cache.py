@@ -8,17 +8,19 @@ import sys
 import threading
 import types
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numba
+import numba.extending
 import platformdirs
 from filelock import FileLock
 
 ENGINE = Path(__file__).parents[1]
-HEADER = "import numpy as np\nfrom dynsys.engine.arithmetic import elementary, wide\n\n"
+HEADER = "import numpy as np\nfrom dynsys.engine.kernels.cache import rare_function\n\n"
 _jit = functools.partial(numba.njit, nogil=True, error_model="numpy")
+rare_function = numba.extending.register_jitable(error_model="numpy")
 _compiling = threading.Lock()
 
 
@@ -92,3 +94,29 @@ def _cached(folder: Path, source: str, signature: Signature) -> Kernel:
     if not _is_sealed(folder):
         (folder / "seal").write_bytes(_contents(folder))
     return kernel
+
+
+def remembered(key: str, make: Callable[[], bytes]) -> bytes:
+    """Machine code from the cache's folder, or else newly made and left there if it can be."""
+    file = _folder() / f"{_name(key)}.o"
+    with suppress(OSError):
+        seal, _, code = file.read_bytes().partition(b"\n")
+        if seal == _seal(code):  # damaged machine code must never run
+            return code
+    code = make()
+    with suppress(OSError):  # a read-only home, or a full disk
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        file.write_bytes(_seal(code) + b"\n" + code)
+    return code
+
+
+def _seal(code: bytes) -> bytes:
+    return hashlib.sha256(code).hexdigest().encode()
+
+
+def _folder() -> Path:
+    return Path(os.environ.get("DYNSYS_CACHE") or platformdirs.user_cache_dir("dynsys"))
+
+
+def _name(key: str) -> str:
+    return hashlib.sha256((key + _engine_digest()).encode()).hexdigest()[:32]

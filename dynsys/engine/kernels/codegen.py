@@ -36,7 +36,7 @@ def interpreter(is_wide: bool) -> str:
         for opcode, name in enumerate(OPERATIONS)
     ]
     return f"""
-@elementary.kernel_function
+@rare_function
 def execute(code, begin, r):
     first = np.uint64(len(r) - len(code))
     for i in range(np.uint64(begin), np.uint64(len(code))):

@@ -1,178 +1,265 @@
-"""Many orbits at once: float64 kernels that LLVM vectorises across a block of them.
+"""Many orbits at once, in float64 blocks.
 
 They give the wide arithmetic's results at a fraction of its cost. `rescaling` keeps each orbit
-inside float64's range, and an orbit for which it cannot is run again in the wide arithmetic.
+inside float64's range. An orbit for which it cannot goes on in the wide arithmetic, from its last
+checkpoint.
 """
 
 import functools
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numba import types
 
-from dynsys.engine.arithmetic.wide_arrays import floats, narrow
-from dynsys.engine.kernels.cache import compile_kernel
-from dynsys.engine.kernels.codegen import indent, written_out
-from dynsys.engine.kernels.one_orbit import iterate
-from dynsys.engine.kernels.rescaling import FLOOR, LANES, RAY_LIMIT, ROUND
+from dynsys.engine.arithmetic import wide
+from dynsys.engine.arithmetic.lanes import Lanes, at_most, where
+from dynsys.engine.arithmetic.operations import COMPARISONS, JUMPS
+from dynsys.engine.arithmetic.wide_arrays import narrow
+from dynsys.engine.kernels import jit
+from dynsys.engine.kernels.machine import FLOAT_BLOCK, machine_for
+from dynsys.engine.kernels.rescaling import LANES, Ledger, Rescaling, Roles, Sets, no_lanes
+from dynsys.engine.kernels.statements import (
+    Doubles,
+    Function,
+    Indices,
+    Variable,
+    each,
+    repeatedly,
+    when,
+    whole,
+)
+from dynsys.engine.kernels.wide_orbits import iterate
 from dynsys.engine.tracing.program import Program
 
-LONGEST_VECTORISED = 1500  # instructions; Numba needs minutes for many more
-WORTH_VECTORISING = 3_000_000  # instructions executed
-SLICE = 2_000_000_000  # instructions between returns to Python
-
-_STEPS = types.int64(types.float64[::1], types.float64[::1], types.int64, types.int64)
-_DRIVER = """
-from dynsys.engine.kernels import rescaling
-
-def kernel(advance, shared, sizes, groups, rays, states, values, before, steps, again):
-    rescaling.run_blocks(advance, shared, sizes, groups, rays, states, values, before, steps, again)
-"""
-_DRIVER_SIGNATURE = types.void(
-    types.FunctionType(_STEPS),
-    types.float64[::1],
-    types.int64[::1],
-    types.int64[::1],
-    types.int64[:, ::1],
-    types.float64[:, :, ::1],
-    types.float64[:, ::1],
-    types.int64,
-    types.int64,
-    types.boolean[::1],
-)
+ROUND = 16  # steps between looks at the range
+CHECKPOINT = 16 * ROUND
+SLICE = 4_000_000_000  # instructions between returns to Python
+HIGHEST, HIGHEST_IF_LINEAR = 400, 960  # exponents of a state from which no step overflows
+DEEPEST = 2.0**40  # blocks; a shift must stay a whole float
+_NO_FASTER = JUMPS | {"add", "sub", "neg", "abs", "min", "max", "keep"}
+Entries = Sequence[Sequence[int]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Ensemble:
     """A program to iterate over many orbits, and the roles of its state's entries.
 
-    The first `len(groups)` entries are the map's own; those in one group may shrink together in
-    a dip, and those in group −1 may not. The program is linear in each ray, a range of entries;
-    the first is a tangent vector if `tangent`. The last `shared` parameters are the same for all.
+    Attributes:
+        program: Its parameters are each orbit's own, and then the shared.
+        shared: Their wide values.
+        degrees: For each of the map's own entries, which come first, the power of x that it
+            shrinks as. A wrong one costs speed, and nothing else.
+        positions: How many of those say where the orbit is.
+        groups: The entries that may shrink together in a dip.
+        rays: Entries in which the program is linear.
+        tangent: Where a tangent vector begins, if there is one. Its parts are rays.
     """
 
     program: Program
-    groups: tuple[int, ...]
-    rays: tuple[tuple[int, int], ...]
-    tangent: bool
-    shared: int
+    shared: np.ndarray
+    degrees: Sequence[int]
+    positions: int
+    groups: Entries
+    rays: Entries = ()
+    tangent: int | None = None
 
     def advance(
         self,
         states: np.ndarray,
-        values: np.ndarray,
+        own: np.ndarray,
         before: int,
         steps: int,
         repeats: int,
-        poll: Callable[[], None],
+        poll: Callable[[int], None],
     ) -> np.ndarray:
-        """As `iterate`, but returns whether each orbit is still finite."""
-        program = self.program
+        """As `iterate`, but returns whether each orbit is still finite.
+
+        `repeats` says how many times this much work to expect. `poll` is told of the steps taken.
+        """
         count = len(states)
-        length = len(self.program.code) + 1
         alive = np.ones(count, bool)
-        stride = max(ROUND, SLICE // (length * max(count, 1)))
-        is_fast = (
-            length <= LONGEST_VECTORISED and length * count * steps * repeats >= WORTH_VECTORISING
-        )
-        plain = narrow(values)
-        unusual = (abs(values[..., 1]) > 1).any(axis=1)
-        for first in range(before, before + steps, stride):
-            taken = min(stride, before + steps - first)
-            again = ~alive | unusual | (not is_fast)
-            if is_fast and count:
-                own = program.parameters - self.shared
-                compile_kernel(_DRIVER, _DRIVER_SIGNATURE)(
-                    _steps_kernel(self),
-                    np.concatenate([plain[0, own:], floats(program.constants)]),
-                    np.array([self.tangent, _stored_setup(self)[1]]),
-                    np.array(self.groups),
-                    np.array(self.rays, int).reshape(-1, 2),
-                    states,
-                    np.ascontiguousarray(plain[:, :own]),
-                    first,
-                    taken,
-                    again,
-                )
-            if len(redo := np.flatnonzero(again & alive)):
-                part = states[redo]
+        stride = max(ROUND, SLICE // ((len(self.program.code) + 1) * max(count, LANES)))
+        is_unusual = (abs(own[..., 1]) > 1).any(axis=1) | (abs(self.shared[:, 1]) > 1).any()
+        for first in range(before, before + steps if count else 0, stride):
+            length = min(stride, before + steps - first)
+            expected = math.ceil(count / LANES) * steps * repeats
+            reached = self._in_floats(states, own, alive & ~is_unusual, first, length, expected)
+            behind = np.flatnonzero(alive & (reached < length))
+            for start in np.unique(reached[behind]).tolist():
+                chosen = behind[reached[behind] == start]
+                part = states[chosen]
                 done = iterate(
-                    program, part, values[redo], first, taken, watched=len(self.groups), poll=poll
+                    self.program,
+                    self.shared,
+                    part,
+                    first + start,
+                    length - start,
+                    own=own[chosen],
+                    watched=len(self.degrees),
+                    poll=lambda _: poll(0),
                 )
-                states[redo], alive[redo] = part, done == taken
-            poll()
+                states[chosen] = part
+                alive[chosen] = done == length - start
+            poll(length)
         return alive
 
+    def _in_floats(
+        self,
+        states: np.ndarray,
+        own: np.ndarray,
+        is_tried: np.ndarray,
+        before: int,
+        steps: int,
+        expected: int,
+    ) -> np.ndarray:
+        """Returns how many steps each orbit has taken."""
+        count, size, _ = states.shape
+        blocks = math.ceil(count / LANES)
+        machine = machine_for(self.program, size, own.shape[1])
+        reached = np.full(blocks * LANES, -1.0)
+        reached[:count][is_tried] = 0
+        jit.kept(_run_blocks)(
+            machine.step(FLOAT_BLOCK, blocks * steps, expected),
+            machine.rows(FLOAT_BLOCK),
+            machine.shared(FLOAT_BLOCK, self.shared),
+            machine.assembly.table,
+            jit.aligned(len(Ledger._fields) * size * LANES),
+            states,
+            np.ascontiguousarray(narrow(own)),
+            reached,
+            count,
+            size,
+            own.shape[1],
+            before,
+            steps,
+            *self._roles,
+        )
+        return np.maximum(reached[:count], 0).astype(int)
 
-@functools.lru_cache(maxsize=64)
-def _stored_setup(ensemble: Ensemble) -> tuple[dict[int, int], int]:
-    """The row of the block's buffer for each register that has one, and the number of rows.
-
-    Rows: the state, a ceiling for each of the map's own entries, each orbit's parameters, and
-    what is computed from those parameters alone.
-    """
-    program = ensemble.program
-    size = program.layout.size
-    registers = list(range(program.inputs, program.inputs + program.parameters - ensemble.shared))
-    for index, (_, a, b) in enumerate(program.code[: program.setup], program.first_result):
-        if a in registers or b in registers:
-            registers.append(index)
-    first = size + len(ensemble.groups)
-    rows = {j: j for j in range(size)} | {k: row for row, k in enumerate(registers, first)}
-    return rows, first + len(registers)
+    @functools.cached_property
+    def _roles(self) -> tuple[np.ndarray | int, ...]:
+        """As `Roles` lists them."""
+        size = self.program.layout.size
+        own = len(self.degrees)
+        leaders = np.arange(size, dtype=np.int32)
+        if self.tangent is not None:
+            leaders[self.tangent : self.tangent + own] = range(own)
+        degrees = np.array([*self.degrees, *[1] * (size - own)], float)[leaders]
+        tallies = sorted(set(range(size)).difference(*self.groups, *self.rays))
+        sets = map(_table, (self.groups, self.rays, [tallies]))
+        highest = HIGHEST_IF_LINEAR if _grows_linearly(self.program, own) else HIGHEST
+        return (*sets, degrees, leaders, self.positions, highest)
 
 
-@functools.lru_cache(maxsize=64)
-def _steps_kernel(ensemble: Ensemble) -> Callable[..., int]:
-    """Takes up to `steps` steps of a block, and returns early if some orbit needs rescaling."""
-    program = ensemble.program
-    rows = _stored_setup(ensemble)[0]
-    size = program.layout.size
-    first_shared = program.inputs + program.parameters - ensemble.shared
+def _table(sets: Entries) -> np.ndarray:
+    """As `Sets` reads it."""
+    starts = itertools.accumulate(map(len, sets), initial=len(sets) + 2)
+    return np.array([len(sets), *starts, *itertools.chain(*sets)], np.int32)
 
-    def slot(row: int) -> str:
-        return f"z[{row * LANES} + i]"
 
-    varying = set(rows)
-    parts = {(a, b): list[str]() for a in (False, True) for b in (False, True)}
-    for k, (line, (_, a, b)) in enumerate(zip(written_out(program, is_wide=False), program.code)):
-        if a in varying or b in varying:
-            varying.add(program.first_result + k)
-        parts[k >= program.setup, program.first_result + k in varying].append(line)
-    loads = {k: f"r{k} = {slot(row)}" for k, row in rows.items()}
-    computed = [k for k in rows if k >= program.first_result]
-    setup = [line for k, line in loads.items() if k not in computed] + parts[False, True]
-    setup += [f"{slot(rows[k])} = r{k}" for k in computed]
-    stores = [f"{slot(j)} = r{k}" for j, k in enumerate(program.outputs[:size]) if k != j]
-    checks = [
-        f"a = abs({slot(j)})\ntrouble |= ((a < {FLOOR}) & (a > 0.0)) | (a > {slot(size + j)})"
-        for j in range(len(ensemble.groups))
-    ] + [
-        f"a = {' + '.join(f'abs({slot(j)})' for j in range(*ray))}\n"
-        f"trouble |= (a < {1 / RAY_LIMIT}) | (a > {RAY_LIMIT})"
-        for ray in ensemble.rays
-    ]
-    shared = [
-        f"r{k} = shared[{k - first_shared}]" for k in range(first_shared, program.first_result)
-    ]
-    source = f"""def kernel(z, shared, before, steps):
-{indent([*shared, *parts[False, False]], 1)}
-    for i in range({LANES}):
-{indent(setup, 2)}
-    done = 0
-    while done < steps:
-        for _ in range(min({ROUND}, steps - done)):
-            done += 1
-            r{program.layout.t} = np.float64(before + done)
-{indent(parts[True, False], 3)}
-            for i in range({LANES}):
-{indent([*loads.values(), *parts[True, True], *stores], 4)}
-        trouble = False
-        for i in range({LANES}):
-{indent(checks, 3)}
-        if trouble:
-            break
-    return done
-"""
-    return compile_kernel(source, _STEPS)
+def _grows_linearly(program: Program, own: int) -> bool:
+    """Whether no value of a step grows faster than the first `own` entries do."""
+    grows = [True] * own + [False] * (program.first_result - own)
+    for name, a, b in program.code:
+        is_linear = (
+            name in _NO_FASTER
+            or (name == "mul" and not (grows[a] and grows[b]))
+            or (name == "div" and not grows[b])
+        )
+        if (grows[a] or grows[b]) and not is_linear:
+            return False
+        grows.append((grows[a] or grows[b]) and name not in COMPARISONS)
+    return True
+
+
+def _run_blocks(
+    step: Function,
+    rows: Doubles,
+    shared: Doubles,
+    table: Indices,
+    room: Doubles,
+    states: Doubles,
+    own: Doubles,
+    reached: Doubles,
+    count: Lanes,
+    size: Lanes,
+    parameters: Lanes,
+    before: Lanes,
+    steps: Lanes,
+    groups: Indices,
+    rays: Indices,
+    tallies: Indices,
+    degrees: Doubles,
+    leaders: Indices,
+    positions: Lanes,
+    highest: Lanes,
+) -> None:
+    """Advance the wide `states` whose `reached` is 0, and put there how far each has come."""
+    z = rows.rows(LANES)
+    ledger = Ledger(*((room + k * LANES * size).rows(LANES) for k in range(len(Ledger._fields))))
+    roles = Roles(Sets(groups), Sets(rays), Sets(tallies), degrees, leaders, positions, highest)
+    with each(0, count, LANES) as first:
+        progress = (reached + first).rows(LANES)
+        failed = Variable(progress[0] < 0.0)
+        with each(0, LANES) as lane:
+            orbit = at_most(first + lane, count - 1)
+            with each(0, size) as j:
+                rows[j * LANES + lane] = states[2 * (orbit * size + j)]
+                ledger.shift.rows(1)[j * LANES + lane] = states[2 * (orbit * size + j) + 1]
+            with each(0, parameters) as j:
+                rows[(size + j) * LANES + lane] = own[orbit * parameters + j]
+        _from_wide(z, ledger, roles, size, failed)
+        step(rows, shared, table, before, 0)
+        rescaling = Rescaling(z, ledger, roles, failed)
+        done = Variable(whole(0))
+        is_due = Variable(~no_lanes().value)
+
+        def test() -> None:
+            rescaling.test(size, lambda: step(rows, shared, table, before + done.value, 1))
+
+        rescaling.fail_the_lost()
+        with repeatedly() as stretches:
+            stretches.go_on_if(~failed.value & (done.value < steps))
+            with when(is_due.value):
+                rescaling.rescale()
+                test()
+            with repeatedly() as rounds:
+                length = at_most(steps - done.value, ROUND)
+                step(rows, shared, table, before + done.value, length)
+                done.value += length
+                is_due.value = rescaling.needs_rescaling()
+                is_checkpoint = (done.value % CHECKPOINT).equals(0) | done.value.equals(steps)
+                rounds.go_on_if(~(is_due.value.any() | is_checkpoint))
+            test()
+            rescaling.fail_the_lost()
+            with when(is_checkpoint):
+                progress[0] = where(failed.value, progress[0], done.value.as_float())
+                with each(0, size) as j:
+                    ledger.saved[j] = where(failed.value, ledger.saved[j], z[j])
+                    shift = where(failed.value, ledger.saved_shift[j], ledger.shift[j])
+                    ledger.saved_shift[j] = shift
+        with each(0, size) as j:
+            z[j], ledger.shift[j] = wide.from_scaled(ledger.saved[j], ledger.saved_shift[j])
+        with each(0, LANES) as lane, when(reached[first + lane] > 0.0), each(0, size) as j:
+            place = 2 * ((first + lane) * size + j)
+            states[place] = rows[j * LANES + lane]
+            states[place + 1] = ledger.shift.rows(1)[j * LANES + lane]
+
+
+def _from_wide(z: Doubles, ledger: Ledger, roles: Roles, size: Lanes, failed: Variable) -> None:
+    """Turn the mantissas in z and the blocks in the shifts into the block's own form."""
+    with each(0, size) as j:
+        failed.value |= abs(ledger.shift[j]) > DEEPEST
+        ledger.level[j] = ledger.floor[j] = ledger.last_top[j] = 0.0
+        ledger.ceiling[j] = math.inf
+    with roles.tallies.everyone() as j:
+        z[j] = wide.narrow(wide.Pair(z[j], ledger.shift[j]))
+        ledger.shift[j] = 0.0
+    with roles.groups.everyone() as j:
+        blocks = ledger.shift[j]
+        z[j] = wide.narrow(wide.Pair(z[j], where(blocks > 0.0, blocks, 0.0)))
+        ledger.shift[j] = at_most(blocks, 0.0) * wide.BITS
+    with roles.rays.everyone() as j:
+        ledger.shift[j] *= wide.BITS

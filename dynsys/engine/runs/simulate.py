@@ -10,8 +10,8 @@ from flint import arb
 from dynsys.engine.arithmetic.balls import precision, rational
 from dynsys.engine.arithmetic.wide_arrays import Wide, pairs
 from dynsys.engine.frozen.core import guard_holds, guard_of
-from dynsys.engine.kernels.one_orbit import blank, iterate
 from dynsys.engine.kernels.precise_orbit import PreciseOrbit, Ties
+from dynsys.engine.kernels.wide_orbits import blank, iterate
 from dynsys.engine.progress import progress
 from dynsys.engine.resources import require_memory
 from dynsys.engine.runs.run import failure
@@ -96,9 +96,16 @@ def _in_wide(
         values = nudged(values, push)
     state = pairs(start)
     steps = len(record.mantissa)
-    (done,) = iterate(
-        cheapened(program), state[None], pairs(values)[None], system.t, steps, record=record
-    )
+    with progress("steps", steps) as advance:
+        (done,) = iterate(
+            cheapened(program),
+            pairs(values),
+            state[None],
+            system.t,
+            steps,
+            record=record,
+            poll=advance,
+        )
     return done, state
 
 

@@ -12,8 +12,8 @@ from flint import arb
 from dynsys.engine.arithmetic.balls import precision, rational
 from dynsys.engine.arithmetic.wide import BITS
 from dynsys.engine.arithmetic.wide_arrays import Wide, narrow, pairs
-from dynsys.engine.kernels.one_orbit import iterate
 from dynsys.engine.kernels.precise_orbit import PreciseOrbit
+from dynsys.engine.kernels.wide_orbits import iterate
 from dynsys.engine.progress import progress
 from dynsys.engine.runs.follow import follow_states
 from dynsys.engine.runs.run import failure
@@ -129,7 +129,7 @@ def _growth(
 
     growth = np.full((len(times), modes), np.nan)
     state = pairs([*system.state, *fresh])
-    values = pairs(traced.values)[None]
+    values = pairs(traced.values)
     with precision(digits or 16), progress("steps", int(times[-1])) as advance:
         frame = [arb(rational(value)) for value in fresh]
         orbit = PreciseOrbit(traced.values, [*map(rational, system.state), *frame])
@@ -141,7 +141,7 @@ def _growth(
                 t = system.t + before
                 steps = after - before
                 (done,) = iterate(
-                    fast, state[None], values, t, steps, watched=size, repeats=len(times)
+                    fast, values, state[None], t, steps, watched=size, repeats=len(times)
                 )
             if done < after - before:
                 return growth[1:] * np.nan, str(failure(state[:size])), before + int(done), state

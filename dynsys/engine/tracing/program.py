@@ -41,6 +41,10 @@ class Program:
     outputs: tuple[int, ...]
     exact: bool = True  # false if a constant was rounded on the way here
 
+    def __hash__(self) -> int:
+        """Quick for any length, since programs are the keys of caches."""
+        return hash((self.inputs, self.parameters, len(self.code), self.outputs))
+
     @property
     def first_result(self) -> int:
         return self.inputs + self.parameters + len(self.constants)

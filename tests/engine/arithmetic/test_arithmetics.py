@@ -5,12 +5,12 @@ from fractions import Fraction
 import mpmath
 import numpy as np
 import pytest
+from helpers import without_floats
 
 import dynsys
-from dynsys.engine.arithmetic import elementary
 from dynsys.engine.arithmetic.balls import ball, balls, precision
 from dynsys.engine.arithmetic.intervals import intervals
-from dynsys.engine.kernels import ensembles, one_orbit
+from dynsys.engine.kernels import machine
 from dynsys.engine.tracing.tracer import trace
 
 # Each takes two operands and a library, and is defined everywhere.
@@ -92,26 +92,20 @@ def test_far_below_float64_the_wide_arithmetic_agrees_with_mpmath(seed):
     assert [run.log10_abs_x[3], run.log10_abs_y[3]] == pytest.approx(truth, abs=1e-9)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_interpreted_compiled_and_vectorised_kernels_agree_bit_for_bit(seed, monkeypatch):
-    system = dynsys.system(random_rule(seed, 12)[1])
-    interpreted = dynsys.trajectory(system, steps=300).x.values
-    monkeypatch.setattr(one_orbit, "WORTH_COMPILING", 0)
-    monkeypatch.setattr(ensembles, "WORTH_VECTORISING", 0)
-    compiled = dynsys.trajectory(system.with_parameters({}), steps=300).x.values
-    vectorised = dynsys.sweep(system, {"c": [0.5, 0.6]}, "last", steps=300, keep=5)["last"].values[
-        1
-    ]
-    np.testing.assert_array_equal(compiled, interpreted)
-    np.testing.assert_array_equal(vectorised, interpreted[-5:])
+@pytest.mark.parametrize("seed", range(12))
+def test_every_kernel_gives_the_same_bits(seed, monkeypatch):
+    def single():
+        return dynsys.trajectory(dynsys.system(rule), steps=300).x.values
 
+    def cell():
+        over = {"c": [0.3, 0.4, 0.5, 0.6]}
+        return dynsys.sweep(dynsys.system(rule), over, "last", steps=300, keep=5)["last"][3]
 
-@pytest.mark.parametrize(
-    ("name", "reach"),
-    [("sin", 5), ("sin", 5e8), ("cos", 5), ("cos", 1e6), ("exp", 1), ("exp", 700)],
-)
-def test_the_vectorisable_functions_are_good_to_two_ulps(name, reach):
-    for x in np.random.default_rng(0).uniform(-reach, reach, 500):
-        with mpmath.workdps(40):
-            truth = getattr(mpmath, name)(x)
-            assert abs(getattr(elementary, name)(x) - truth) <= 2 * np.spacing(abs(float(truth)))
+    rule = random_rule(seed, 12)[1]
+    interpreted = single()
+    np.testing.assert_array_equal(cell(), interpreted[-5:])
+    monkeypatch.setattr(machine, "WORTH_COMPILING", dict.fromkeys(machine.WORTH_COMPILING, 0))
+    np.testing.assert_array_equal(single(), interpreted)
+    np.testing.assert_array_equal(cell(), interpreted[-5:])
+    without_floats(monkeypatch)
+    np.testing.assert_array_equal(cell(), interpreted[-5:])

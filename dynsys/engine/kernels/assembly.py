@@ -1,0 +1,224 @@
+"""A program as code for a machine that works on a block of orbits, one row of lanes for each value.
+
+The machine has one accumulator, which stays in the processor's registers. Instructions are ordered
+so that most values are used at once and never reach memory, and rows are reused. Nothing is
+reassociated or fused into one rounding, so the results are the program's own.
+"""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dynsys.engine.arithmetic.operations import OPERATIONS
+from dynsys.engine.tracing.program import Program
+
+ROW, SHARED = "row", "shared"  # a value has a lane for each orbit, or is one number for all
+COMMUTING = frozenset({"add", "mul", "eq"})
+REVERSIBLE = frozenset({"sub", "div"})
+
+
+class Form(NamedTuple):
+    """A kind of instruction.
+
+    `action` is "load", "store", "end", or an operation on the accumulator and what the instruction
+    reads. If it reads two values, the operand is their product.
+    """
+
+    action: str
+    places: tuple[str, ...] = ()
+    is_reversed: bool = False  # the accumulator is the second operand
+
+
+def _forms() -> Iterator[Form]:
+    yield Form("end")
+    yield from (Form(name) for name, operation in OPERATIONS.items() if operation.arity == 1)
+    for place in (ROW, SHARED):
+        yield from (Form(action, (place,)) for action in ("load", "store"))
+        yield from (Form(name, (place,)) for name, each in OPERATIONS.items() if each.arity == 2)
+        yield from (Form(name, (place,), is_reversed=True) for name in sorted(REVERSIBLE))
+        yield from (Form(name, (ROW, place)) for name in ("add", "sub"))
+
+
+FORMS = tuple(_forms())
+_OPCODES = {form: opcode for opcode, form in enumerate(FORMS)}
+Line = tuple[Form, tuple[int, ...]]  # an instruction, and the rows or shared numbers that it names
+
+
+@dataclass(frozen=True, eq=False)
+class Assembly:
+    """A step's code, and where its values are.
+
+    The rows hold the state, each orbit's own parameters, the further outputs, what `setup` leaves,
+    and then scratch. The shared numbers are t, the other parameters, the constants, and then
+    what is computed from those.
+    """
+
+    setup: list[Line]  # once for a block
+    clock: list[Line]  # at each step: what depends on t, and not on the orbit
+    body: list[Line]  # at each step; leaves the next state in the place of this one
+    lasting: int  # rows before the scratch
+    rows: int
+    shared: int
+
+    @functools.cached_property
+    def table(self) -> np.ndarray:
+        """For the interpreter, three numbers to a line. The first says where a step begins."""
+        end: Line = (Form("end"), ())
+        lines = [*self.setup, end, *self.clock, *self.body, end]
+        numbers = [(_OPCODES[form], *slots, 0, 0)[:3] for form, slots in lines]
+        return np.array([(len(self.setup) + 2, 0, 0), *numbers], np.int32)
+
+
+def assemble(program: Program, size: int, own: int) -> Assembly:
+    """For a step with `size` states, whose first `own` parameters differ from orbit to orbit."""
+    first = program.first_result
+    t = program.inputs - 1
+    in_rows = [*range(size), *range(program.inputs, program.inputs + own)]
+    varying = program.downstream(in_rows)
+    slots = {register: row for row, register in enumerate(in_rows)}
+    in_shared = [t, *range(program.inputs + own, first)]
+    slots |= {register: slot for slot, register in enumerate(in_shared)}
+    homes = [*range(size), *range(len(in_rows), len(in_rows) + len(program.outputs) - size)]
+
+    order = _order(program)
+    stepping = first + program.setup
+    sections = (
+        [k for k in order if k < stepping],
+        [k for k in order if k >= stepping and k not in varying],
+        [k for k in order if k >= stepping and k in varying],
+    )
+    uses = [0] * (first + len(program.code))
+    for k in (*program.outputs, *(k for _, a, b in program.code for k in (a, b))):
+        uses[k] += 1
+    steps = [_accumulated(program, section, varying, uses) for section in sections]
+    read = {k for section in steps for step in section for k in step.reads} | set(program.outputs)
+
+    rows = size + own + len(program.outputs) - size
+    shared = len(in_shared)
+    for k in (k for section in sections[:2] for k in section if k in read):
+        slots[k] = rows if k in varying else shared
+        rows += k in varying
+        shared += k not in varying
+    placer = _Placer(slots, varying, read, rows)
+    setup, clock = (placer.lines(section) for section in steps[:2])
+    body = placer.lines_with_outputs(steps[2], list(zip(program.outputs, homes)), size)
+    return Assembly(setup, clock, body, rows, placer.rows, shared)
+
+
+def _order(program: Program) -> list[int]:
+    """Depth first from the outputs, the deeper operand first, which keeps few values waiting."""
+    first = program.first_result
+    depths = [0] * first
+    for _, a, b in program.code:
+        depths.append(max(depths[a], depths[b]) + 1)
+    order = []
+    is_met = [True] * first + [False] * len(program.code)
+    # Shallow outputs come first, so that Adam's new m and v are there when x needs them.
+    waiting = sorted(program.outputs, key=depths.__getitem__, reverse=True)
+    while waiting:
+        k = waiting.pop()
+        if k < 0:
+            order.append(~k)
+        elif not is_met[k]:
+            is_met[k] = True
+            _, a, b = program.code[k - first]
+            waiting += (~k, a, b) if depths[a] < depths[b] else (~k, b, a)
+    return order
+
+
+class _Step(NamedTuple):
+    """An instruction that still names the program's registers."""
+
+    action: str
+    reads: tuple[int, ...]
+    result: int  # −1 for a load
+    is_reversed: bool = False
+
+
+def _accumulated(
+    program: Program, section: Sequence[int], varying: set[int], uses: Sequence[int]
+) -> list[_Step]:
+    first = program.first_result
+    steps: list[_Step] = []
+    held = -1  # what the accumulator has
+    for k, following in zip(section, [*section[1:], -1]):
+        if k == held:  # the sum that a product was joined to
+            continue
+        name, a, b = program.code[k - first]
+        is_term = name == "mul" and uses[k] == 1 and k in varying and held not in (a, b)
+        if is_term and following >= 0:
+            outer, left, right = program.code[following - first]
+            if (outer, left, right) in (("add", held, k), ("add", k, held), ("sub", held, k)):
+                steps.append(_Step(outer, (a, b) if a in varying else (b, a), following))
+                held = following
+                continue
+        if a != held and b == held and (name in COMMUTING or name in REVERSIBLE):
+            steps.append(_Step(name, (a,), k, name in REVERSIBLE))
+        else:
+            if a != held:
+                steps.append(_Step("load", (a,), -1))
+            steps.append(_Step(name, (b,) if OPERATIONS[name].arity == 2 else (), k))
+        held = k
+    return steps
+
+
+class _Placer:
+    """Gives each value that is read again a row, and takes it back after its last use."""
+
+    def __init__(self, slots: dict[int, int], varying: set[int], read: set[int], rows: int) -> None:
+        self.slots = slots
+        self.varying = varying
+        self.read = read
+        self.lasting = rows
+        self.rows = rows
+        self.free: list[int] = []
+
+    def _line(self, action: str, registers: Sequence[int], is_reversed: bool = False) -> Line:
+        places = tuple([ROW if k in self.varying else SHARED for k in registers])
+        return Form(action, places, is_reversed), tuple([self.slots[k] for k in registers])
+
+    def _scratch(self) -> int:
+        if not self.free:
+            self.free.append(self.rows)
+            self.rows += 1
+        return self.free.pop()
+
+    def lines(self, steps: Sequence[_Step]) -> list[Line]:
+        """For results that have their places already."""
+        lines = []
+        for action, reads, result, is_reversed in steps:
+            lines.append(self._line(action, reads, is_reversed))
+            if result in self.read:
+                lines.append(self._line("store", [result]))
+        return lines
+
+    def lines_with_outputs(
+        self, steps: Sequence[_Step], outputs: Sequence[tuple[int, int]], size: int
+    ) -> list[Line]:
+        """An output goes straight to its home row, unless the old state there is still needed."""
+        last_use = {k: index for index, step in enumerate(steps) for k in step.reads}
+        homes = dict(outputs)
+        lines: list[Line] = []
+        moved_states = {k: self._scratch() for k, home in outputs if k < size and k != home}
+        for k, row in moved_states.items():
+            lines += [self._line("load", [k]), (Form("store", (ROW,)), (row,))]
+        for index, (action, reads, result, is_reversed) in enumerate(steps):
+            lines.append(self._line(action, reads, is_reversed))
+            for k in set(reads):
+                is_scratch = k in self.varying and self.slots[k] >= self.lasting
+                if is_scratch and last_use[k] == index and k not in homes:
+                    self.free.append(self.slots[k])
+            if result in self.read:
+                home = homes.get(result, -1)
+                is_free = home >= size or (home >= 0 and last_use.get(home, -1) <= index)
+                self.slots[result] = home if is_free else self._scratch()
+                lines.append(self._line("store", [result]))
+        for k, home in outputs:
+            if k not in self.varying or self.slots[k] != home:
+                moved: Line = (Form("load", (ROW,)), (moved_states.get(k, -1),))
+                lines.append(moved if k in moved_states else self._line("load", [k]))
+                lines.append((Form("store", (ROW,)), (home,)))
+        return lines

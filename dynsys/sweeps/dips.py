@@ -1,0 +1,66 @@
+"""Which entries of a state shrink together in a dip, and how fast, for `rescaling`."""
+
+import math
+from fractions import Fraction
+
+from dynsys.engine.tracing.program import Program
+from dynsys.engine.tracing.trace import Trace
+
+_THROUGH_ZERO = ("neg", "abs", "sin", "tanh", "atan", "expm1", "log1p")
+
+
+def groups_of(step: Program, size: int) -> list[list[int]]:
+    """Entries that never feed into each other can dip to different depths."""
+    parents = list(range(step.first_result + len(step.code)))
+
+    def root(register: int) -> int:
+        while parents[register] != register:
+            parents[register] = parents[parents[register]]
+            register = parents[register]
+        return register
+
+    moving = step.downstream(range(size))
+    links = [
+        (k, operand)
+        for k, (_, *both) in enumerate(step.code, step.first_result)
+        for operand in both
+    ]
+    for user, used in (*links, *enumerate(step.outputs[:size])):
+        if used in moving:
+            parents[root(user)] = root(used)
+    groups: dict[int, list[int]] = {}
+    for entry in range(size):
+        groups.setdefault(root(entry), []).append(entry)
+    return list(groups.values())
+
+
+def degrees_of(traced: Trace) -> list[int]:
+    """2 for a buffer that shrinks as the gradient's square does, and 1 for any other entry."""
+    rule = traced.rule
+    if rule is None:
+        return [1] * traced.size
+    parameters = [_order("const", value, value) for value in rule.values]
+    x = [1.0] * rule.dimension
+    buffers = [math.inf] * (rule.size - len(x))
+    for _ in rule.layout.states:  # a buffer may be fed by another
+        orders = rule.evaluate(_order, parameters, x + buffers, 0.0, lambda point: x, list)
+        buffers = orders[len(x) : rule.size]
+    return [2 if order == 2 else 1 for order in x + buffers]
+
+
+def _order(name: str, a: float | Fraction, b: float | Fraction) -> float:
+    """The arithmetic of how fast a value vanishes: as this power of the gradient."""
+    match name:
+        case "const":
+            return 0.0 if a else math.inf
+        case "add" | "sub" | "min" | "max":
+            return float(min(a, b))
+        case "mul":
+            return float(a + b)
+        case "div":
+            return float(a - b) if b < math.inf else 0.0
+        case "sqrt":
+            return float(a / 2)
+        case "keep":
+            return float(b)
+    return float(a) if name in _THROUGH_ZERO else 0.0
