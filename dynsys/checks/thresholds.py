@@ -61,5 +61,5 @@ def _keeps_sign_from(function: Ratio, start: Fraction, strictly: bool = False) -
     """Whether it is negative everywhere above `start`, or else is 0 and that is allowed."""
     if not function:
         return not strictly
-    roots = positive_roots(function.top * function.bottom)
+    roots = list(positive_roots(function.top * function.bottom))
     return all(high <= start for _, high in roots) and function.at({S: start + 1}) < 0

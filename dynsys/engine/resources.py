@@ -1,8 +1,9 @@
 """The machine's cores and memory, and batches that fit in them."""
 
+import gc
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -15,6 +16,8 @@ MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def require_memory(size: int, what: str, remedy: str) -> None:
+    if size <= BATCH_ENTRIES * 8:  # any call takes this much, and asking takes time
+        return
     available = min(psutil.virtual_memory().available, _room_in_container())
     if size > available:
         needed = f"{size / 2**30:,.1f}" if size < 2**70 else "over a trillion"
@@ -36,6 +39,18 @@ def _room_in_container() -> float:
                     int((GROUPS / controllers / folder.relative_to("/") / name).read_text())
                 )
     return max(0, min(limits) - psutil.Process().memory_info().rss)
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """For building graphs. They have no cycles, and looking for some takes most of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def cores() -> int:

@@ -31,19 +31,25 @@ OPENING = 8  # steps, after which even a chaotic cell is still close to its true
 def starts_of(plan: Plan, axes: Sequence[Axis]) -> tuple[np.ndarray, np.ndarray]:
     """Each cell's wide start, and the wide values of its own parameters."""
     programs = plan.programs
-    grids = np.meshgrid(*(axis.values for axis in axes), indexing="ij")
-    count = grids[0].size
-    states = np.tile(plan.start, (count, 1, 1))
-    own = np.zeros((count, len(programs.varied)))
+    shape = tuple(len(axis.values) for axis in axes)
+    grids = np.meshgrid(*(axis.values for axis in axes), indexing="ij", sparse=True)
+
+    def by_cell(values: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(values, shape).ravel()
+
+    states = np.empty((math.prod(shape), *plan.start.shape), order="F")
+    states[:] = plan.start
+    free = {}
     for axis, grid in zip(axes, grids):
         if axis.is_state:
-            states[:, axis.targets] = widen(grid.ravel())[:, None]
+            states[:, axis.targets] = widen(by_cell(grid))[:, None]
         else:
-            own[:, [programs.varied.index(k) for k in axis.targets]] = grid.reshape(-1, 1)
+            free |= dict.fromkeys(axis.targets, grid)
+    own = [free[k] for k in programs.varied]
     if programs.thresholds:
-        constants = programs.thresholds.constants(list(own.T), count, programs.uses_cone)
-        own = np.hstack([own, np.vstack(constants).T])
-    return states, widen(own)
+        constants = programs.thresholds.constants(own, shape, programs.uses_cone)
+        own += [*constants.inverses, *constants.covector]
+    return states, widen(np.array(list(map(by_cell, own))).reshape(len(own), len(states)).T)
 
 
 class Cells:
@@ -64,7 +70,7 @@ class Cells:
         self.repeats = repeats
         self.poll = poll
         self.count = len(starts)
-        states = np.zeros((self.count, plan.main.program.layout.size, 2))
+        states = np.zeros((self.count, plan.main.program.layout.size, 2), order="F")
         states[:, : plan.size] = starts[:, : plan.size]
         self.alive = np.ones(self.count, bool)
         self.snapshots: dict[int, np.ndarray] = {}
@@ -93,11 +99,11 @@ class Cells:
         for slot in plan.slots.values():
             slot.restart(states, slice(None))
         for before, after in itertools.pairwise(sorted({opening, *stops})):
-            if before == plan.settled:
+            if before == plan.settled > 0:
                 self._revive_tangents(states)
             if before in stops:
                 has_tallies = before in (plan.settled, plan.middle, plan.last_quarter)
-                self.snapshots[before] = states[:, : None if has_tallies else plan.size].copy()
+                self.snapshots[before] = states[:, : None if has_tallies else plan.size].copy("F")
             for slot in plan.slots.values():
                 if before in stages[slot.reset]:
                     slot.restart(states, slice(None), keeping=slot.lasting)
@@ -111,7 +117,8 @@ class Cells:
                 self.repeats,
                 self.poll,
             )
-            states[living] = part
+            if not isinstance(living, slice):
+                states[living] = part
             if after == opening:
                 self.opening = narrow(states[:, : plan.size])
         self.snapshots[plan.end] = states
@@ -171,7 +178,7 @@ class Cells:
 
         It is the step after the last, or after step `at` of the run.
         """
-        room = np.zeros((len(states), program.layout.size, 2))
+        room = np.zeros((len(states), program.layout.size, 2), order="F")
         room[:, : self.plan.size] = states[:, : self.plan.size]
         before = self.plan.first + (self.plan.end if at is None else at)
         iterate(program, self.plan.main.shared, room, before, 1, own=self.values[chosen], watched=0)

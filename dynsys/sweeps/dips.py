@@ -3,33 +3,36 @@
 import math
 from fractions import Fraction
 
-from dynsys.engine.tracing.program import Program
+from dynsys.engine.tracing.expressions import below
+from dynsys.engine.tracing.symbols import Symbols, node_of
 from dynsys.engine.tracing.trace import Trace
 
 _THROUGH_ZERO = ("neg", "abs", "sin", "tanh", "atan", "expm1", "log1p")
 
 
-def groups_of(step: Program, size: int) -> list[list[int]]:
+def groups_of(z: Symbols, following: Symbols) -> list[list[int]]:
     """Entries that never feed into each other can dip to different depths."""
-    parents = list(range(step.first_result + len(step.code)))
+    states = list(map(node_of, z))
+    outputs = list(map(node_of, following))
+    parents = list(range(len(states)))
 
-    def root(register: int) -> int:
-        while parents[register] != register:
-            parents[register] = parents[parents[register]]
-            register = parents[register]
-        return register
+    def root(entry: int) -> int:
+        while parents[entry] != entry:
+            parents[entry] = parents[parents[entry]]
+            entry = parents[entry]
+        return entry
 
-    moving = step.downstream(range(size))
-    links = [
-        (k, operand)
-        for k, (_, *both) in enumerate(step.code, step.first_result)
-        for operand in both
-    ]
-    for user, used in (*links, *enumerate(step.outputs[:size])):
-        if used in moving:
-            parents[root(user)] = root(used)
+    source = {node: entry for entry, node in enumerate(states)}  # one that the node depends on
+    for node in below(outputs):
+        first = source.get(node.a, source.get(node.b))
+        if first is not None:
+            source[node] = first
+            if (second := source.get(node.b, first)) != first:
+                parents[root(second)] = root(first)
+    for entry, node in enumerate(outputs):
+        parents[root(entry)] = root(source.get(node, entry))
     groups: dict[int, list[int]] = {}
-    for entry in range(size):
+    for entry in range(len(states)):
         groups.setdefault(root(entry), []).append(entry)
     return list(groups.values())
 

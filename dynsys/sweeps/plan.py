@@ -23,6 +23,7 @@ class Plan:
     main: Ensemble  # the programs' main one, or a twin
     slots: Mapping[str, Slot]
     start: np.ndarray  # wide
+    denominators: frozenset[int]  # of its exact values
     first: int  # t at the start. The stages below count from there:
     transient: int  # where measuring begins,
     settled: int  # where exponents begin,
@@ -84,6 +85,7 @@ def make_plan(
         main=programs.main.ensemble,
         slots=programs.main.slots,
         start=pairs(system.state),
+        denominators=frozenset(value.denominator for value in system.state),
         first=system.t,
         transient=transient or 0,
         settled=settled,

@@ -40,7 +40,7 @@ SWEEP.panels(picture.sweep)
 
 @SWEEP.summary
 def _summary(result: xr.Dataset) -> Iterator[Finding]:
-    cells = result["status"].size
+    cells = result.variables["status"].size
     for name, variable in _per_cell(result).items():
         if variable.dtype == float:
             yield observed(_range_of(name, variable))
@@ -52,16 +52,18 @@ def _summary(result: xr.Dataset) -> Iterator[Finding]:
 
 @SWEEP.overview
 def _overview(result: xr.Dataset) -> Iterator[Finding]:
-    status = result["status"]
+    status = result.variables["status"]
     variables = _per_cell(result)
     runs = f"{plural(status.size, 'run')} over {' and '.join(map(str, status.dims))}"
 
-    def shares(variable: xr.DataArray, words: Mapping[str, str]) -> str:
-        counts = _counts(variable, words)
-        return ", ".join(f"{share(count, status.size)} {words[label]}" for label, count in counts)
+    def shares(variable: xr.Variable, words: Mapping[str, str]) -> str:
+        counts = _counts(variable, STATUS if variable is status else words)
+        return ", ".join(
+            f"{share(n, status.size)} {words[label]}" for label, n in counts if label in words
+        )
 
     if "behaviour" in result:
-        yield observed(f"Of {runs}, {shares(result['behaviour'], BEHAVIOURS_PLAINLY)}.")
+        yield observed(f"Of {runs}, {shares(variables['behaviour'], BEHAVIOURS_PLAINLY)}.")
     elif failures := shares(status, FAILURES_PLAINLY):
         yield observed(f"Of {runs}, {failures}.")
     else:
@@ -88,16 +90,21 @@ def _in_words(result: xr.Dataset) -> dict[str, str]:
     return {"system": describe_system(result), "findings": sentences}
 
 
-def _per_cell(result: xr.Dataset) -> dict[str, xr.DataArray]:
-    return {str(k): v for k, v in result.data_vars.items() if v.dims == result["status"].dims}
+def _per_cell(result: xr.Dataset) -> dict[str, xr.Variable]:
+    variables = result.variables
+    axes = variables["status"].dims
+    return {str(name): variables[name] for name in result.data_vars if variables[name].dims == axes}
 
 
-def _pieces(variable: xr.DataArray) -> Iterator[np.ndarray]:
-    for region in regions(variable.shape, chunk_shape(variable.shape, PIECE)):
-        yield variable.variable[region].values
+def _pieces(variable: xr.Variable) -> Iterator[np.ndarray]:
+    if variable.size <= PIECE:
+        yield variable.values
+    else:
+        for region in regions(variable.shape, chunk_shape(variable.shape, PIECE)):
+            yield variable[region].values
 
 
-def _range_of(name: str, variable: xr.DataArray) -> str:
+def _range_of(name: str, variable: xr.Variable) -> str:
     low = high = np.nan
     for piece in _pieces(variable):
         low = np.fmin.reduce(piece, None, initial=low)
@@ -107,9 +114,13 @@ def _range_of(name: str, variable: xr.DataArray) -> str:
     return f"{name} ranges from {number(low)} to {number(high)}."
 
 
-def _counts(variable: xr.DataArray, labels: Collection[str]) -> list[tuple[str, int]]:
+def _counts(variable: xr.Variable, labels: Collection[str]) -> list[tuple[str, int]]:
     """Those that occur, with the most common first."""
     counts: Counter[str] = Counter()
     for piece in _pieces(variable):
-        counts.update({label: int((piece == label).sum()) for label in labels})
+        left = piece.size
+        for label in labels:
+            found = np.count_nonzero(piece == label) if left else 0
+            counts[label] += int(found)
+            left -= found
     return [(label, count) for label, count in counts.most_common() if count]

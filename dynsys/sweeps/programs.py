@@ -11,6 +11,7 @@ import numpy as np
 
 from dynsys.engine.arithmetic.wide_arrays import pairs, widen
 from dynsys.engine.kernels.ensembles import Ensemble
+from dynsys.engine.resources import without_collection
 from dynsys.engine.runs.twins import is_abrupt, twin_program
 from dynsys.engine.tracing.derivatives import jacobian
 from dynsys.engine.tracing.expressions import apply
@@ -140,6 +141,7 @@ def programs_for(system: System, axes: Sequence[Axis], needs: Needs) -> Programs
     return found
 
 
+@without_collection()
 def _programs(
     system: System, typical: Trace, varied: tuple[int, ...], counts: list[int], needs: Needs
 ) -> Programs:
@@ -167,12 +169,13 @@ def _programs(
         return counts + [register for register, k in registers if traced.values[k].denominator == 1]
 
     has_jumps = is_abrupt(traced.program, typical.values, traced.seams)
-    has_floor = has_jumps or _can_hide_a_direction(typical)
+    groups = groups_of(step.z, step.following)
+    has_floor = has_jumps or _can_hide_a_direction(typical, groups)
     needs_twins = has_floor or needs.loss or not set(needs.tallies) <= set(STATISTICS)
     updates = _updates(step, needs.tallies, needs_twins)
     alone = program([], step.following)
     values = pairs(traced.values[k] for k in shared)
-    bare = Ensemble(alone, values, degrees_of(traced), system.positions, groups_of(alone, size))
+    bare = Ensemble(alone, values, degrees_of(traced), system.positions, groups)
     main = _tallied(step, updates, program, bare)
     twins = []
     if needs_twins:
@@ -212,7 +215,7 @@ def _typical(traced: Trace, axes: Sequence[Axis]) -> Trace:
     return replace(traced, values=tuple(values))
 
 
-def _can_hide_a_direction(traced: Trace) -> bool:
+def _can_hide_a_direction(traced: Trace, groups: Sequence[Sequence[int]]) -> bool:
     """Whether a direction can shrink below the rounding of larger values, and later grow again.
 
     It cannot if each coordinate runs alone toward 0, where a dip keeps its digits. A plain map's
@@ -220,12 +223,10 @@ def _can_hide_a_direction(traced: Trace) -> bool:
     """
     if traced.loss is None:
         return traced.timed
-    x = symbols(traced.loss.inputs)
-    gradient = traced.loss_at(x, traced.values).gradient
-    sources = record(x, [], gradient).sources()
-    if any(not used <= {k} for k, used in enumerate(sources)):
+    dimension = traced.positions
+    if dimension > LARGEST_JUDGED or sum(group[0] < dimension for group in groups) < dimension:
         return True
-    quadratic = len(x) <= LARGEST_JUDGED and affine_part(traced.loss, traced.values, slice(1, None))
+    quadratic = affine_part(traced.loss, traced.values, slice(1, None))
     return not quadratic or bool(quadratic[1].any())
 
 

@@ -15,12 +15,14 @@ from dynsys.engine.arithmetic.wide_arrays import Wide, columns, narrow, widen
 from dynsys.engine.kernels.precise_orbit import PreciseOrbit
 from dynsys.engine.runs import parting
 from dynsys.engine.runs.parting import APART, CLOSE, LAP, Fate
+from dynsys.engine.runs.run import STATUS
 from dynsys.engine.runs.twins import NOISE
 from dynsys.engine.tracing.circles import shortest
 from dynsys.model.values import exact
 from dynsys.sweeps.cells import Cells
 from dynsys.sweeps.tallies import OBSERVED
 
+STATUS_TYPE = np.array(list(STATUS)).dtype
 LEFT = 1e-6  # a twin this far from a cycle, relative to its size, has left it
 EXACT_STEPS = 64
 LONGEST_EXACT = 2000
@@ -38,18 +40,21 @@ def status_of(cells: Cells) -> np.ndarray:
         held, decided = _compare(cells, twin)
         stalled = stalled | held
         sensitive = sensitive | decided
-        by_chance |= _diverges_otherwise(cells, twin)
+        if plan.programs.has_floor and not cells.alive.all():
+            by_chance |= _diverges_otherwise(cells, twin)
     if not cells.plan.programs.twins:
         stalled = _is_held_on_a_cycle(cells)
     suspects = np.flatnonzero((stalled | sensitive) & cells.alive & (_repeat(cells) == 0))
     truly_rest = suspects[[_rests_exactly(cells, cell) for cell in suspects.tolist()]]
     stalled[truly_rest] = sensitive[truly_rest] = False
     by_chance |= _leaves_an_exact_cycle(cells) & ~stalled
-    return np.select(
-        [by_chance, ~cells.alive, stalled, sensitive],
-        ["sensitive", cells.failure, "stalled", "sensitive"],
-        "ok",
-    )
+    status = np.full(cells.count, "ok", STATUS_TYPE)
+    status[sensitive] = "sensitive"
+    status[stalled] = "stalled"
+    if not cells.alive.all():
+        status[~cells.alive] = cells.failure[~cells.alive]
+    status[by_chance] = "sensitive"
+    return status
 
 
 def _gap(
@@ -103,7 +108,7 @@ def _diverges_otherwise(cells: Cells, twin: Cells) -> np.ndarray:
     ours, theirs = (one.snapshots[cells.plan.end] for one in (cells, twin))
     is_gradual = (ours[:, : cells.plan.positions, 1] < LEAP).all(axis=1)
     has_diverged = ~cells.alive & (cells.failure == "diverged") & is_gradual
-    return cells.plan.programs.has_floor & has_diverged & (_gap(cells, ours, theirs) > APART)
+    return has_diverged & (_gap(cells, ours, theirs) > APART)
 
 
 def _measures_differ(cells: Cells, twin: Cells) -> np.ndarray:
@@ -168,15 +173,15 @@ def _leaves_an_exact_cycle(cells: Cells) -> np.ndarray:
     leaves = np.zeros(cells.count, bool)
     if plan.programs.exact.timed:
         return leaves
-    denominators = {exact(value).denominator for value in narrow(plan.start).tolist()}
-    units = cells.opening * math.lcm(DECIMALS, *(d for d in denominators if d < 100))
-    nearest = np.round(units)
+    units = cells.opening * math.lcm(DECIMALS, *(d for d in plan.denominators if d < 100))
+    is_simple = (abs(units - np.rint(units)) < 1e-5 * np.minimum(1, abs(units))) | (units == 0)
+    suspects = (is_simple & (abs(units) < 1e9)).all(axis=1)
+    if not suspects.any():
+        return leaves
     final = cells.state(plan.end)
-    is_simple = (abs(units - nearest) < 1e-5 * np.minimum(1, abs(units))) | (units == 0)
     has_underflowed = (cells.state(0) == 0) & (cells.snapshots[0][:, : plan.size, 0] != 0)
-    is_simple &= ~has_underflowed
     has_left = ~np.isclose(final, cells.opening, rtol=CLOSE, atol=0).all(axis=1)
-    for cell in np.flatnonzero((is_simple & (abs(units) < 1e9)).all(axis=1) & has_left).tolist():
+    for cell in np.flatnonzero(suspects & has_left & ~has_underflowed.any(axis=1)).tolist():
         seen: dict[tuple, int] = {}
         for step, state in enumerate(_exact_orbit(cells, cell, min(LONGEST_EXACT, plan.end))):
             if not all(type(value) is fmpq for value in state):

@@ -27,6 +27,7 @@ from dynsys.sweeps.behaviour import BEHAVIOURS
 from dynsys.sweeps.grid import Axis, chunk_shape, read_axes
 from dynsys.sweeps.plan import Plan, make_plan
 from dynsys.sweeps.presentation import SWEEP
+from dynsys.sweeps.rounding import STATUS_TYPE
 from dynsys.sweeps.runner import Work, connected
 from dynsys.sweeps.tallies import regime_names
 from dynsys.toolkit.datasets import described
@@ -203,6 +204,6 @@ def _template(system: System, axes: Sequence[Axis], names: Sequence[str], plan: 
         for name in names
     }
     return xr.Dataset(
-        variables | {"status": empty(", ".join(STATUS), np.array(list(STATUS)).dtype)},
+        variables | {"status": empty(", ".join(STATUS), STATUS_TYPE)},
         coordinates | used,
     )

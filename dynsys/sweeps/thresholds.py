@@ -81,8 +81,11 @@ class Thresholds:
     def blank(self, *cells: int) -> CellConstants:
         return CellConstants(np.zeros((len(self.cases), *cells)), np.zeros((2, *cells)))
 
-    def constants(self, free: Sequence[np.ndarray], cells: int, with_cone: bool) -> CellConstants:
-        found = self.blank(cells)
+    def constants(
+        self, free: Sequence[np.ndarray], shape: tuple[int, ...], with_cone: bool
+    ) -> CellConstants:
+        """For a grid of cells, from parameters that broadcast to it."""
+        found = self.blank(*shape)
         for k, case in enumerate(self.cases.values()):
             if isinstance(case, str):
                 found.inverses[k] = np.nan

@@ -267,15 +267,13 @@ def sign(x: Lanes) -> Lanes:
 
 
 def quotient(a: Lanes, b: Lanes, inverse: Lanes) -> Lanes:
-    """a/b, to the last bit, from the rounded 1/b and without the divider.
+    """a/b, to the last bit, from the rounded 1/b and without the divider (Markstein's correction).
 
-    The first correction leaves it within one unit, and the second then rounds it correctly
-    (Markstein's theorem). A residual of 0 or NaN means that the product was right already.
+    A residual of 0 or NaN means that the product is right already.
     """
     rough = a * inverse
     residual = fused(-rough, b, a)
-    close = fused(residual, inverse, rough)
-    return where(residual.differs(0.0), fused(fused(-close, b, a), inverse, close), rough)
+    return where(residual.differs(0.0), fused(residual, inverse, rough), rough)
 
 
 FLOATS: dict[str, Callable[..., Lanes]] = {

@@ -65,8 +65,17 @@ def to_float(value: Fraction) -> float:
 
 def on_floats(name: str, a: Any, b: Any) -> Any:
     """The arithmetic of NumPy's float64, on numbers or on arrays."""
+    with np.errstate(all="ignore"):
+        return np.asarray(on_floats_with_warnings(name, a, b), float)
+
+
+def on_floats_with_warnings(name: str, a: Any, b: Any) -> Any:
+    """Ten times as quick on NumPy's scalars, for a caller that has set `np.errstate` itself."""
+    if name == "mul":
+        return a * b
+    if name == "add":
+        return a + b
     if name == "const":
         return np.float64(to_float(a))
     operation = OPERATIONS[name]
-    with np.errstate(all="ignore"):
-        return np.asarray(operation.numpy(*(a, b)[: operation.arity]), float)
+    return np.asarray(operation.numpy(*(a, b)[: operation.arity]), float)[()]

@@ -41,10 +41,14 @@ def pairs(values: Iterable[Fraction | arb]) -> np.ndarray:
 
 
 def widen(values: np.ndarray) -> np.ndarray:
-    """Floats as wide numbers, on a new last axis."""
-    with np.errstate(invalid="ignore"):
-        blocks = (np.frexp(values)[1] - 1 + BITS // 2) // BITS
-    return np.stack([np.ldexp(values, -BITS * blocks), blocks], axis=-1)
+    """Floats as wide numbers, on a new last axis. The first is the fastest in memory."""
+    found = np.zeros((*values.shape, 2), order="F")
+    found[..., 0] = values
+    is_outside = (abs(values) >= HIGH) | ((abs(values) < LOW) & (values != 0))
+    if is_outside.any():
+        blocks = (np.frexp(values[is_outside])[1] - 1 + BITS // 2) // BITS
+        found[is_outside] = np.column_stack([np.ldexp(values[is_outside], -BITS * blocks), blocks])
+    return found
 
 
 def narrow(states: np.ndarray) -> np.ndarray:
@@ -82,9 +86,10 @@ class Wide:
         """
         values = np.array(self.mantissa)
         moved = self.blocks != 0
-        with np.errstate(over="ignore", under="ignore"):
-            shift = BITS * np.clip(self.blocks[moved], -4, 4).astype(np.int32)
-            values[moved] = np.ldexp(values[moved], shift)
+        if moved.any():
+            with np.errstate(over="ignore", under="ignore"):
+                shift = BITS * np.clip(self.blocks[moved], -4, 4).astype(np.int32)
+                values[moved] = np.ldexp(values[moved], shift)
         return values
 
     def log10(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The sharpness S* at which a frozen family stops being Schur stable."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,12 +8,12 @@ from fractions import Fraction
 
 from flint import fmpq_mpoly
 
+from dynsys.engine.arithmetic.balls import fraction, rational
 from dynsys.engine.arithmetic.matrices import all_positive
-from dynsys.engine.arithmetic.rational_functions import Ratio, substitute
+from dynsys.engine.arithmetic.rational_functions import Ratio, univariate
 from dynsys.engine.arithmetic.roots import positive_roots
 from dynsys.engine.arithmetic.schur import pair_products, schur_margins
 from dynsys.engine.frozen.family import Family
-from dynsys.engine.frozen.linear_step import S
 from dynsys.model.errors import NotApplicable
 
 
@@ -40,13 +41,22 @@ def boundaries(characteristic: Sequence[Ratio]) -> dict[str, fmpq_mpoly]:
     }
 
 
+def _at(polynomial: fmpq_mpoly, sharpness: Fraction) -> Fraction:
+    return fraction(univariate(polynomial)(rational(sharpness)))
+
+
 def threshold_of(family: Family) -> Threshold:
     def is_stable(sharpness: Fraction) -> bool:
-        polynomial = [c.at({S: sharpness}) for c in family.characteristic]
+        polynomial = [
+            _at(c.top, sharpness) / _at(c.bottom, sharpness) for c in family.characteristic
+        ]
         return bool(all_positive(schur_margins(polynomial)))
 
     polynomials = boundaries(family.characteristic)
-    roots = {kind: positive_roots(polynomial) for kind, polynomial in polynomials.items()}
+    roots = {
+        kind: list(itertools.islice(positive_roots(polynomial), 2))
+        for kind, polynomial in polynomials.items()
+    }
     first = min((root for found in roots.values() for root in found), default=None)
     if not is_stable(first[0] / 2 if first else Fraction(1)):
         raise NotApplicable(
@@ -59,7 +69,7 @@ def threshold_of(family: Family) -> Threshold:
     beyond = (high + min(later, default=high + 2)) / 2
 
     def changes_sign(kind: str) -> bool:
-        before, after = (substitute(polynomials[kind], {S: s}) for s in (low / 2, beyond))
+        before, after = (_at(polynomials[kind], s) for s in (low / 2, beyond))
         return before * after < 0
 
     met = [kind for kind, found in roots.items() if found and found[0][0] <= high]

@@ -6,6 +6,7 @@ reassociated or fused into one rounding, so the results are the program's own.
 """
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dynsys.engine.arithmetic.operations import OPERATIONS
+from dynsys.engine.resources import without_collection
 from dynsys.engine.tracing.program import Program
 
 ROW, SHARED = "row", "shared"  # a value has a lane for each orbit, or is one number for all
@@ -39,12 +41,15 @@ def _forms() -> Iterator[Form]:
         yield from (Form(action, (place,)) for action in ("load", "store"))
         yield from (Form(name, (place,)) for name, each in OPERATIONS.items() if each.arity == 2)
         yield from (Form(name, (place,), is_reversed=True) for name in sorted(REVERSIBLE))
-        yield from (Form(name, (ROW, place)) for name in ("add", "sub"))
+        yield from (Form(name, (ROW, place)) for name in ("load", "add", "sub"))
 
 
 FORMS = tuple(_forms())
-_OPCODES = {form: opcode for opcode, form in enumerate(FORMS)}
-Line = tuple[Form, tuple[int, ...]]  # an instruction, and the rows or shared numbers that it names
+_OPCODES: dict[tuple, int] = {form: opcode for opcode, form in enumerate(FORMS)}
+_END = _OPCODES[Form("end")]
+_LOAD = _OPCODES[Form("load", (ROW,))]
+_STORE = _OPCODES[Form("store", (ROW,))]
+Line = tuple[int, int, int]  # which of FORMS, and the rows or shared numbers that it names
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,16 +67,17 @@ class Assembly:
     lasting: int  # rows before the scratch
     rows: int
     shared: int
+    one: int  # where the constant 1 is among those; −1 if nowhere
 
     @functools.cached_property
     def table(self) -> np.ndarray:
         """For the interpreter, three numbers to a line. The first says where a step begins."""
-        end: Line = (Form("end"), ())
-        lines = [*self.setup, end, *self.clock, *self.body, end]
-        numbers = [(_OPCODES[form], *slots, 0, 0)[:3] for form, slots in lines]
-        return np.array([(len(self.setup) + 2, 0, 0), *numbers], np.int32)
+        end = (_END, 0, 0)
+        lines = [(len(self.setup) + 2, 0, 0), *self.setup, end, *self.clock, *self.body, end]
+        return np.fromiter(itertools.chain.from_iterable(lines), np.int32)
 
 
+@without_collection()
 def assemble(program: Program, size: int, own: int) -> Assembly:
     """For a step with `size` states, whose first `own` parameters differ from orbit to orbit."""
     first = program.first_result
@@ -83,18 +89,23 @@ def assemble(program: Program, size: int, own: int) -> Assembly:
     slots |= {register: slot for slot, register in enumerate(in_shared)}
     homes = [*range(size), *range(len(in_rows), len(in_rows) + len(program.outputs) - size)]
 
-    order = _order(program)
+    uses = [0] * (first + len(program.code))
+    for k in program.outputs:
+        uses[k] += 1
+    for _, a, b in program.code:
+        uses[a] += 1
+        uses[b] += a != b
+    order = _order(program, uses)
     stepping = first + program.setup
     sections = (
         [k for k in order if k < stepping],
         [k for k in order if k >= stepping and k not in varying],
         [k for k in order if k >= stepping and k in varying],
     )
-    uses = [0] * (first + len(program.code))
-    for k in (*program.outputs, *(k for _, a, b in program.code for k in (a, b))):
-        uses[k] += 1
     steps = [_accumulated(program, section, varying, uses) for section in sections]
-    read = {k for section in steps for step in section for k in step.reads} | set(program.outputs)
+    read = {k for section in steps for _, reads, _, _ in section for k in reads} | set(
+        program.outputs
+    )
 
     rows = size + own + len(program.outputs) - size
     shared = len(in_shared)
@@ -105,37 +116,55 @@ def assemble(program: Program, size: int, own: int) -> Assembly:
     placer = _Placer(slots, varying, read, rows)
     setup, clock = (placer.lines(section) for section in steps[:2])
     body = placer.lines_with_outputs(steps[2], list(zip(program.outputs, homes)), size)
-    return Assembly(setup, clock, body, rows, placer.rows, shared)
+    ones = (len(in_shared) - k for k, value in enumerate(program.constants[::-1], 1) if value == 1)
+    return Assembly(setup, clock, body, rows, placer.rows, shared, next(ones, -1))
 
 
-def _order(program: Program) -> list[int]:
-    """Depth first from the outputs, the deeper operand first, which keeps few values waiting."""
+def _order(program: Program, uses: Sequence[int]) -> list[int]:
+    """One expression after another, each ending in a value that is used more than once.
+
+    Within one, the taller operand comes first, so that a long sum stays in the accumulator.
+    """
     first = program.first_result
     depths = [0] * first
-    for _, a, b in program.code:
+    heights = [0] * first  # within its own expression
+    for k, (_, a, b) in enumerate(program.code, first):
         depths.append(max(depths[a], depths[b]) + 1)
-    order = []
+        heights.append(max(heights[a], heights[b]) + 1 if uses[k] == 1 else 0)
     is_met = [True] * first + [False] * len(program.code)
+
+    def expression(root: int) -> tuple[list[int], list[int]]:
+        """Its instructions, and the other expressions that it needs, both last to first."""
+        own = []
+        needed = []
+        waiting = [root]
+        while waiting:
+            k = waiting.pop()
+            if k == root or (k >= first and uses[k] == 1):
+                own.append(k)
+                _, a, b = program.code[k - first]
+                waiting += (a,) if a == b else (b, a) if heights[a] < heights[b] else (a, b)
+            elif not is_met[k]:
+                needed.append(k)
+        return own, needed
+
+    order: list[int] = []
     # Shallow outputs come first, so that Adam's new m and v are there when x needs them.
-    waiting = sorted(program.outputs, key=depths.__getitem__, reverse=True)
-    while waiting:
-        k = waiting.pop()
-        if k < 0:
-            order.append(~k)
-        elif not is_met[k]:
-            is_met[k] = True
-            _, a, b = program.code[k - first]
-            waiting += (~k, a, b) if depths[a] < depths[b] else (~k, b, a)
+    tasks: list[int | list[int]] = [*sorted(program.outputs, key=depths.__getitem__, reverse=True)]
+    while tasks:
+        task = tasks.pop()
+        if isinstance(task, list):
+            order += reversed(task)
+        elif not is_met[task]:
+            is_met[task] = True
+            own, needed = expression(task)
+            tasks += [own, *needed]
     return order
 
 
-class _Step(NamedTuple):
-    """An instruction that still names the program's registers."""
-
-    action: str
-    reads: tuple[int, ...]
-    result: int  # −1 for a load
-    is_reversed: bool = False
+# An instruction that still names the program's registers: its action, what it reads, its result
+# (−1 for a plain load), and whether it is reversed.
+_Step = tuple[str, tuple[int, ...], int, bool]
 
 
 def _accumulated(
@@ -152,15 +181,17 @@ def _accumulated(
         if is_term and following >= 0:
             outer, left, right = program.code[following - first]
             if (outer, left, right) in (("add", held, k), ("add", k, held), ("sub", held, k)):
-                steps.append(_Step(outer, (a, b) if a in varying else (b, a), following))
+                steps.append((outer, (a, b) if a in varying else (b, a), following, False))
                 held = following
                 continue
         if a != held and b == held and (name in COMMUTING or name in REVERSIBLE):
-            steps.append(_Step(name, (a,), k, name in REVERSIBLE))
+            steps.append((name, (a,), k, name in REVERSIBLE))
+        elif name == "mul" and held != a and k in varying:
+            steps.append(("load", (a, b) if a in varying else (b, a), k, False))
         else:
             if a != held:
-                steps.append(_Step("load", (a,), -1))
-            steps.append(_Step(name, (b,) if OPERATIONS[name].arity == 2 else (), k))
+                steps.append(("load", (a,), -1, False))
+            steps.append((name, (b,) if OPERATIONS[name].arity == 2 else (), k, False))
         held = k
     return steps
 
@@ -177,8 +208,12 @@ class _Placer:
         self.free: list[int] = []
 
     def _line(self, action: str, registers: Sequence[int], is_reversed: bool = False) -> Line:
-        places = tuple([ROW if k in self.varying else SHARED for k in registers])
-        return Form(action, places, is_reversed), tuple([self.slots[k] for k in registers])
+        if not registers:
+            return _OPCODES[action, (), False], 0, 0
+        last = registers[-1]
+        place = ROW if last in self.varying else SHARED
+        places = (place,) if len(registers) == 1 else (ROW, place)
+        return _OPCODES[action, places, is_reversed], self.slots[registers[0]], self.slots[last]
 
     def _scratch(self) -> int:
         if not self.free:
@@ -199,12 +234,12 @@ class _Placer:
         self, steps: Sequence[_Step], outputs: Sequence[tuple[int, int]], size: int
     ) -> list[Line]:
         """An output goes straight to its home row, unless the old state there is still needed."""
-        last_use = {k: index for index, step in enumerate(steps) for k in step.reads}
+        last_use = {k: index for index, (_, reads, _, _) in enumerate(steps) for k in reads}
         homes = dict(outputs)
         lines: list[Line] = []
         moved_states = {k: self._scratch() for k, home in outputs if k < size and k != home}
         for k, row in moved_states.items():
-            lines += [self._line("load", [k]), (Form("store", (ROW,)), (row,))]
+            lines += [self._line("load", [k]), (_STORE, row, 0)]
         for index, (action, reads, result, is_reversed) in enumerate(steps):
             lines.append(self._line(action, reads, is_reversed))
             for k in set(reads):
@@ -218,7 +253,6 @@ class _Placer:
                 lines.append(self._line("store", [result]))
         for k, home in outputs:
             if k not in self.varying or self.slots[k] != home:
-                moved: Line = (Form("load", (ROW,)), (moved_states.get(k, -1),))
-                lines.append(moved if k in moved_states else self._line("load", [k]))
-                lines.append((Form("store", (ROW,)), (home,)))
+                load = (_LOAD, moved_states[k], 0) if k in moved_states else self._line("load", [k])
+                lines += [load, (_STORE, home, 0)]
         return lines

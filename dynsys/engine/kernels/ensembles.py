@@ -18,7 +18,9 @@ from dynsys.engine.arithmetic.lanes import Lanes, at_most, where
 from dynsys.engine.arithmetic.operations import COMPARISONS, JUMPS
 from dynsys.engine.arithmetic.wide_arrays import narrow
 from dynsys.engine.kernels import jit
-from dynsys.engine.kernels.machine import FLOAT_BLOCK, machine_for
+from dynsys.engine.kernels.blocks import FLOAT_BLOCK
+from dynsys.engine.kernels.columns import Columns, in_columns
+from dynsys.engine.kernels.machine import machine_for
 from dynsys.engine.kernels.rescaling import LANES, Ledger, Rescaling, Roles, Sets, no_lanes
 from dynsys.engine.kernels.statements import (
     Doubles,
@@ -87,7 +89,7 @@ class Ensemble:
             expected = math.ceil(count / LANES) * steps * repeats
             reached = self._in_floats(states, own, alive & ~is_unusual, first, length, expected)
             behind = np.flatnonzero(alive & (reached < length))
-            for start in np.unique(reached[behind]).tolist():
+            for start in sorted(set(reached[behind].tolist())):
                 chosen = behind[reached[behind] == start]
                 part = states[chosen]
                 done = iterate(
@@ -120,22 +122,23 @@ class Ensemble:
         machine = machine_for(self.program, size, own.shape[1])
         reached = np.full(blocks * LANES, -1.0)
         reached[:count][is_tried] = 0
-        jit.kept(_run_blocks)(
-            machine.step(FLOAT_BLOCK, blocks * steps, expected),
-            machine.rows(FLOAT_BLOCK),
-            machine.shared(FLOAT_BLOCK, self.shared),
-            machine.assembly.table,
-            jit.aligned(len(Ledger._fields) * size * LANES),
-            states,
-            np.ascontiguousarray(narrow(own)),
-            reached,
-            count,
-            size,
-            own.shape[1],
-            before,
-            steps,
-            *self._roles,
-        )
+        with in_columns(states) as ordered:
+            jit.kept(_run_blocks)(
+                machine.step(FLOAT_BLOCK, blocks * steps, expected),
+                machine.rows(FLOAT_BLOCK),
+                machine.shared(FLOAT_BLOCK, self.shared),
+                machine.assembly.table,
+                jit.aligned(len(Ledger._fields) * size * LANES),
+                ordered,
+                np.asfortranarray(narrow(own)).T,
+                reached,
+                count,
+                size,
+                own.shape[1],
+                before,
+                steps,
+                *self._roles,
+            )
         return np.maximum(reached[:count], 0).astype(int)
 
     @functools.cached_property
@@ -203,13 +206,12 @@ def _run_blocks(
     with each(0, count, LANES) as first:
         progress = (reached + first).rows(LANES)
         failed = Variable(progress[0] < 0.0)
-        with each(0, LANES) as lane:
-            orbit = at_most(first + lane, count - 1)
-            with each(0, size) as j:
-                rows[j * LANES + lane] = states[2 * (orbit * size + j)]
-                ledger.shift.rows(1)[j * LANES + lane] = states[2 * (orbit * size + j) + 1]
-            with each(0, parameters) as j:
-                rows[(size + j) * LANES + lane] = own[orbit * parameters + j]
+        of_states = Columns(states, count, first)
+        with each(0, size) as j:
+            of_states.read(j, z, j)
+            of_states.read(size + j, ledger.shift, j)
+        with each(0, parameters) as j:
+            Columns(own, count, first).read(j, z, size + j)
         _from_wide(z, ledger, roles, size, failed)
         step(rows, shared, table, before, 0)
         rescaling = Rescaling(z, ledger, roles, failed)
@@ -241,11 +243,9 @@ def _run_blocks(
                     shift = where(failed.value, ledger.saved_shift[j], ledger.shift[j])
                     ledger.saved_shift[j] = shift
         with each(0, size) as j:
-            z[j], ledger.shift[j] = wide.from_scaled(ledger.saved[j], ledger.saved_shift[j])
-        with each(0, LANES) as lane, when(reached[first + lane] > 0.0), each(0, size) as j:
-            place = 2 * ((first + lane) * size + j)
-            states[place] = rows[j * LANES + lane]
-            states[place + 1] = ledger.shift.rows(1)[j * LANES + lane]
+            mantissas, blocks = wide.from_scaled(ledger.saved[j], ledger.saved_shift[j])
+            of_states.write(j, mantissas, progress[0] > 0.0)
+            of_states.write(size + j, blocks, progress[0] > 0.0)
 
 
 def _from_wide(z: Doubles, ledger: Ledger, roles: Roles, size: Lanes, failed: Variable) -> None:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from dynsys.engine.arithmetic.elementary import exponent_of, floor, power_of_two
 from dynsys.engine.arithmetic.lanes import FLAG, Lanes, Operand, at_least, at_most, spread, where
-from dynsys.engine.kernels.machine import FLOAT_BLOCK
+from dynsys.engine.kernels.blocks import FLOAT_BLOCK
 from dynsys.engine.kernels.statements import Doubles, Indices, Variable, each, when
 
 LANES = FLOAT_BLOCK.lanes

@@ -10,10 +10,12 @@ from collections.abc import Callable
 import numpy as np
 
 from dynsys.engine.arithmetic import wide
-from dynsys.engine.arithmetic.lanes import FLAG, Lanes, at_most, spread
+from dynsys.engine.arithmetic.lanes import FLAG, Lanes, at_most, spread, where
 from dynsys.engine.arithmetic.wide_arrays import Wide
 from dynsys.engine.kernels import jit
-from dynsys.engine.kernels.machine import ONE_WIDE, WIDE_BLOCK, machine_for
+from dynsys.engine.kernels.blocks import ONE_WIDE, WIDE_BLOCK
+from dynsys.engine.kernels.columns import Columns, in_columns
+from dynsys.engine.kernels.machine import machine_for
 from dynsys.engine.kernels.statements import (
     Doubles,
     Function,
@@ -58,7 +60,7 @@ def iterate(
     such calls to expect.
     """
     count, size, _ = states.shape
-    own = np.empty((count, 0, 2)) if own is None else np.ascontiguousarray(own)
+    own = np.empty((count, 0, 2)) if own is None else np.asfortranarray(own)
     block = ONE_WIDE if count <= FEW else WIDE_BLOCK
     blocks = math.ceil(count / block.lanes)
     machine = machine_for(program, size, own.shape[1])
@@ -73,8 +75,9 @@ def iterate(
     for taken in range(0, steps, stride):
         length = min(stride, steps - taken)
         rows = blank(0, program) if record is None else record[taken : taken + length]
-        arrays = (states, own, done, rows.mantissa, rows.blocks)
-        run(step, *memory, *arrays, *sizes, before + taken, length)
+        with in_columns(states) as ordered:
+            arrays = (ordered, own.T, done, rows.mantissa, rows.blocks)
+            run(step, *memory, *arrays, *sizes, before + taken, length)
         if not (done == before + taken + length).any():
             break
         poll(length)
@@ -112,15 +115,16 @@ def _run_blocks(
                 blocks[line * columns + j] = rows[2 * j + 1]
 
     with each(0, count, lanes) as first:
-        with each(0, lanes) as lane:
-            orbit = at_most(first + lane, count - 1)
-            column = (rows + lane).rows(1, lanes)
-            with each(0, 2 * size) as j:
-                column[j] = states[2 * size * orbit + j]
-            with each(0, 2 * parameters) as j:
-                column[2 * size + j] = own[2 * parameters * orbit + j]
+        of_states = Columns(states, count, first)
+        with each(0, 2) as part:
+            with each(0, size) as j:
+                of_states.read(part * size + j, across, 2 * j + part)
+            with each(0, parameters) as j:
+                row = 2 * (size + j) + part
+                Columns(own, count, first).read(part * parameters + j, across, row)
+        progress = (done + first).rows(lanes)
         step(rows, shared, table, before, 0)
-        running = Variable((done + first).rows(lanes)[0].equals(before.as_float()))
+        running = Variable(progress[0].equals(before.as_float()))
         taken = Variable(whole(0))
         with repeatedly() as stepping:
             stepping.go_on_if(running.value)
@@ -135,11 +139,9 @@ def _run_blocks(
             with each(0, watched) as j:
                 is_lost.value |= wide.is_lost(wide.Pair(across[2 * j], across[2 * j + 1]))
             stops = running.value & (is_lost.value | taken.value.equals(steps))
-            with when(stops), each(0, lanes) as lane, when(stops.lane(lane)):
-                orbit = first + lane
-                with each(0, 2 * size) as j:
-                    states[2 * size * orbit + j] = rows[j * lanes + lane]
-                done[orbit] = (before + taken.value).as_float() - is_lost.value.lane(
-                    lane
-                ).as_float()
+            with when(stops):
+                with each(0, 2) as part, each(0, size) as j:
+                    of_states.write(part * size + j, across[2 * j + part], stops)
+                last = (before + taken.value).as_float() - is_lost.value.as_float()
+                progress[0] = where(stops, last, progress[0])
             running.value &= ~stops

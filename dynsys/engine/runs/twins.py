@@ -11,8 +11,9 @@ from fractions import Fraction
 
 from dynsys.engine.arithmetic.operations import ELEMENTARY, JUMPS
 from dynsys.engine.kernels.precise_orbit import Ties
+from dynsys.engine.resources import without_collection
 from dynsys.engine.tracing import expressions
-from dynsys.engine.tracing.expressions import Node, apply, below, constant, downstream, is_positive
+from dynsys.engine.tracing.expressions import Node, apply, below, constant, downstream
 from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.symbols import Scalar, Symbolic
 
@@ -22,6 +23,7 @@ _TURNS = [Fraction(math.sqrt(prime) % 1) for prime in (2, 3, 5, 7, 11)]
 _KEEP_WHOLE = ("add", "sub", "mul", "neg", "abs", "min", "max")
 
 
+@without_collection()
 def twin_program(
     program: Program, size: int, push: int, whole: Collection[int] = (), ties: Ties = ()
 ) -> Program:
@@ -92,6 +94,7 @@ def nudged(values: Sequence[Fraction], push: int) -> list[Fraction]:
     return list(map(moved, values))
 
 
+@without_collection()
 def is_abrupt(program: Program, values: Sequence[Fraction], seams: int = 0) -> bool:
     """Whether a state can meet a jump, other than so many seams of circles, or a pole.
 
@@ -101,7 +104,5 @@ def is_abrupt(program: Program, values: Sequence[Fraction], seams: int = 0) -> b
     nodes = below(graph.outputs)
     moving = downstream(nodes, graph.inputs.moving)
     jumps = sum(node.name in JUMPS for node in nodes if node in moving)
-    poles = any(
-        node.name == "div" and node.b in moving and not is_positive(node.b) for node in nodes
-    )
+    poles = any(node.name == "div" and node.b in moving and not node.b.positive for node in nodes)
     return poles or jumps > seams

@@ -12,7 +12,7 @@ from flint import arb
 from numpy.typing import ArrayLike
 
 from dynsys.engine.arithmetic.balls import balls, points, precision
-from dynsys.engine.arithmetic.operations import on_floats
+from dynsys.engine.arithmetic.operations import on_floats, on_floats_with_warnings
 from dynsys.engine.arithmetic.wide_arrays import floats
 from dynsys.engine.tracing.calling import call_loss, call_rule, plain_parameters
 from dynsys.engine.tracing.layout import Layout
@@ -36,6 +36,7 @@ def check_around_start(system: System, traced: Trace) -> None:
     check(system, traced, near * sizes, [1, 3, 2, 10, 100, 1000, 7, 100_003], strict=2)
 
 
+@np.errstate(all="ignore")
 def check(
     system: System, traced: Trace, states: np.ndarray, times: Iterable[int], strict: int = 0
 ) -> None:
@@ -49,7 +50,7 @@ def check(
     chosen = [(state, int(t)) for state, t, use in zip(states, times, usable) if use]
     chosen = chosen[: max(4, WORK // (len(traced.program.code) + 50))]
     program = traced.rule.program if traced.rule else traced.program
-    of_loss = traced.loss.at(on_floats, traced.values) if traced.loss else None
+    of_loss = traced.loss.at(on_floats_with_warnings, traced.values) if traced.loss else None
     parameters = plain_parameters(system)
     of_the_loss = plain_parameters(system, LOSS)
     steps: list[tuple[np.ndarray, np.ndarray]] = []
@@ -86,7 +87,9 @@ def _plain_step(
 
     def grad(point: np.ndarray) -> np.ndarray:
         assert of_loss is not None
-        return note(point, np.reshape(of_loss(np.ravel(point))[1:], np.shape(point))[()])
+        return note(
+            point, np.reshape(of_loss(np.ravel(point).astype(float))[1:], np.shape(point))[()]
+        )
 
     own = Layout.of(system).parts(state)
     following = call_rule(system.definition, grad, own, t, parameters, lambda p: note(p, p))
@@ -107,7 +110,7 @@ def _compare(
     if not cases:
         return
     inputs, expected = map(np.array, zip(*cases))
-    outputs = program.at(on_floats, values)(inputs.T)[: expected.shape[1]]
+    outputs = program.at(on_floats_with_warnings, values)(inputs.T)[: expected.shape[1]]
     found = np.column_stack([np.broadcast_to(column, len(inputs)) for column in outputs])
     differs = ~_agree(found, expected)
     for row in np.flatnonzero(differs.any(axis=1)):

@@ -4,6 +4,7 @@ A branch that is not taken contributes nothing, even where it has no value or no
 `np.where(x > 0, np.sqrt(x), 0)` has the gradient 0 at −1, and a clip by norm is smooth at 0.
 """
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -23,7 +24,8 @@ class _Partial(NamedTuple):
     taken: Node = ONE  # 0 where the operand's branch is not taken
 
 
-def _partials(node: Node) -> list[_Partial]:
+def _partials(node: Node, by_inverses: bool = False) -> list[_Partial]:
+    """`by_inverses` divides once for any number of directions, which suits kernels."""
     a = node.a
     b = node.b
 
@@ -31,7 +33,7 @@ def _partials(node: Node) -> list[_Partial]:
         return _Partial(operand, "mul", factor)
 
     def over(divisor: Node) -> _Partial:
-        return _Partial(a, "div", divisor)
+        return times(apply("div", ONE, divisor)) if by_inverses else _Partial(a, "div", divisor)
 
     match node.name:
         case "add" | "sub":
@@ -41,7 +43,7 @@ def _partials(node: Node) -> list[_Partial]:
         case "mul":
             return [times(apply("mul", TWO, a))] if a is b else [times(b), times(a, b)]
         case "div":
-            return [over(b), times(apply("neg", apply("div", node, b)), b)]
+            return [over(b), times(apply("neg", _scaled(node, over(b))), b)]
         case "sqrt":
             return [over(apply("mul", TWO, node))]
         case "pow":
@@ -89,14 +91,16 @@ def _plus(total: Node | None, term: Node) -> Node:
     return apply("sub", total, term.a) if term.name == "neg" else apply("add", total, term)
 
 
-def _forward(outputs: list[Node], seeds: dict[Node, dict[int, Node]]) -> list[dict[int, Node]]:
+def _forward(
+    outputs: list[Node], seeds: dict[Node, dict[int, Node]], by_inverses: bool = False
+) -> list[dict[int, Node]]:
     """Each output's change along each numbered direction in which it has one."""
     changes = dict(seeds)
     for node in below(outputs):
         if node.a not in changes and node.b not in changes:
             continue
         found: dict[int, Node] = {}
-        for partial in _partials(node):
+        for partial in _partials(node, by_inverses):
             terms = changes.get(partial.operand, {})
             if not found and partial.factor is ONE:
                 found = dict(terms)
@@ -124,7 +128,7 @@ def tangents(outputs: Iterable[Symbolic], inputs: Sequence[Symbolic], columns: n
     seeds = {
         node_of(entry): dict(enumerate(map(node_of, row))) for entry, row in zip(inputs, columns)
     }
-    return _dense(_forward(list(map(node_of, outputs)), seeds), columns.shape[1])
+    return _dense(_forward(list(map(node_of, outputs)), seeds, True), columns.shape[1])
 
 
 def gradient(output: Symbolic, inputs: Sequence[Symbolic]) -> Array:
@@ -133,23 +137,30 @@ def gradient(output: Symbolic, inputs: Sequence[Symbolic]) -> Array:
     leaves = list(map(node_of, inputs))
     nodes = below([root])
     varying = downstream(nodes, leaves)
-    adjoints, used = {root: ONE}, {root: ONE}  # `used` is 0 where no branch that is taken needs it
+    terms = {root: [ONE]}
+    used = {root: ONE}  # 0 where no branch that is taken needs the node
+
+    def adjoint_of(node: Node) -> Node:
+        # In the loss's own order, so that for a symmetric H the sums in Hᵀx are those of Hx.
+        return functools.reduce(_plus, reversed(terms.get(node, [ZERO])))
+
     for node in reversed(nodes):
-        if node not in adjoints or node.a is None:
+        if node not in terms or node.a is None:
             continue
+        adjoint = adjoint_of(node)
         for partial in _partials(node):
             operand = partial.operand
             if operand not in varying:
                 continue
-            term = _scaled(adjoints[node], partial)
+            term = _scaled(adjoint, partial)
             is_rough = partial.scaling == "div" or node.name in ("abs", "min", "max")
             if is_rough or not (node.total and partial.factor.total):
                 term = apply("keep", used[node], term)
-            adjoints[operand] = _plus(adjoints.get(operand), term)
+            terms.setdefault(operand, []).append(term)
             used[operand] = _either(
                 used.get(operand, ZERO), apply("keep", partial.taken, used[node])
             )
-    return wrapped(adjoints.get(entry, ZERO) for entry in leaves)
+    return wrapped(map(adjoint_of, leaves))
 
 
 def _either(a: Node, b: Node) -> Node:

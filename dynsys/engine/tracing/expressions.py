@@ -5,6 +5,7 @@ stays as it is unless x is known not to be negative, and 0·y stays unless y alw
 """
 
 import itertools
+import operator
 from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import Any
@@ -15,13 +16,14 @@ from dynsys.engine.arithmetic.rationals import LONGEST_POWER, on_rationals
 LARGEST_EXPANDED_POWER = 64
 _NEVER_NEGATIVE = COMPARISONS | {"abs", "sqrt", "exp"}
 _KEEP_SIGN = {"add", "mul", "div", "min", "floor", "sign", "tanh", "atan", "expm1", "log1p"}
+_PLAIN = {"add", "sub", "mul"}  # most of any graph, and simplified only beside a constant
 _births = itertools.count()
 
 
 class Node:
     """A "leaf", a "const", or an operation on the nodes a and b."""
 
-    __slots__ = ("a", "b", "birth", "name", "nonnegative", "total", "value")
+    __slots__ = ("a", "b", "birth", "name", "nonnegative", "positive", "total", "value")
 
     def __init__(
         self,
@@ -31,6 +33,7 @@ class Node:
         *,
         total: bool = True,
         nonnegative: bool = False,
+        positive: bool = False,
         value: Fraction | None = None,
     ) -> None:
         self.name = name
@@ -38,7 +41,8 @@ class Node:
         self.b = b
         self.birth = next(_births)  # operands are always older
         self.total = total  # whether it is finite whenever the leaves are
-        self.nonnegative = nonnegative  # wherever it has a value
+        self.nonnegative = nonnegative or positive  # by its form, wherever it has a value
+        self.positive = positive
         self.value = value  # if no leaf is below it: exact for a "const", and else to 70 digits
 
     def equals(self, number: int) -> bool:
@@ -50,7 +54,10 @@ def leaf(*, total: bool = True) -> Node:
 
 
 def constant(value: Fraction | int) -> Node:
-    return Node("const", nonnegative=value >= 0, value=Fraction(value))
+    exact = value if isinstance(value, Fraction) else Fraction(value)
+    return Node(
+        "const", nonnegative=exact.numerator == 0, positive=exact.numerator > 0, value=exact
+    )
 
 
 ZERO, ONE, TWO, HALF = (constant(Fraction(k, 2)) for k in (0, 2, 4, 1))
@@ -74,11 +81,21 @@ def apply(name: str, a: Any, b: Any = None) -> Node:
             return constant(value)
         if (simpler := _simplified(name, a, b)) is not None:
             return simpler
-        return Node(name, a, b, nonnegative=value > 0, value=value if is_short else None)
+        return Node(name, a, b, positive=value > 0, value=value if is_short else None)
+    has_sign = a.nonnegative and b.nonnegative
+    if name in _PLAIN and not (has_sign or a is b or a.name == "const" or b.name == "const"):
+        return Node(name, a, b, total=a.total and b.total)
     simpler = _simplified(name, a, b)
     if simpler is not None:
         return simpler
-    return Node(name, a, b, total=_is_total(name, a, b), nonnegative=_is_nonnegative(name, a, b))
+    return Node(
+        name,
+        a,
+        b,
+        total=_is_total(name, a, b),
+        nonnegative=_is_nonnegative(name, a, b),
+        positive=_is_positive(name, a, b),
+    )
 
 
 def _simplified(name: str, a: Node, b: Node) -> Node | None:
@@ -142,21 +159,23 @@ def _is_total(name: str, a: Node, b: Node) -> bool:
     if not (a.total and b.total):
         return False
     if name == "div":
-        return is_positive(b) or bool(b.value)
+        return b.positive or bool(b.value)
     if name == "pow":
-        return is_positive(a) or (a.nonnegative and is_positive(b))
-    return name not in PARTIAL or (is_positive(a) if name == "log" else a.nonnegative)
+        return a.positive or (a.nonnegative and b.positive)
+    return name not in PARTIAL or (a.positive if name == "log" else a.nonnegative)
 
 
-def is_positive(node: Node) -> bool:
-    """Whether its form shows that it is, wherever it has a value."""
-    if node.value is not None:
-        return node.value > 0
-    if node.name == "add" and node.nonnegative:
-        return bool(node.a.value or node.b.value)
-    if node.name == "max":
-        return is_positive(node.a) or is_positive(node.b)
-    return node.name == "exp"
+def _is_positive(name: str, a: Node, b: Node) -> bool:
+    match name:
+        case "add":
+            return a.nonnegative and b.nonnegative and (a.positive or b.positive)
+        case "mul" | "div" | "min":
+            return a.positive and b.positive
+        case "max":
+            return a.positive or b.positive
+        case "sqrt" | "pow":
+            return a.positive
+    return name == "exp"
 
 
 def _is_nonnegative(name: str, a: Node, b: Node) -> bool:
@@ -180,7 +199,7 @@ def below(roots: Iterable[Node]) -> list[Node]:
                 if operand not in seen:
                     seen.add(operand)
                     waiting.append(operand)
-    return sorted(seen, key=lambda node: node.birth)
+    return sorted(seen, key=operator.attrgetter("birth"))
 
 
 def downstream(nodes: list[Node], sources: Iterable[Node]) -> set[Node]:

@@ -5,12 +5,14 @@ from fractions import Fraction
 import numpy as np
 
 from dynsys.engine.arithmetic.operations import JUMPS
+from dynsys.engine.resources import without_collection
 from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.expressions import LARGEST_EXPANDED_POWER, Node, below, downstream
 from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.symbols import Scalar, Symbolic
 
 
+@without_collection()
 def cheapened(program: Program) -> Program:
     """For a step: x^2.5 by a root, and βᵗ as exp(t·log β)."""
     if not any(name == "pow" for name, _, _ in program.code):

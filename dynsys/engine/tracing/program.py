@@ -1,6 +1,7 @@
 """A traced graph as a list of primitive operations, which any arithmetic can evaluate."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dynsys.engine.arithmetic.operations import OPERATIONS, Arithmetic
+from dynsys.engine.resources import without_collection
 from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.expressions import Node, below
 from dynsys.engine.tracing.layout import Inputs, Layout
@@ -54,6 +56,7 @@ class Program:
         """For a step whose states need no names."""
         return Layout.unnamed(self.inputs)
 
+    @without_collection()
     def graph(
         self, values: Iterable[Fraction] | None = None, layout: Layout | None = None
     ) -> Graph:
@@ -96,6 +99,7 @@ class Program:
         """The outputs as symbols, to build a larger graph from."""
         return wrapped(self.bind(expressions.apply, map(node_of, parameters))(map(node_of, inputs)))
 
+    @without_collection()
     def derive(
         self, build: Callable[[Symbols, Symbols], Iterable[Symbolic]], inputs: int | None = None
     ) -> "Program":
@@ -158,6 +162,7 @@ class Program:
         )
 
 
+@without_collection()
 def record(
     inputs: Sequence[Symbolic],
     parameters: Sequence[Symbolic],
@@ -176,69 +181,91 @@ def record(
     return graph.program(len(inputs), [place[root] for root in roots], exact)
 
 
+class _Factor(NamedTuple):
+    """±2^exponent."""
+
+    sign: int
+    exponent: int
+
+    def times(self, other: "_Factor", power: int = 1) -> "_Factor":
+        return _Factor(self.sign * other.sign, self.exponent + power * other.exponent)
+
+
+_UNIT = _Factor(1, 0)
+
+
 class _Recording:
-    """Nodes, each made once. Powers of two are gathered, which never changes a result."""
+    """Nodes, each made once. Powers of two are moved outward, which never changes a result."""
 
     def __init__(self, leaves: int) -> None:
         self.leaves = leaves
-        self.nodes: list[tuple[str, Any, Any]] = [("leaf", i, i) for i in range(leaves)]
-        self.known: dict[tuple[str, Any, Any], int] = {}
+        self.nodes: list[tuple[str, int, int]] = [("leaf", i, i) for i in range(leaves)]
+        self.known: dict[tuple[str, int, int], int] = {}
+        # The nodes that are a power of two times another node, which is None for 1.
+        self.scaled: dict[int, tuple[_Factor, int | None]] = {}
 
-    def node(self, name: str, a: Any, b: Any) -> int:
-        if name in ("add", "mul") and a > b:
-            a, b = b, a
-        if (name, a, b) not in self.known:
-            self.known[name, a, b] = len(self.nodes)
-            self.nodes.append((name, a, b))
-        return self.known[name, a, b]
+    def node(self, name: str, a: int, b: int) -> int:
+        key = (name, b, a) if a > b and name in ("add", "mul") else (name, a, b)
+        index = self.known.setdefault(key, len(self.nodes))
+        if index == len(self.nodes):
+            self.nodes.append(key)
+        return index
 
     def constant(self, value: Any) -> int:
-        return self.node("const", Fraction(value), None)
+        numerator, denominator = value.as_integer_ratio()
+        index = self.node("const", numerator, denominator)
+        if numerator.bit_count() == denominator.bit_count() == 1:
+            exponent = numerator.bit_length() - denominator.bit_length()
+            self.scaled[index] = (_Factor(1 if numerator > 0 else -1, exponent), None)
+        return index
 
-    def power_of_two(self, index: int) -> Fraction | None:
-        name, value, _ = self.nodes[index]
-        is_power = name == "const" and (value.numerator * value.denominator).bit_count() == 1
-        return value if is_power else None
-
-    def split(self, index: int) -> tuple[Fraction | int, int | None]:
-        """A node as a power of two times another node, which is None for 1."""
-        name, a, b = self.nodes[index]
-        if factor := self.power_of_two(index):
-            return factor, None
-        if name == "mul":
-            for one, other in ((a, b), (b, a)):
-                if factor := self.power_of_two(one):
-                    return factor, other
-        return 1, index
-
-    def multiply(self, a: int, b: int) -> int:
-        (factor_a, core_a) = self.split(a)
-        (factor_b, core_b) = self.split(b)
-        cores = [core for core in (core_a, core_b) if core is not None]
-        factor = factor_a * factor_b
-        if not cores:
-            return self.constant(factor)
-        core = self.node("mul", *cores) if len(cores) == 2 else cores[0]
-        return core if factor == 1 else self.node("mul", self.constant(factor), core)
+    def times(self, factor: _Factor, core: int | None) -> int:
+        if core is not None and factor == _UNIT:
+            return core
+        constant = self.constant(_value_of(factor))
+        if core is None:
+            return constant
+        index = self.node("mul", constant, core)
+        self.scaled[index] = (factor, core)
+        return index
 
     def operation(self, name: str, a: int, b: int) -> int:
-        if name == "div" and (divisor := self.power_of_two(b)):
-            return self.multiply(a, self.constant(1 / divisor))
         if name == "add" and a == b:
-            return self.multiply(self.constant(2), a)
-        return self.multiply(a, b) if name == "mul" else self.node(name, a, b)
+            return self.operation("mul", self.constant(2), a)
+        if a not in self.scaled and b not in self.scaled:
+            return self.node(name, a, b)
+        factor_a, core_a = self.scaled.get(a, (_UNIT, a))
+        factor_b, core_b = self.scaled.get(b, (_UNIT, b))
+        if name == "div" and core_b is None:
+            return self.times(factor_a.times(factor_b, -1), core_a)
+        if name == "mul" and (core_a is None or core_b is None):
+            return self.times(factor_a.times(factor_b), core_b if core_a is None else core_a)
+        if core_a is None or core_b is None:
+            return self.node(name, a, b)
+        if name == "mul":
+            return self.times(factor_a.times(factor_b), self.node("mul", core_a, core_b))
+        if name in ("add", "sub") and _UNIT not in (factor_a, factor_b):
+            # A mean's 1/n then leaves a whole sum of products, which kernels take in one pass.
+            rest = self.times(factor_a.times(factor_b, -1), core_a)
+            if rest != core_b:
+                return self.times(factor_b, self.node(name, rest, core_b))
+        return self.node(name, a, b)
 
     def program(self, inputs: int, results: list[int], exact: bool) -> Program:
-        live = set(results)
-        for index in range(len(self.nodes) - 1, self.leaves - 1, -1):
-            if index in live and self.nodes[index][0] != "const":
-                live.update(self.nodes[index][1:])
+        nodes = self.nodes
+        is_live = [False] * len(nodes)
+        for index in results:
+            is_live[index] = True
+        for index in range(len(nodes) - 1, self.leaves - 1, -1):
+            name, a, b = nodes[index]
+            if is_live[index] and name != "const":
+                is_live[a] = is_live[b] = True
         constants: list[int] = []
         setup: list[int] = []
         body: list[int] = []
         varying = set(range(inputs))
-        for index in sorted(live - set(range(self.leaves))):
-            name, a, b = self.nodes[index]
+        for index in itertools.compress(range(self.leaves, len(nodes)), is_live[self.leaves :]):
+            name, a, b = nodes[index]
             if name == "const":
                 constants.append(index)
             elif a in varying or b in varying:
@@ -248,13 +275,18 @@ class _Recording:
                 setup.append(index)
         order = [*range(self.leaves), *constants, *setup, *body]
         register = {index: position for position, index in enumerate(order)}
-        code = [self.nodes[index] for index in setup + body]
+        code = [nodes[index] for index in setup + body]
         return Program(
             inputs,
             self.leaves - inputs,
-            tuple(self.nodes[index][1] for index in constants),
-            tuple((name, register[a], register[b]) for name, a, b in code),
+            tuple(Fraction(*nodes[index][1:]) for index in constants),
+            tuple([(name, register[a], register[b]) for name, a, b in code]),
             len(setup),
             tuple(register[index] for index in results),
             exact,
         )
+
+
+@functools.lru_cache(maxsize=256)
+def _value_of(factor: _Factor) -> Fraction:
+    return factor.sign * Fraction(2) ** factor.exponent

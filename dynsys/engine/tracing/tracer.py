@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dynsys.engine.resources import without_collection
 from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.calling import call_loss, call_rule
 from dynsys.engine.tracing.circles import Circles, find_circles
@@ -100,6 +101,7 @@ def traced_rule(system: System) -> Rule:
     return rule
 
 
+@without_collection()
 def _trace(system: System) -> Trace:
     if isinstance(system.loss, Network):
         raise NotApplicable("a PyTorch model is not traced, so only its run can be followed")

@@ -1,0 +1,50 @@
+"""Moving orbits between NumPy's arrays and a block's rows.
+
+An array's first axis runs over the orbits. In Fortran's order each column is then a run of memory,
+which suits both the kernels and NumPy's reductions.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from dynsys.engine.arithmetic.lanes import Lanes, Operand, at_most, where
+from dynsys.engine.kernels.statements import Doubles, each, when
+
+
+@contextmanager
+def in_columns(array: np.ndarray) -> Iterator[np.ndarray]:
+    """The array as a kernel takes it. Changes reach the original."""
+    ordered = np.asfortranarray(array)
+    yield ordered.T
+    if ordered is not array:
+        array[...] = ordered
+
+
+class Columns(NamedTuple):
+    """The part of such an array that one block holds."""
+
+    array: Doubles
+    count: Lanes  # of orbits in the array
+    first: Lanes  # orbit of the block
+
+    def read(self, column: Operand, into: Doubles, row: Operand) -> None:
+        """Spare lanes repeat the last orbit."""
+        source = self.array + column * self.count
+        with when(self.first + into.width <= self.count):
+            into[row] = (source + self.first).rows(into.width)[0]
+        with when(self.first + into.width > self.count), each(0, into.width) as lane:
+            orbit = at_most(self.first + lane, self.count - 1)
+            into.rows(1)[row * into.stride + lane] = source[orbit]
+
+    def write(self, column: Operand, value: Lanes, chosen: Lanes) -> None:
+        """The chosen lanes, of which none may be spare."""
+        target = self.array + (column * self.count + self.first)
+        with when(self.first + value.width <= self.count):
+            whole_row = target.rows(value.width)
+            whole_row[0] = where(chosen, value, whole_row[0])
+        is_partial = self.first + value.width > self.count
+        with when(is_partial), each(0, value.width) as lane, when(chosen.lane(lane)):
+            target[lane] = value.lane(lane)
