@@ -16,6 +16,9 @@ def __getattr__(name: str) -> Any:
     if name == "toolkit":
         return import_module("dynsys.toolkit")
     if not is_module and (name == "__all__" or not name.startswith("_")):
+        defining = import_module("dynsys.defining")
+        if name in defining.__all__:
+            return getattr(defining, name)
         api = import_module("dynsys.api")
         if name == "__all__" or name in api.__all__:
             return getattr(api, name)

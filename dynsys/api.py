@@ -9,15 +9,22 @@ from dynsys.analyses.regimes.graph import regime_graph
 from dynsys.analyses.stability import stability
 from dynsys.analyses.trajectory import trajectory
 from dynsys.bridges.torch_models import torch_loss
-from dynsys.catalog import DEFINITIONS
+from dynsys.defining import (
+    DynsysError,
+    InputError,
+    NotApplicable,
+    Range,
+    System,
+    discrete_map,
+    loss,
+    optimizer,
+    preconditioner,
+    system,
+)
 from dynsys.model import registry
 from dynsys.model.analysis import analysis
-from dynsys.model.definitions import discrete_map, loss, optimizer, preconditioner
-from dynsys.model.errors import DynsysError, InputError, NotApplicable
 from dynsys.model.findings import findings, observed, overview, proved
 from dynsys.model.presentation import Check, Panel, Table
-from dynsys.model.system import System, system
-from dynsys.model.values import Range
 from dynsys.output.pictures import plot
 from dynsys.output.storage import load, save
 from dynsys.paper.annotated import certificate, passages
@@ -69,5 +76,5 @@ __all__ = [
 ]  # fmt: skip
 
 # `certificate` and `passages` are the generic analyses with the paper's quantities added.
-for _built_in in (*DEFINITIONS.values(), certificate, passages, SWEEP):
+for _built_in in (certificate, passages, SWEEP):
     registry.register(_built_in)

@@ -1,17 +1,18 @@
 """`dynsys analyze`."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
 import xarray as xr
 
+import dynsys.api  # noqa: F401  (registers the built-in analyses)
 from dynsys.cli import options, printing
 from dynsys.model import registry, values
 from dynsys.model.analysis import Analysis
 from dynsys.model.errors import BrokenPlugin, InputError, NotApplicable, blame
 from dynsys.model.findings import overview
+from dynsys.model.system import System
 from dynsys.output import folder as folders
 from dynsys.output import pictures, report
 from dynsys.output.files import write_file, writing_to
@@ -23,10 +24,7 @@ DEFAULT = ("trajectory", "stability", "certificate", "orbits", "cones", "regimes
 
 
 def run(
-    map_: str,
-    loss: str | None,
-    parameters: Sequence[str],
-    init: Sequence[str],
+    system: System,
     steps: str | None,
     digits: str | None,
     analyses: Sequence[str],
@@ -37,7 +35,6 @@ def run(
     as_json: bool,
 ) -> int:
     """Everything is computed before anything is written, so bad input leaves no trace."""
-    system = options.build_system(map_, loss, parameters, init)
     chosen, failed = _choose(analyses or DEFAULT)
     shared = {
         name: values.whole(value, name)
@@ -117,8 +114,7 @@ def _not_applicable(declined: Mapping[str, str]) -> str:
 def _choose(names: Sequence[str]) -> tuple[dict[str, Analysis], list[str]]:
     chosen: dict[str, Analysis] = {}
     failed = []
-    groups = [[name] if ".py" in name else name.split(",") for name in names]
-    for name in dict.fromkeys(itertools.chain(*groups)):
+    for name in options.analysis_names(names):
         try:
             analysis = registry.find("analysis", name)
         except BrokenPlugin as error:

@@ -134,11 +134,18 @@ _form = click.option(
 )
 @_form
 @_output
-def analyze(**options: Any) -> int:
+def analyze(
+    map_: str, loss: str | None, parameters: tuple[str, ...], init: tuple[str, ...], **given: Any
+) -> int:
     """Analyse one system: its run, stability, certificate, cycles, cones and regimes."""
+    from dynsys.cli import options, typos
+
+    system = options.build_system(map_, loss, parameters, init)
+    typos.in_analyses(given["analyses"], given["settings"])
+
     from dynsys.cli import analyze
 
-    return analyze.run(**options)
+    return analyze.run(system, **given)
 
 
 @main.command()
@@ -165,11 +172,18 @@ def analyze(**options: Any) -> int:
 @click.option("--chunk", metavar="N", help="Cells in a chunk.")
 @_form
 @_output
-def sweep(**options: Any) -> None:
+def sweep(
+    map_: str, loss: str | None, parameters: tuple[str, ...], init: tuple[str, ...], **given: Any
+) -> None:
     """Run a grid of parameters and starts. The same command resumes an unfinished sweep."""
+    from dynsys.cli import options, typos
+
+    system = options.build_system(map_, loss, parameters, init)
+    typos.in_sweep(system, given["over"], given["measures"])
+
     from dynsys.cli import sweep
 
-    sweep.run(**options)
+    sweep.run(system, **given)
 
 
 @main.command()
@@ -194,6 +208,10 @@ def reproduce(**options: Any) -> int:
 @_json
 def verify(file: Path, analyses: tuple[str, ...], as_json: bool) -> int:
     """Recheck all that a stored result, or a folder of them, calls proved."""
+    from dynsys.cli import typos
+
+    typos.in_analyses(analyses)
+
     from dynsys.cli import stored
 
     return stored.verify(file, analyses, as_json)

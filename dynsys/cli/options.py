@@ -6,13 +6,13 @@ import re
 import shlex
 import types
 import typing
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import click
 
-import dynsys.api  # noqa: F401  (registers the built-in names)
+import dynsys.catalog  # noqa: F401  (registers the built-in definitions)
 from dynsys.model import registry, values
 from dynsys.model.analysis import Analysis
 from dynsys.model.errors import InputError, unknown
@@ -40,30 +40,52 @@ def build_system(
     return bind(map_, loss, assignments(parameters, "-p")).starting_at(assignments(init, "--init"))
 
 
+def analysis_names(texts: Sequence[str]) -> list[str]:
+    """What -a asks for, each once. One text may hold several names, with commas between them."""
+    groups = [[text] if ".py" in text else text.split(",") for text in texts]
+    return list(dict.fromkeys(name for group in groups for name in group))
+
+
+class Setting(NamedTuple):
+    """One --set, as it was spelt: ANALYSIS.OPTION=VALUE or ANALYSIS.OPTION.KEY=VALUE."""
+
+    analysis: str
+    option: str
+    value: str  # KEY=VALUE, if there is a key
+
+    @classmethod
+    def read(cls, text: str) -> Self:
+        match = re.fullmatch(r"\s*([^.=]+)\.([^.=]+?)(?:\.([^=]+?))?\s*=\s*(\S.*)", text, re.DOTALL)
+        if not match:
+            raise InputError(
+                f"--set takes ANALYSIS.OPTION=VALUE, as in orbits.period=6, not {text!r}"
+            )
+        analysis, option, key, value = match.groups()
+        return cls(analysis, option, f"{key}={value}" if key else value.strip())
+
+    def option_among(self, options: Collection[str], analysis: str) -> str:
+        """The one of an analysis's options that is meant."""
+        option = self.option if self.option in options else self.option.lower().replace("-", "_")
+        if option not in options:
+            raise unknown(f"option of {analysis}:", option, options)
+        return option
+
+
 def settings_for(
     analyses: Mapping[str, Analysis], settings: Sequence[str]
 ) -> dict[str, dict[str, Any]]:
-    """The options of each analysis, from ANALYSIS.OPTION=VALUE or ANALYSIS.OPTION.KEY=VALUE."""
+    """The options of each analysis, from the texts of --set."""
     found: dict[str, dict[str, Any]] = {name: {} for name in analyses}
     spellings = {registry.spelling(name): name for name in analyses}
-    for setting in settings:
-        match = re.fullmatch(
-            r"\s*([^.=]+)\.([^.=]+?)(?:\.([^=]+?))?\s*=\s*(\S.*)", setting, re.DOTALL
-        )
-        if not match:
-            raise InputError(
-                f"--set takes ANALYSIS.OPTION=VALUE, as in orbits.period=6, not {setting!r}"
-            )
-        spelt, option, key, text = match.groups()
+    for setting in map(Setting.read, settings):
+        spelt = setting.analysis
         name = spellings.get(registry.spelling(spelt))
         if name is None:
             registry.find("analysis", spelt)
             raise InputError(f"--set names {spelt}, which is not being run; add -a {spelt}")
         options = analyses[name].options
-        option = option if option in options else option.lower().replace("-", "_")
-        if option not in options:
-            raise unknown(f"option of {name}:", option, options)
-        value = _read(analyses[name], options[option], f"{key}={text}" if key else text.strip())
+        option = setting.option_among(options, name)
+        value = _read(analyses[name], options[option], setting.value)
         earlier = found[name].get(option)
         if isinstance(earlier, dict) and isinstance(value, dict):
             value = earlier | value

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+import dynsys.api  # noqa: F401  (registers the built-in analyses)
 from dynsys import verification
 from dynsys.cli import printing
 from dynsys.cli.analyze import DEFAULT

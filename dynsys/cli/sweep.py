@@ -6,9 +6,11 @@ from pathlib import Path
 
 import click
 
+import dynsys.api  # noqa: F401  (registers the built-in analyses)
 from dynsys.cli import options, printing
 from dynsys.model.errors import DynsysError
 from dynsys.model.findings import findings, overview
+from dynsys.model.system import System
 from dynsys.output import folder as folders
 from dynsys.output import pictures, report
 from dynsys.output.files import write_file, writing_to
@@ -20,10 +22,7 @@ from dynsys.sweeps.sweep import sweep
 
 
 def run(
-    map_: str,
-    loss: str | None,
-    parameters: Sequence[str],
-    init: Sequence[str],
+    system: System,
     over: Sequence[str],
     measures: Sequence[str],
     scheduler: str | None,
@@ -33,7 +32,6 @@ def run(
     as_json: bool,
     **counts: str | None,
 ) -> None:
-    system = options.build_system(map_, loss, parameters, init)
     grid = options.assignments(over, "--over")
     given: dict = {name: value for name, value in counts.items() if value is not None}
     given |= {"measure": list(measures)} if measures else {}

@@ -61,11 +61,21 @@ def is_built_in(thing: Any) -> bool:
     return hasattr(thing, "function") and thing.function.__module__.startswith("dynsys.")
 
 
+def is_file(name: str) -> bool:
+    """Whether a name is meant as FILE.py:NAME."""
+    return ".py" in name.lower()
+
+
+def names(heading: str) -> list[str]:
+    """Those that are known under a heading, and then the plug-ins', none of which this loads."""
+    return [*(key for kind in KINDS[heading] for key in _registered[kind]), *_plugged(heading)]
+
+
 def find(heading: str, name: Any) -> Any:
     """The map, loss or analysis that `name` stands for; a definition stands for itself."""
     kinds = KINDS[heading]
     if isinstance(name, str):
-        name = _from_file(heading, name) if ".py" in name.lower() else _by_name(heading, name)
+        name = _from_file(heading, name) if is_file(name) else _by_name(heading, name)
     if getattr(name, "kind", None) not in kinds:
         decorators = " or ".join(f"@dynsys.{kind.replace('map', 'discrete_map')}" for kind in kinds)
         shown = getattr(name, "__name__", None) or getattr(name, "name", name)
@@ -104,12 +114,14 @@ def _by_name(heading: str, name: str) -> Any:
     for kind in KINDS[heading]:
         if key in _registered[kind]:
             return _registered[kind][key]
-    plugged = {key: entry for kind in KINDS[heading] for key, entry in _entry_points(kind).items()}
+    plugged = _plugged(heading)
     if key in plugged:
         return _load(plugged[key])
-    raise unknown(
-        heading, name, [key for k in KINDS[heading] for key in _registered[k]] + [*plugged]
-    )
+    raise unknown(heading, name, names(heading))
+
+
+def _plugged(heading: str) -> dict[str, importlib.metadata.EntryPoint]:
+    return {key: entry for kind in KINDS[heading] for key, entry in _entry_points(kind).items()}
 
 
 def _entry_points(kind: str) -> dict[str, importlib.metadata.EntryPoint]:
@@ -135,7 +147,9 @@ def _from_file(heading: str, reference: str) -> Any:
     found = {
         name: thing
         for name, thing in _run_file(reference).items()
-        if getattr(thing, "kind", None) in KINDS[heading]
+        # Asking the module `dynsys` for an attribute would import all of it.
+        if not isinstance(thing, types.ModuleType)
+        and getattr(thing, "kind", None) in KINDS[heading]
     }
     if len(found) != 1:
         raise InputError(f"write {reference}:NAME; the file defines {', '.join(found) or 'none'}")

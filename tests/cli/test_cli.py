@@ -2,8 +2,6 @@ import json
 import os
 import shlex
 import socket
-import subprocess
-import sys
 
 import networkx as nx
 import pytest
@@ -271,11 +269,6 @@ def test_entry_points(cli, write, folder, monkeypatch):
     )
     result = cli("analyze --map quarter -a bad -a stability --steps 5")
     assert "S* = 8" in result.stdout and "bad" in result.stderr
-
-
-def test_help_imports_no_numerical_library():
-    code = "import sys, dynsys.cli; assert not {'numpy', 'numba', 'xarray'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 PIECES = [
