@@ -4,8 +4,9 @@ import functools
 import io
 import textwrap
 import warnings
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
 
 WIDTH, DPI = 8.5, 130  # where the rcParams are Matplotlib's defaults
 USUAL_FONT = 10  # the size of text, in points, that the panels' heights were chosen for
+SAVING = tuple(
+    f"savefig.{name}" for name in ("bbox", "dpi", "edgecolor", "facecolor", "transparent")
+)
 
 
 def plot(result: xr.Dataset, ax: "Axes | Sequence[Axes] | np.ndarray | None" = None) -> "Figure":
@@ -114,13 +118,32 @@ def new_figure(width: float, height: float) -> "Figure":
 
 @functools.cache
 def _figure_class() -> type["Figure"]:
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
 
     class Picture(Figure):
+        def savefig(self, fname: Any, **options: Any) -> None:
+            # Matplotlib draws once for the layout and then again. A plain PNG needs only once.
+            if _is_plain_png(fname, options):
+                canvas = self.canvas
+                try:
+                    FigureCanvasAgg(self).print_png(fname)
+                finally:
+                    self.set_canvas(canvas)
+            else:
+                super().savefig(fname, **options)
+
         def _repr_png_(self) -> bytes:  # shown by notebooks
             return rendered(self, "png")
 
     return Picture
+
+
+def _is_plain_png(file: object, options: Mapping[str, Any]) -> bool:
+    """Whether `savefig` is asked for a PNG of the figure just as it is."""
+    is_named_png = isinstance(file, str | PurePath) and PurePath(file).suffix == ".png"
+    is_png = options == {"format": "png"} or (is_named_png and not options)
+    return is_png and not is_set(*SAVING)
 
 
 def rendered(figure: "Figure", form: str) -> bytes:

@@ -301,6 +301,31 @@ def test_drawing_into_given_axes_and_saving_in_each_format(folder):
         assert (folder / f"a.{form}").read_bytes().startswith(start)
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"savefig.bbox": "tight"},
+        {"savefig.dpi": 40},
+        {"savefig.facecolor": "red"},
+        {"savefig.transparent": True},
+    ],
+)
+def test_a_png_is_the_one_that_matplotlib_would_write(folder, settings):
+    with matplotlib.rc_context(settings):
+        dynsys.plot(result_of("stability.nc")).savefig("ours.png")
+        Figure.savefig(dynsys.plot(result_of("stability.nc")), "theirs.png")
+    assert (folder / "ours.png").read_bytes() == (folder / "theirs.png").read_bytes()
+
+
+def test_a_png_is_drawn_once(folder):
+    figure = dynsys.plot(result_of("stability.nc"))
+    drawings = []
+    figure.canvas.mpl_connect("draw_event", drawings.append)
+    figure.savefig(folder / "once.png")
+    assert len(drawings) == 1
+
+
 @pytest.mark.parametrize("system", [adam(), adam(0.2, 0.5), adam(0.6, 0.8), dynsys.system("henon")])
 def test_no_labels_overlap_in_the_regime_graph(system):
     figure = dynsys.plot(dynsys.regimes(system))
