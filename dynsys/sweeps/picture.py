@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -18,6 +18,7 @@ from dynsys.sweeps.measures import MEASURES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.colorizer import ColorizingArtist
 
 SHADES = {
     "converged": SKY,
@@ -91,6 +92,15 @@ def _scale(ax: "Axes", axis: str, values: np.ndarray) -> np.ndarray:
     )
 
 
+def _cells(
+    ax: "Axes", edges: list[np.ndarray], values: np.ndarray, **colours: Any
+) -> "ColorizingArtist":
+    """Colour a grid. An image is drawn far sooner than a mesh, but only on linear scales."""
+    if ax.get_xscale() == ax.get_yscale() == "linear":
+        return ax.pcolorfast(*edges, values, interpolation_stage="data", **colours)
+    return ax.pcolormesh(*edges, values, rasterized=True, **colours)
+
+
 def _categories(
     ax: "Axes",
     part: xr.DataArray,
@@ -105,14 +115,13 @@ def _categories(
 
     shades = theme.distinct(shades)
     edges = [_scale(ax, axis, part[dim].values) for axis, dim in zip("xy", long)] + [np.arange(2)]
-    ax.pcolormesh(
-        edges[0],
-        edges[1],
+    _cells(
+        ax,
+        edges[:2],
         np.atleast_2d(codes.T),
         cmap=ListedColormap(shades),
         vmin=-0.5,
         vmax=len(shades) - 0.5,
-        rasterized=True,
     )
     if len(long) == 1:
         ax.set_yticks([])
@@ -176,10 +185,10 @@ def _heat_map(ax: "Axes", part: xr.DataArray, long: list[str], name: str, title:
     palette = "RdBu_r" if diverging else "viridis"
     if theme.is_set("image.cmap"):
         palette = theme.setting("image.cmap")
-    mesh = ax.pcolormesh(
-        *(_scale(ax, axis, part[dim].values) for axis, dim in zip("xy", long)),
+    mesh = _cells(
+        ax,
+        [_scale(ax, axis, part[dim].values) for axis, dim in zip("xy", long)],
         values.T,
-        rasterized=True,
         norm=TwoSlopeNorm(centre, low, high) if diverging else Normalize(low, high),
         cmap=colormaps.get_cmap(palette).with_extremes(bad=GREY),
     )

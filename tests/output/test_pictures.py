@@ -354,3 +354,18 @@ def test_a_sweeps_picture_follows_its_shape(over, measures, labels):
     figure = dynsys.plot(dynsys.sweep(adam(), over, measures, steps=200))
     FigureCanvasAgg(figure).draw()
     assert [ax.get_ylabel() for ax in figure.axes[:2]] == labels
+
+
+@pytest.mark.parametrize("across", [[1, 2, 3], [1, 2, 7], [1, 10, 100]])
+def test_each_cell_of_a_map_has_its_own_colour(across):
+    values = np.array([[1, np.nan], [-np.inf, 3], [np.inf, 1]])
+    cells = dynsys.sweep(dynsys.system("henon"), {"a": across, "b": [0, 1]}, "period", steps=9)
+    figure = dynsys.plot(cells.assign(period=(("a", "b"), values)))
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    pixels = np.asarray(canvas.buffer_rgba())[::-1]
+    places = figure.axes[0].transData.transform(list(itertools.product(across, [0, 1])))
+    shown = [to_hex(pixels[int(y), int(x)] / 255) for x, y in places]
+    low, high = (to_hex(matplotlib.colormaps["viridis"](end)) for end in (0.0, 1.0))
+    expected = [low, draw.GREY, low, high, high, low]
+    assert np.allclose(list(map(to_rgb, shown)), list(map(to_rgb, expected)), atol=0.01)
