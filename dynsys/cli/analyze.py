@@ -8,13 +8,14 @@ import xarray as xr
 
 import dynsys.api  # noqa: F401  (registers the built-in analyses)
 from dynsys.cli import options, printing
+from dynsys.cli.painter import Painter, Pending
 from dynsys.model import registry, values
 from dynsys.model.analysis import Analysis
 from dynsys.model.errors import BrokenPlugin, InputError, NotApplicable, blame
 from dynsys.model.findings import overview
 from dynsys.model.system import System
 from dynsys.output import folder as folders
-from dynsys.output import pictures, report
+from dynsys.output import report
 from dynsys.output.files import write_file, writing_to
 from dynsys.output.plain_data import as_data
 from dynsys.output.storage import save
@@ -25,6 +26,7 @@ DEFAULT = ("trajectory", "stability", "certificate", "orbits", "cones", "regimes
 
 def run(
     system: System,
+    paint: Painter,
     steps: str | None,
     digits: str | None,
     analyses: Sequence[str],
@@ -54,6 +56,7 @@ def run(
     )
 
     results: dict[str, xr.Dataset] = {}
+    pictures: dict[str, Pending] = {}
     declined: dict[str, str] = {}
     for name, analysis in chosen.items():
         try:
@@ -64,17 +67,21 @@ def run(
             if registry.is_built_in(analysis):
                 raise
             failed.append(f"{name} failed: {blame(error)}")
+        else:
+            pictures[name] = paint(results[name], form)
     if failed and not results and not declined:
         raise InputError("; ".join(failed))
 
     folder = folders.make_folder(out, system.name)
-    sections = []
     for name, analysis in chosen.items():
         if name in results:
-            picture = _write(folder, analysis, results[name], form, overwrite, failed)
-            sections.append(report.section_of(name, results[name], picture, failed))
+            _store(folder, analysis, results[name], overwrite, failed)
         elif name in declined and overwrite:
             _remove(folder, folders.files_of(analysis))
+    sections = []
+    for name, result in results.items():
+        picture = _write_pictures(folder, chosen[name], pictures[name], overwrite, failed)
+        sections.append(report.section_of(name, result, picture, failed))
     opening = overview(*results.values())
     left_out = _not_applicable(declined)
     everything = sections + folders.earlier_sections(folder, chosen)
@@ -125,36 +132,36 @@ def _choose(names: Sequence[str]) -> tuple[dict[str, Analysis], list[str]]:
     return chosen, failed
 
 
-def _write(
-    folder: Path,
-    analysis: Analysis,
-    result: xr.Dataset,
-    form: str,
-    overwrite: bool,
-    failed: list[str],
-) -> bytes | None:
-    """Store one result with its pictures, and return the PNG."""
-    path = folder / folders.files_of(analysis)[0]
-    save(result, path, overwrite=overwrite)
+def _store(
+    folder: Path, analysis: Analysis, result: xr.Dataset, overwrite: bool, failed: list[str]
+) -> None:
+    """Write one result, and its exports."""
+    stored, *others = folders.files_of(analysis)
+    save(result, folder / stored, overwrite=overwrite)
     if overwrite:
-        _remove(folder, folders.files_of(analysis)[1:])
-    files: dict[str, bytes] = {}
-    try:
-        figure = pictures.plot(result)
-        files |= {each: pictures.rendered(figure, each) for each in {"png", form}}
-    except Exception as error:
-        failed.append(f"{analysis.name} could not be drawn: {blame(error)}")
+        _remove(folder, others)
     for suffix, make in analysis.exports.items():
         try:
             contents = make(result)
-            files[suffix] = bytes(
-                contents.encode() if isinstance(contents, str) else memoryview(contents)
-            )
+            data = bytes(contents.encode() if isinstance(contents, str) else memoryview(contents))
         except Exception as error:
             failed.append(f"{analysis.name} could not write its .{suffix} file: {blame(error)}")
-    for suffix, data in files.items():
-        write_file(path.with_suffix(f".{suffix}"), data, overwrite=overwrite)
-    return files.get("png")
+        else:
+            write_file(folder / folders.file_of(analysis, suffix), data, overwrite=overwrite)
+
+
+def _write_pictures(
+    folder: Path, analysis: Analysis, pending: Pending, overwrite: bool, failed: list[str]
+) -> bytes | None:
+    """Write one result's pictures, and return the PNG."""
+    try:
+        drawn = pending()
+    except Exception as error:
+        failed.append(f"{analysis.name} could not be drawn: {blame(error)}")
+        return None
+    for form, data in drawn.items():
+        write_file(folder / folders.file_of(analysis, form), data, overwrite=overwrite)
+    return drawn["png"]
 
 
 def _remove(folder: Path, files: Sequence[str]) -> None:

@@ -4,6 +4,7 @@ import atexit
 import gc
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,18 @@ from dynsys.model.errors import DynsysError
 from dynsys.version import VERSION
 
 
+def collect_seldom() -> None:
+    """The libraries' objects live as long as a command, and walking them took a fifth of it."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+
 class _Group(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
         """Bad input of any kind is one line on standard error, and exit status 2."""
         for stream in (sys.stdout, sys.stderr):
             stream.reconfigure(errors="replace")  # type: ignore[union-attr]
-        # The libraries' objects live as long as the command, and walking them took a fifth of it.
-        gc.set_threshold(100_000)
-        atexit.register(gc.freeze)
+        collect_seldom()
         kwargs["standalone_mode"] = False
         try:
             sys.exit(super().main(*args, **kwargs))
@@ -138,14 +143,20 @@ def analyze(
     map_: str, loss: str | None, parameters: tuple[str, ...], init: tuple[str, ...], **given: Any
 ) -> int:
     """Analyse one system: its run, stability, certificate, cycles, cones and regimes."""
-    from dynsys.cli import options, typos
+    from dynsys.cli import head_start, options, painter, typos
+    from dynsys.engine.resources import cores
 
     system = options.build_system(map_, loss, parameters, init)
     typos.in_analyses(given["analyses"], given["settings"])
+    painting: AbstractContextManager[painter.Painter] = nullcontext(painter.in_this_process)
+    if head_start.is_possible(analyses=given["analyses"]):
+        head_start.hide_dask()
+        if cores() > 1:
+            painting = painter.in_second_process()
+    with painting as paint:
+        from dynsys.cli import analyze
 
-    from dynsys.cli import analyze
-
-    return analyze.run(system, **given)
+        return analyze.run(system, paint, **given)
 
 
 @main.command()
@@ -176,10 +187,12 @@ def sweep(
     map_: str, loss: str | None, parameters: tuple[str, ...], init: tuple[str, ...], **given: Any
 ) -> None:
     """Run a grid of parameters and starts. The same command resumes an unfinished sweep."""
-    from dynsys.cli import options, typos
+    from dynsys.cli import head_start, options, typos
 
     system = options.build_system(map_, loss, parameters, init)
     typos.in_sweep(system, given["over"], given["measures"])
+    if given["scheduler"] is None and head_start.is_possible(measures=given["measures"]):
+        head_start.hide_dask()
 
     from dynsys.cli import sweep
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import click
 
 import dynsys.api  # noqa: F401  (registers the built-in analyses)
-from dynsys.cli import options, printing
+from dynsys.cli import options, painter, printing
 from dynsys.model.errors import DynsysError
 from dynsys.model.findings import findings, overview
 from dynsys.model.system import System
 from dynsys.output import folder as folders
-from dynsys.output import pictures, report
+from dynsys.output import report
 from dynsys.output.files import write_file, writing_to
 from dynsys.output.plain_data import as_data
 from dynsys.output.titles import describe_system
@@ -52,8 +52,7 @@ def run(
     result.attrs["command"] = options.command()
     with writing_to(folder):
         annotate(folder / NAME, {"command": result.attrs["command"]})
-    figure = pictures.plot(result)
-    drawn = {each: pictures.rendered(figure, each) for each in {"png", form}}
+    drawn = painter.draw(result, form)
     for each, contents in drawn.items():
         write_file(folder / f"sweep.{each}", contents, overwrite=True)
     sections = [

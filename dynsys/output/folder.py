@@ -25,10 +25,14 @@ def file_name(name: str) -> str:
     return re.sub(r"[^\w-]+", "-", name).strip("-")[:80] or "result"
 
 
+def file_of(owner: Presentation, suffix: str) -> str:
+    return f"{file_name(owner.name)}.{suffix}"
+
+
 def files_of(owner: Presentation) -> list[str]:
     """All that may be written for one result, which itself comes first."""
     suffixes = ("nc", *owner.exports, *FORMS)
-    return [f"{file_name(owner.name)}.{suffix}" for suffix in suffixes]
+    return [file_of(owner, suffix) for suffix in suffixes]
 
 
 def require_room(out: Path | None, files: Iterable[str], overwrite: bool) -> None:

@@ -99,3 +99,26 @@ def test_an_analysis_that_a_file_defines_may_be_named_after_it(write):
     )
     line = "analyze --map gd -a mine.py:earlier -a later --set later.b=37 --json"
     assert '"b": 37' in imported_by_command(line)[1]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["analyze --map gd -a trajectory --steps 9", "sweep --map gd --over eta=1:2:2 --steps 9"],
+)
+def test_a_built_in_job_does_not_import_dask(folder, line):
+    modules, printed = imported_by_command(line)
+    assert "report.html" in printed and not modules & {"dask", "distributed"}
+
+
+def test_a_users_analysis_may_import_dask(write):
+    pytest.importorskip("dask")
+    write(
+        "mine.py",
+        """
+        import xarray as xr
+        @dynsys.analysis
+        def chunked(system):
+            return xr.Dataset({"total": xr.DataArray([30, 7]).chunk(1).sum().compute()})
+        """,
+    )
+    assert '"total": 37' in imported_by_command("analyze --map gd -a mine.py --json")[1]
