@@ -5,26 +5,55 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 from timing import best_of, header, row
 
 import dynsys
 
+ROOT = Path(__file__).resolve().parents[1]
+RELEASED = "9605bc3"
+MAIN_JOB = "analyze --map adam"
 
-def command(name, line, folder, repeats=2):
-    """The last of a few runs, each in a new process."""
-    for _ in range(repeats):
-        began = time.perf_counter()
-        environment = os.environ | {"DYNSYS_CACHE": f"{folder}/cache"}
-        process = subprocess.Popen(
-            [sys.executable, "-m", "dynsys", *line.split()],
-            cwd=folder,
-            env=environment,
-            stdout=subprocess.DEVNULL,
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0, line
-    row(name, time.perf_counter() - began, round(usage.ru_maxrss / 2**10))
+
+def timed(line, folder, tree=ROOT, status=0):
+    """The seconds and the peak MB of a command, in a new process that imports it from `tree`."""
+    environment = os.environ | {
+        "DYNSYS_CACHE": f"{folder}/cache-{tree.name}",
+        "PYTHONPATH": str(tree),
+    }
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+    began = time.perf_counter()
+    process = subprocess.Popen(
+        [sys.executable, "-m", "dynsys", *line.split()],
+        cwd=folder,
+        env=environment,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL if status else None,
+    )
+    _, ending, usage = os.wait4(process.pid, 0)
+    assert os.waitstatus_to_exitcode(ending) == status, line
+    return time.perf_counter() - began, round(usage.ru_maxrss / 2**10)
+
+
+def command(name, line, folder, repeats=2, status=0):
+    """The last of a few runs."""
+    runs = [timed(line, folder, status=status) for _ in range(repeats)]
+    row(name, *runs[-1])
+
+
+def main_job_beside_the_release(folder, repeats=5):
+    """The best of a few runs of each, taken in turns."""
+    released = Path(folder, RELEASED)
+    released.mkdir()
+    archive = subprocess.check_output(["git", "archive", RELEASED, "dynsys"], cwd=ROOT)
+    subprocess.run(["tar", "x"], input=archive, cwd=released, check=True)
+    timed(MAIN_JOB, folder, released)  # compiles its kernels
+    turns = [(timed(MAIN_JOB, folder), timed(MAIN_JOB, folder, released)) for _ in range(repeats)]
+    now, then = map(min, zip(*turns))
+    row("The main job", *now)
+    row(f"The same at commit {RELEASED}", *then)
+    row("The ratio of the two", now[0] / then[0], now[1] / then[1])
 
 
 def commands():
@@ -32,9 +61,13 @@ def commands():
     atlas = "sweep --map adam --over beta2=0:0.999:512 --over beta1=0:0.99:"
     with tempfile.TemporaryDirectory() as folder:
         command("`--help`", "--help", folder)
-        command("The main job, compiling", "analyze --map adam", folder, 1)
-        command("The main job", "analyze --map adam", folder)
-        command("The main job, a million steps", "analyze --map adam --steps 1e6", folder)
+        command("`list`", "list", folder)
+        command("A mistyped map", "analyze --map adma", folder, status=2)
+        command("A mistyped analysis", f"{MAIN_JOB} -a orbit", folder, status=2)
+        command("A mistyped measure", f"{atlas}512 --measure exponant", folder, status=2)
+        command("The main job, compiling", MAIN_JOB, folder, 1)
+        main_job_beside_the_release(folder)
+        command("The main job, a million steps", f"{MAIN_JOB} --steps 1e6", folder)
         command(
             "`torch-adam` on `mlp`, 20,000 steps",
             "analyze --map torch-adam --loss mlp -p eta=0.01 --steps 20000",
