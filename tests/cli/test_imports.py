@@ -103,7 +103,10 @@ def test_an_analysis_that_a_file_defines_may_be_named_after_it(write):
 
 @pytest.mark.parametrize(
     "line",
-    ["analyze --map gd -a trajectory --steps 9", "sweep --map gd --over eta=1:2:2 --steps 9"],
+    [
+        "analyze --map gd -a trajectory --steps 9",
+        "sweep --map gd --over eta=1:2:2 --steps 9",
+    ],
 )
 def test_a_built_in_job_does_not_import_dask(folder, line):
     modules, printed = imported_by_command(line)
