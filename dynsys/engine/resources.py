@@ -2,9 +2,11 @@
 
 import gc
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
@@ -13,6 +15,7 @@ from dynsys.model.errors import InputError
 BATCH_ENTRIES = 2_000_000  # bounds the memory of one batch of outputs
 GROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
+T = TypeVar("T")
 
 
 def require_memory(size: int, what: str, remedy: str) -> None:
@@ -56,6 +59,34 @@ def without_collection() -> Iterator[None]:
 def cores() -> int:
     """How many threads this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_threads(function: Callable[..., T], *arguments: Iterable) -> Iterator[T]:
+    """As `map`, on every core. Ctrl-C waits only for the calls that have begun."""
+    pool = ThreadPoolExecutor(cores())
+    try:
+        yield from pool.map(function, *arguments)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def alongside(work: Callable[[Callable[[int], None]], T]) -> Iterator[Callable[[], T]]:
+    """Begin `work(poll)` on another core, and yield a function that waits for it.
+
+    `poll` raises once the context has ended, which stops work that is no longer wanted.
+    """
+    has_ended = False
+
+    def poll(_: int) -> None:
+        if has_ended:
+            raise CancelledError
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            yield pool.submit(work, poll).result
+        finally:
+            has_ended = True
 
 
 def slices(rows: int, entries_per_row: int) -> Iterator[slice]:

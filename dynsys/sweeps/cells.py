@@ -11,12 +11,12 @@ import numpy as np
 
 from dynsys.engine.arithmetic.spectral_radius import spectral_radius
 from dynsys.engine.arithmetic.wide_arrays import Wide, narrow, pair, widen
+from dynsys.engine.kernels.jacobians import HAIR
 from dynsys.engine.kernels.wide_orbits import iterate
 from dynsys.engine.runs.parting import LAP
 from dynsys.engine.runs.run import failure
 from dynsys.engine.runs.twins import NOISE
 from dynsys.engine.tracing.circles import shortest
-from dynsys.engine.tracing.jacobians import HAIR
 from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.tangents import is_orthonormal
 from dynsys.sweeps.grid import Axis

@@ -15,8 +15,8 @@ from dynsys.engine.frozen.cone import Cone, cone_of
 from dynsys.engine.frozen.core import core_of
 from dynsys.engine.frozen.frozen_map import Frozen, evaluate, frozen, frozen_from
 from dynsys.engine.frozen.stand_in import at_full_size
+from dynsys.engine.kernels.jacobians import jacobians
 from dynsys.engine.resources import require_memory
-from dynsys.engine.tracing.jacobians import jacobians
 from dynsys.engine.tracing.trace import Trace
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.analysis import require_system

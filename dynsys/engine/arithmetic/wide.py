@@ -101,6 +101,17 @@ def sub(a: Pair, b: Pair) -> Pair:
     return normal(x - y, k)
 
 
+def mul(a: Pair, b: Pair) -> Pair:
+    return normal(a.m * b.m, a.k + b.k)
+
+
+def with_product(name: str, total: Pair, a: Pair, b: Pair) -> Pair:
+    """total ± a·b, rounded twice, but with one look at the range."""
+    m = FLOATS[name](total.m, a.m * b.m)
+    is_usual = (abs(m) >= LOW) & (abs(m) < HIGH) & total.k.equals(a.k + b.k)
+    return Pair(*unless(~is_usual, (m, total.k), lambda: WIDE[name](total, mul(a, b))))
+
+
 def sqrt(a: Pair) -> Pair:
     half = elementary.floor(0.5 * a.k)
     is_odd = a.k.differs(2.0 * half)
@@ -153,7 +164,7 @@ def _is_kept_over(a: Pair, b: Pair, sign: float) -> Lanes:
 WIDE: dict[str, Callable[..., Pair]] = {
     "add": add,
     "sub": sub,
-    "mul": lambda a, b: normal(a.m * b.m, a.k + b.k),
+    "mul": mul,
     "div": lambda a, b: normal(a.m / b.m, a.k - b.k),
     "neg": lambda a: Pair(-a.m, a.k),
     "sqrt": sqrt,

@@ -104,7 +104,8 @@ class Wide:
         moved = self.blocks != 0
         with np.errstate(divide="ignore"):
             np.log10(values, out=values)
-        values[moved] += self.blocks[moved] * np.float64(LOG10_BLOCK)
+        if moved.any():
+            values[moved] += self.blocks[moved] * np.float64(LOG10_BLOCK)
         return values
 
     def times(self, factor: float | np.ndarray) -> "Wide":
@@ -144,6 +145,8 @@ class Wide:
 
     def aligned(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row as floats that share one exponent, and that exponent, in blocks."""
+        if not self.blocks.any():
+            return np.array(self.mantissa), np.zeros(self.mantissa.shape[:-1])
         blocks = np.where(self.mantissa == 0, -np.inf, self.blocks)
         common = blocks.max(axis=-1, keepdims=True)
         common[~np.isfinite(common)] = 0

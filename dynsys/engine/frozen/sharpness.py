@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dynsys.engine.frozen.edge import EDGE
+from dynsys.engine.kernels.eigenvalues import top_eigenvalues
 from dynsys.engine.tracing.symbols import Symbolic, Symbols, is_zero, vector
 from dynsys.model.errors import NotApplicable
 from dynsys.model.network import Operator
@@ -17,7 +18,7 @@ JACOBI_SWEEPS = 6
 
 class Spectrum(NamedTuple):
     eigenvalues: np.ndarray  # ascending
-    direction: np.ndarray  # the top eigenvector of the symmetric matrix
+    direction: np.ndarray | None  # the top eigenvector of the symmetric matrix
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,11 @@ class Scaling:
     def of_matrix(self, hessian: np.ndarray) -> np.ndarray:
         """A symmetric matrix with those eigenvalues."""
         root = self.divisors**-0.5
-        shifted = hessian + self.shifts[..., None] * np.eye(hessian.shape[-1])
-        return shifted * (root[..., None, :] * root[..., :, None])
+        matrix = hessian * root[..., None, :]
+        diagonal = np.arange(hessian.shape[-1])
+        matrix[..., diagonal, diagonal] += self.shifts * root
+        matrix *= root[..., :, None]
+        return matrix
 
     def of_operator(self, hessian: Operator, dtype: np.dtype) -> Operator:
         """The same matrix for one step, known by its products."""
@@ -55,6 +59,13 @@ class Scaling:
             return root * (hessian(scaled) + shifts * scaled if shifts.any() else hessian(scaled))
 
         return times
+
+    @np.errstate(all="ignore")
+    def top(self, hessians: np.ndarray) -> np.ndarray:
+        """S alone, which is far quicker than the `spectrum`."""
+        if hessians.ndim == 2:
+            return self.of_diagonal(hessians).max(axis=1)
+        return top_eigenvalues(self.of_matrix(hessians))
 
     @np.errstate(all="ignore")
     def spectrum(self, hessians: np.ndarray) -> Spectrum:

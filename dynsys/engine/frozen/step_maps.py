@@ -7,7 +7,7 @@ import numpy as np
 from dynsys.engine.frozen.core import core, core_of, guard_holds
 from dynsys.engine.frozen.frozen_map import Frozen, frozen, frozen_or_none
 from dynsys.engine.frozen.step_thresholds import Edges, StepMaps
-from dynsys.engine.tracing.batches import batched
+from dynsys.engine.kernels.batches import batched
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from dynsys.engine.arithmetic.elementary import FLOATS
 from dynsys.engine.arithmetic.lanes import Lanes, Operand, spread
-from dynsys.engine.arithmetic.wide import WIDE, Pair
+from dynsys.engine.arithmetic.wide import WIDE, Pair, with_product
 from dynsys.engine.kernels import jit
 from dynsys.engine.kernels.assembly import ROW, SHARED, Form
 from dynsys.engine.kernels.statements import Doubles
@@ -70,6 +70,8 @@ class Memory:
             self.store(form.places[0], slots[0], held)
             return held
         operands = [self.load(place, slot) for place, slot in zip(form.places, slots)]
+        if len(operands) == 2 and self.block.is_wide and form.action != "load":
+            return with_product(form.action, *(Pair(*number) for number in (held, *operands)))
         if len(operands) == 2:
             operands = [self.apply("mul", *operands)]
         if form.action == "load":

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynsys.engine.arithmetic.lanes import Lanes, Operand, at_most, where
+from dynsys.engine.arithmetic.lanes import FLAG, Lanes, Operand, at_most, spread, where
 from dynsys.engine.kernels.statements import Doubles, each, when
 
 
@@ -39,12 +39,13 @@ class Columns(NamedTuple):
             orbit = at_most(self.first + lane, self.count - 1)
             into.rows(1)[row * into.stride + lane] = source[orbit]
 
-    def write(self, column: Operand, value: Lanes, chosen: Lanes) -> None:
-        """The chosen lanes, of which none may be spare."""
+    def write(self, column: Operand, value: Lanes, chosen: Lanes | None = None) -> None:
+        """The chosen lanes, or else all."""
         target = self.array + (column * self.count + self.first)
+        chosen = spread(True, value.width, FLAG) if chosen is None else chosen
         with when(self.first + value.width <= self.count):
             whole_row = target.rows(value.width)
             whole_row[0] = where(chosen, value, whole_row[0])
         is_partial = self.first + value.width > self.count
-        with when(is_partial), each(0, value.width) as lane, when(chosen.lane(lane)):
+        with when(is_partial), each(0, self.count - self.first) as lane, when(chosen.lane(lane)):
             target[lane] = value.lane(lane)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dynsys.engine.arithmetic.wide_arrays import floats
-from dynsys.engine.kernels.cache import compile_kernel, defined, rare_function
 from dynsys.engine.kernels.codegen import interpreter
+from dynsys.engine.kernels.numba_cache import compile_kernel, defined, rare_function
 from dynsys.engine.resources import cores
 from dynsys.engine.tracing.circles import SEAM, Space
 from dynsys.engine.tracing.program import Program

@@ -4,42 +4,25 @@ That is what gets the tent map from 0.3 right, and ten steps of 1/10 from 1: at 
 precision the first collapses, and the second misses 0.
 """
 
-import functools
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fractions import Fraction
-from types import CodeType
-from typing import Any
 
 import numpy as np
 from flint import arb, ctx, fmpq
 
 from dynsys.engine.arithmetic.balls import rational
-from dynsys.engine.arithmetic.many_digits import OVERFLOW, PRECISE, Number, precisely
+from dynsys.engine.arithmetic.many_digits import OVERFLOW, Number
 from dynsys.engine.arithmetic.wide import HIGH, LOW
 from dynsys.engine.arithmetic.wide_arrays import Wide, pair
+from dynsys.engine.kernels.precise_step import Step, lasting_balls, precise_step
 from dynsys.engine.tracing.program import Program
 
 Ties = Sequence[tuple[int, int, int]]  # an entry, the entry that it mirrors, and the sign
 SHORT = 256  # bits that a rational may always have
 SLICE = 50_000  # numbers that are recorded at once
-_INLINE = {"add": "{0} + {1}", "sub": "{0} - {1}", "mul": "{0} * {1}", "neg": "-{0}"}
-
-
-@functools.lru_cache(maxsize=16)
-def _written_out(program: Program) -> CodeType:
-    """Python's own operators are three times as fast as a call for each instruction."""
-    first = program.first_result + program.setup
-    lines = [
-        f"    r{index} = " + _INLINE.get(name, name + "_({0}, {1})").format(f"r{a}", f"r{b}")
-        for index, (name, a, b) in enumerate(program.code[program.setup :], first)
-    ]
-    layout = program.layout
-    state = ", ".join(f"r{k}" for k in range(layout.size))
-    header = f"def step({state}, t):\n    r{layout.t} = t"
-    footer = f"    return [{', '.join(f'r{k}' for k in program.outputs)}]"
-    return compile("\n".join([header, *lines, footer]), "<generated>", "exec")
+SETTLING = 8  # steps after which to look at which entries are balls, and again at each power
 
 
 @dataclass
@@ -55,23 +38,29 @@ class PreciseOrbit:
     push: int = 0
     ties: Ties = ()
     is_exact: bool = True  # whether no entry has been rounded yet
-    _steps: dict[int, Callable[..., list[Number]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         given = [*map(rational, self.values), *(v for v in self.state if type(v) is fmpq)]
         self.longest = SHORT + 4 * max((value.height_bits() for value in given), default=0)
         self.last_bit = arb(2) ** -ctx.prec
         draw = random.Random(0).uniform
-        self.shares = [arb(-self.push * draw(2, 4)) for _ in range(251)]
+        self.shares = [arb(-self.push * draw(2, 4)) for _ in range(251)] if self.push else []
+        self._steps: dict[Program, Step] = {}
+        self._balls = frozenset[int]()
+        self._taken = 0
+        self._next_look = SETTLING
 
-    def _step(self, program: Program) -> Callable[..., list[Number]]:
-        if id(program) not in self._steps:
-            fixed = program.prepared(precisely, map(rational, self.values))
-            names: dict[str, Any] = {f"r{k}": v for k, v in enumerate(fixed, program.inputs)}
-            names |= {f"{name}_": function for name, function in PRECISE.items()}
-            exec(_written_out(program), names)
-            self._steps[id(program)] = names["step"]
-        return self._steps[id(program)]
+    def _step(self, program: Program) -> Step:
+        if self._taken >= self._next_look:
+            self._next_look *= SETTLING
+            balls = frozenset(k for k, value in enumerate(self.state) if type(value) is arb)
+            if balls != self._balls:
+                self._balls = balls
+                self._steps.clear()
+        if program not in self._steps:
+            balls = lasting_balls(program, self._balls)
+            self._steps[program] = precise_step(program, self.values, balls)
+        return self._steps[program]
 
     def advance(
         self,
@@ -83,23 +72,27 @@ class PreciseOrbit:
         poll: Callable[[int], None] = lambda steps: None,
     ) -> int:
         """As `iterate` does for the wide arithmetic."""
-        step = self._step(program)
         size = len(self.state)
         stride = max(1, SLICE // max(len(program.outputs), len(program.code) // 10))
-        for first in range(0, steps, stride):
+        done = 0
+        while done < steps:
+            step = self._step(program)
+            count = min(stride, steps - done, self._next_look - self._taken)
             rows = []
             is_lost = False
-            for t in range(before + first + 1, before + min(first + stride, steps) + 1):
-                results = step(*self.state, t=fmpq(t))
+            for t in range(before + done + 1, before + done + count + 1):
+                results = step(*self.state, fmpq(t))
                 rows.append(self.state + results[size:])
                 self.state = self._rounded(results[:size], t)
                 if is_lost := not all(abs(value) < OVERFLOW for value in self.state[:watched]):
                     break
             if record is not None:
-                _write(rows, record[first : first + len(rows)])
+                _write(rows, record[done : done + len(rows)])
             if is_lost:
-                return first + len(rows) - 1
-            poll(len(rows))
+                return done + len(rows) - 1
+            done += count
+            self._taken += count
+            poll(count)
         return steps
 
     def _rounded(self, state: list[Number], t: int) -> list[Number]:

@@ -7,10 +7,11 @@ import numpy as np
 from flint import fmpq
 
 from dynsys.engine.arithmetic.balls import MAX_DIGITS, precision, rational
+from dynsys.engine.arithmetic.operations import ELEMENTARY
 from dynsys.engine.kernels.precise_orbit import PreciseOrbit
-from dynsys.engine.runs.simulate import recorder, simulate
+from dynsys.engine.runs.simulate import recorder
 from dynsys.engine.runs.traced_run import TracedRun
-from dynsys.engine.runs.trust import Verdict, compared
+from dynsys.engine.runs.trust import Verdict, tried
 from dynsys.engine.tracing import cross_check
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.system import System
@@ -21,23 +22,25 @@ EXACT_TRIAL = 400  # steps; a position that is still a short rational after thes
 
 
 def reliable_run(
-    system: System, steps: int, digits: int | None, every: int | None, enough: Verdict
+    system: System,
+    steps: int,
+    digits: int | None,
+    every: int | None,
+    enough: Verdict,
+    sequel: int = 0,
 ) -> TracedRun:
-
-    def tried(digits: int | None) -> tuple[TracedRun, Verdict]:
-        return compared(replace(simulate(system, steps, digits), every=every))
-
-    run, verdict = tried(digits)
+    """`sequel` counts the instructions that the caller will then execute in the run's digits."""
+    run, verdict = tried(system, steps, digits, every)
     if digits is None:
         assert run.trust is not None
         # On a circle a run can agree with its twin, and yet be on the wrong side of the seam.
         is_in_doubt = run.trust.steps < run.last or (enough < Verdict.LATE and trace(system).seams)
         tries_exactly = is_in_doubt and verdict <= enough and _stays_exact(system)
-        for more in _affordable_digits(system, steps):
+        for more in _affordable_digits(system, steps, sequel):
             if verdict <= enough and not tries_exactly:
                 break
             del run  # its memory is needed
-            run, verdict = tried(more)
+            run, verdict = tried(system, steps, more, every)
             tries_exactly = False
     _check_along(run)
     if verdict <= Verdict.LATE or run.status != "ok":
@@ -58,15 +61,21 @@ def _stays_exact(system: System) -> bool:
     return True
 
 
-def _affordable_digits(system: System, steps: int) -> Iterator[int]:
+def _affordable_digits(system: System, steps: int, sequel: int) -> Iterator[int]:
     program = recorder(system)[0]
     given = (*system.state, *trace(system).values)
     digits = FIRST_DIGITS + max(value.denominator.bit_length() for value in given) // 3
+    functions = sum(name in ELEMENTARY for name, _, _ in program.code)
     seconds = 0.0
     while digits <= MAX_DIGITS:
-        per_step = len(program.code) * (0.12 + (digits / 1500) ** 1.6) + 0.6 * len(program.outputs)
-        seconds += 2 * steps * per_step * 1e-6
-        if seconds > PRECISION_SECONDS:
+        instruction = 0.07 + (digits / 1200) ** 1.6  # in microseconds
+        microseconds = (
+            len(program.code) * instruction
+            + functions * (0.4 + (digits / 150) ** 1.6)
+            + 0.6 * len(program.outputs)
+        )
+        seconds += 2 * steps * microseconds * 1e-6
+        if seconds + sequel * instruction * 1e-6 > PRECISION_SECONDS:
             return
         yield digits
         digits *= MORE_DIGITS

@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from dynsys.engine.arithmetic.wide_arrays import Wide
 from dynsys.engine.frozen.edge import side_of_edge
-from dynsys.engine.frozen.sharpness import Scaling
+from dynsys.engine.frozen.sharpness import Scaling, Spectrum
 from dynsys.engine.frozen.stand_in import NetworkMaps
 from dynsys.engine.progress import progress
 from dynsys.engine.resources import require_memory
@@ -148,7 +148,9 @@ def simulate_network(system: System, steps: int, every: int | None) -> NetworkRu
         status=status,
         loss=Wide(loss, np.zeros_like(loss)),
         final=np.concatenate(states),
-        _measured=Sharpness(eigenvalues, w, every, is_whole=False),
+        _measured=Sharpness(
+            eigenvalues[:, -1], w, lambda: Spectrum(eigenvalues, None), every, is_whole=False
+        ),
         _maps=maps,
     )
     if (held & (side_of_edge(w) > 0)).any():

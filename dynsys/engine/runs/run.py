@@ -1,12 +1,15 @@
 """What every run has, whether its system is traced or is a network."""
 
 import abc
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from dynsys.engine.arithmetic.wide_arrays import Wide
+from dynsys.engine.frozen.sharpness import Spectrum
 from dynsys.engine.frozen.step_maps import frozen_radius, why_no_w
 from dynsys.engine.resources import slices
 from dynsys.model.system import System
@@ -38,22 +41,34 @@ class Sharpness:
     of `eigenvalues` and `direction`, and get copies of `top` and `w`.
 
     Attributes:
-        eigenvalues: By row, ascending.
         every: How many steps apart the measured rows are.
-        direction: The top eigenvector, in more than one dimension of a traced loss.
         is_whole: False if only the top eigenvalue and an upper bound on the least are known.
     """
 
-    eigenvalues: np.ndarray
+    _top: np.ndarray
     _w: np.ndarray
+    _find_spectrum: Callable[[], Spectrum]  # costly, and most analyses do without it
     every: int = 1
-    direction: np.ndarray | None = None
     is_whole: bool = True
+
+    @functools.cached_property
+    def _spectrum(self) -> Spectrum:
+        return self._find_spectrum()
+
+    @property
+    def eigenvalues(self) -> np.ndarray:
+        """By row, ascending."""
+        return self._spectrum.eigenvalues
+
+    @property
+    def direction(self) -> np.ndarray | None:
+        """The top eigenvector, in more than one dimension of a traced loss."""
+        return self._spectrum.direction
 
     @property
     def top(self) -> np.ndarray:
         """The sharpness S."""
-        return self.eigenvalues[:, -1].copy()
+        return self._top.copy()
 
     @property
     def w(self) -> np.ndarray:

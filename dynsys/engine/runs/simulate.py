@@ -1,6 +1,6 @@
 """Running a traced system once, in one arithmetic."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from fractions import Fraction
 
@@ -30,9 +30,20 @@ _OF_THE_STEP = ("p", "unclipped")  # these belong to the row that the step leads
 
 
 def simulate(
-    system: System, steps: int, digits: int | None = None, push: int = 0, ties: Ties = ()
+    system: System,
+    steps: int,
+    digits: int | None = None,
+    push: int = 0,
+    ties: Ties = (),
+    poll: Callable[[int], None] | None = None,
 ) -> TracedRun:
-    """Run in the wide arithmetic, or with this many decimal digits. With `push`, run a twin."""
+    """Run in the wide arithmetic, or with this many decimal digits. With `push`, run a twin.
+
+    `poll` is told of the steps as they are taken, in place of a progress bar.
+    """
+    if poll is None:
+        with progress(f"steps in {digits} digits" if digits else "steps", steps) as advance:
+            return simulate(system, steps, digits, push, ties, advance)
     program, widths = recorder(system, is_twin=push != 0)
     require_memory(
         (steps + 2) * (44 * len(program.outputs) + 250), f"{steps:,} steps", "use fewer steps"
@@ -42,14 +53,14 @@ def simulate(
     final = list[str]()
     is_exact = False
     if digits is None:
-        done, state = _in_wide(system, program, record[1:], push, ties)
+        done, state = _in_wide(system, program, record[1:], push, ties, poll)
     else:
-        with precision(digits - TWIN_DIGITS * abs(push)), progress("steps", steps) as advance:
+        with precision(digits - TWIN_DIGITS * abs(push)):
             orbit = PreciseOrbit(
                 trace(system).values, list(map(rational, system.state)), push, ties
             )
             size = len(orbit.state)
-            done = orbit.advance(program, system.t, steps, size, record[1:], advance)
+            done = orbit.advance(program, system.t, steps, size, record[1:], poll)
             state = pairs(map(arb, orbit.state))
             is_exact = orbit.is_exact
             if done == steps:
@@ -83,7 +94,12 @@ def simulate(
 
 
 def _in_wide(
-    system: System, program: Program, record: Wide, push: int, ties: Ties
+    system: System,
+    program: Program,
+    record: Wide,
+    push: int,
+    ties: Ties,
+    poll: Callable[[int], None],
 ) -> tuple[int, np.ndarray]:
     start = system.state
     values = list(trace(system).values)
@@ -96,16 +112,9 @@ def _in_wide(
         values = nudged(values, push)
     state = pairs(start)
     steps = len(record.mantissa)
-    with progress("steps", steps) as advance:
-        (done,) = iterate(
-            cheapened(program),
-            pairs(values),
-            state[None],
-            system.t,
-            steps,
-            record=record,
-            poll=advance,
-        )
+    (done,) = iterate(
+        cheapened(program), pairs(values), state[None], system.t, steps, record=record, poll=poll
+    )
     return done, state
 
 

@@ -1,18 +1,20 @@
 """The spectrum of the preconditioned Hessian along a traced run."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from dynsys.engine.arithmetic.wide_arrays import Wide
+from dynsys.engine.frozen.sharpness import Scaling, Spectrum
 from dynsys.engine.frozen.step_maps import changes_with_t, step_maps
 from dynsys.engine.frozen.step_thresholds import StepMaps
-from dynsys.engine.resources import cores, slices
+from dynsys.engine.kernels.batches import Hessian, batched_hessian
+from dynsys.engine.progress import progress
+from dynsys.engine.resources import in_threads, slices
 from dynsys.engine.runs.run import Sharpness
-from dynsys.engine.tracing.batches import Hessian, batched_hessian
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
@@ -60,7 +62,7 @@ def _in_one_dimension(run: "TracedRun", curvature: Wide, p: Wide) -> Sharpness:
             values[rows] = Wide(scaling.of_diagonal(here.mantissa), blocks).floats()
         w[rows] = scaling.w(values[rows, 0])
     values[0] = w[0] = np.nan
-    return Sharpness(values, w)
+    return Sharpness(values[:, 0], w, lambda: Spectrum(values, None))
 
 
 def _once(run: "TracedRun", p: Wide) -> Sharpness:
@@ -75,29 +77,45 @@ def _once(run: "TracedRun", p: Wide) -> Sharpness:
     for part in slices(run.last, system.dimension):
         rows = np.arange(part.start, part.stop) + 1
         w[rows] = step_maps(system, system.t + rows).scaling(first_p).w(values[rows, -1])
-    return Sharpness(values, w, 1, vectors)
+    return Sharpness(values[:, -1], w, lambda: Spectrum(values, vectors))
 
 
 def _step_by_step(run: "TracedRun", p: Wide) -> Sharpness:
     system = run.system
     x = run.state(0)
     found = hessian(run.system)
-    values, vectors = np.full((2, run.steps + 1, system.dimension), np.nan)
-    w = np.full(run.steps + 1, np.nan)
-
-    def measure(rows: np.ndarray, maps: StepMaps) -> None:
-        scaling = maps.scaling(p[rows].floats())
-        values[rows], vectors[rows] = scaling.spectrum(found.at(x[rows].floats()))
-        w[rows] = scaling.w(values[rows, -1])
-
     every = run.every or max(1, math.ceil(found.cost * run.last / BUDGET))
     chosen = np.arange(1, run.last + 1)[(run.last - 1) % every :: every]
     width = system.dimension ** (1 if found.is_diagonal else 2)
     parts = [chosen[part] for part in slices(len(chosen), width)]
-    maps = (step_maps(system, system.t + rows) for rows in parts)
-    with threadpool_limits(1), ThreadPoolExecutor(cores()) as pool:
-        list(pool.map(measure, parts, maps))
-    return Sharpness(values, w, every, vectors)
+
+    def at_each_step(measure: Callable[[np.ndarray, Scaling, np.ndarray], None]) -> None:
+        def measure_part(rows: np.ndarray, maps: StepMaps) -> int:
+            measure(rows, maps.scaling(p[rows].floats()), found.at(x[rows].floats()))
+            return len(rows)
+
+        maps = (step_maps(system, system.t + rows) for rows in parts)
+        with progress("Hessians", len(chosen)) as advance, threadpool_limits(1):
+            for count in in_threads(measure_part, parts, maps):
+                advance(count)
+
+    top, w = np.full((2, run.steps + 1), np.nan)
+
+    def measure_top(rows: np.ndarray, scaling: Scaling, hessians: np.ndarray) -> None:
+        top[rows] = scaling.top(hessians)
+        w[rows] = scaling.w(top[rows])
+
+    def spectrum() -> Spectrum:
+        values, vectors = np.full((2, len(top), system.dimension), np.nan)
+
+        def measure_all(rows: np.ndarray, scaling: Scaling, hessians: np.ndarray) -> None:
+            values[rows], vectors[rows] = scaling.spectrum(hessians)
+
+        at_each_step(measure_all)
+        return Spectrum(values, vectors)
+
+    at_each_step(measure_top)
+    return Sharpness(top, w, spectrum, every)
 
 
 def _is_steady(run: "TracedRun", p: Wide) -> bool:

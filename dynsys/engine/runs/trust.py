@@ -1,12 +1,14 @@
 """How far a run can be trusted, and what rounding did to it, by comparison with its twins."""
 
 import enum
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from dynsys.engine.arithmetic.wide_arrays import Wide
 from dynsys.engine.kernels.precise_orbit import Ties
+from dynsys.engine.resources import alongside
 from dynsys.engine.runs import parting
 from dynsys.engine.runs.bursts import bursts_of
 from dynsys.engine.runs.run import Trust
@@ -15,6 +17,9 @@ from dynsys.engine.runs.traced_run import TracedRun
 from dynsys.engine.runs.twins import is_abrupt
 from dynsys.engine.tracing.circles import Space
 from dynsys.engine.tracing.tracer import trace
+from dynsys.model.system import System
+
+WORTH_A_THREAD = 10_000_000  # instructions
 
 
 class Verdict(enum.IntEnum):
@@ -27,17 +32,32 @@ class Verdict(enum.IntEnum):
     HELD = enum.auto()  # it held the run where the twin moved on
 
 
-def compared(run: TracedRun) -> tuple[TracedRun, Verdict]:
-    """The run with how far it can be trusted, and the worst that any twin says."""
+def tried(
+    system: System, steps: int, digits: int | None, every: int | None
+) -> tuple[TracedRun, Verdict]:
+    """A run with how far it can be trusted, and the worst that any twin says."""
+    is_long = steps * len(trace(system).program.code) > WORTH_A_THREAD
+    if digits is not None or not is_long:  # Arb holds Python's lock
+        return _compared(replace(simulate(system, steps, digits), every=every), None)
+    with alongside(lambda poll: simulate(system, steps, push=1, poll=poll)) as untied:
+        return _compared(replace(simulate(system, steps), every=every), untied)
+
+
+def _compared(run: TracedRun, untied: Callable[[], TracedRun] | None) -> tuple[TracedRun, Verdict]:
+    """`untied` gives the first twin, for a run in which no entries mirror each other."""
     if run.is_exact:
         return replace(run, trust=Trust(run.last)), Verdict.NOTHING
     system = run.system
     traced = trace(run.system)
+    ties = _ties(run)
     trusted = run.last
     worst = Verdict.NOTHING
     loss_error = -np.inf
     for push in (1, -1) if is_abrupt(traced.program, traced.values, traced.seams) else (1,):
-        twin = simulate(system, run.steps, run.digits, push, _ties(run))
+        if untied and push == 1 and not ties:
+            twin = untied()
+        else:
+            twin = simulate(system, run.steps, run.digits, push, ties)
         close, apart = parting.agreement(run, twin, traced.space)
         trusted = min(trusted, apart)
         worst = max(worst, _verdict(run, twin, traced.space, close, apart))

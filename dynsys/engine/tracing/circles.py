@@ -35,7 +35,8 @@ class Space:
 
     def shortest(self, moves: np.ndarray) -> np.ndarray:
         """Differences of states, or of their first entries, the short way round."""
-        return shortest(moves, self.lengths[: moves.shape[-1]])
+        lengths = self.lengths[: moves.shape[-1]]
+        return shortest(moves, lengths) if lengths.any() else moves
 
     def wrapped(self, states: np.ndarray, slack: float = 0) -> np.ndarray:
         """The same points, with values from `slack` of a turn before each circle's beginning."""

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dynsys.engine.arithmetic.operations import JUMPS
-from dynsys.engine.tracing.batches import Batched, batched
+from dynsys.engine.kernels.batches import Batched, batched
+from dynsys.engine.kernels.jacobians import off_zero
 from dynsys.engine.tracing.circles import SEAM
 from dynsys.engine.tracing.derivatives import jacobian
-from dynsys.engine.tracing.jacobians import off_zero
 from dynsys.engine.tracing.program import record
 from dynsys.engine.tracing.symbols import Symbolic, symbols
 from dynsys.engine.tracing.trace import Trace

@@ -10,8 +10,8 @@ import numpy as np
 
 from dynsys.engine.arithmetic.wide_arrays import floats
 from dynsys.engine.kernels import newton
+from dynsys.engine.kernels.batches import batched
 from dynsys.engine.kernels.newton import Solutions, Starts
-from dynsys.engine.tracing.batches import batched
 from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import NotApplicable

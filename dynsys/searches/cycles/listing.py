@@ -12,8 +12,8 @@ from dynsys.checks.cycles import Proof, prove_cycle
 from dynsys.engine.arithmetic.multipliers import MARGINAL
 from dynsys.engine.frozen.frozen_map import Frozen, frozen_or_none
 from dynsys.engine.frozen.step_maps import maps_of, unclipped
+from dynsys.engine.kernels.batches import batched, batched_hessian
 from dynsys.engine.tracing import cross_check
-from dynsys.engine.tracing.batches import batched, batched_hessian
 from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.schedules import LATE
 from dynsys.engine.tracing.trace import Trace

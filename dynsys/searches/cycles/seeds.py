@@ -9,9 +9,9 @@ import numpy as np
 from dynsys.engine.arithmetic.wide_arrays import floats
 from dynsys.engine.frozen.preconditioner_bounds import lower_bounds
 from dynsys.engine.kernels import newton
+from dynsys.engine.kernels.batches import batched
 from dynsys.engine.kernels.newton import Starts
 from dynsys.engine.runs.simulate import simulate
-from dynsys.engine.tracing.batches import batched
 from dynsys.engine.tracing.circles import Space
 from dynsys.engine.tracing.derivatives import jacobian
 from dynsys.engine.tracing.symbols import Symbolic, Symbols

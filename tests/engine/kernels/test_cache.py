@@ -10,7 +10,7 @@ import pytest
 import dynsys
 from dynsys.engine import resources
 from dynsys.engine.kernels import cache
-from dynsys.engine.kernels.cache import compile_kernel
+from dynsys.engine.kernels.numba_cache import compile_kernel
 
 RUN = "analyze --map gd -a trajectory --steps 3 --json"
 
@@ -24,7 +24,7 @@ def finished(running):
 def test_two_runs_share_the_cache_and_a_damaged_one_is_rebuilt(process, folder):
     environment = os.environ | {"DYNSYS_CACHE": str(folder / "cache")}
     first, second = map(finished, [process(RUN, env=environment) for _ in range(2)])
-    (compiled,) = folder.glob("cache/*/*/*.nbc")
+    compiled = max(folder.glob("cache/*.o"), key=lambda file: file.stat().st_size)
     written = compiled.stat().st_mtime_ns
     assert (
         finished(process(RUN, env=environment)) == first == second

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dynsys.engine.tracing.batches import batched
+from dynsys.engine.kernels.batches import batched
 from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.system import System
