@@ -44,7 +44,7 @@ HUGE = 1e300
 UNSEEN = 2.0**-80  # moves below this count as none, so that a rescaled dip looks like the real one
 REGROWTH, FALL = 1e4, 1e2  # of the moves, in a burst
 FEW_DIGITS = 1e-11  # a move this small, relative to x, says little
-LARGEST_SPECTRUM = 12
+LARGEST_SPECTRUM = 30
 Stage = Literal["measuring", "late", "quarter"]
 
 

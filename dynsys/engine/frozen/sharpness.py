@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dynsys.engine.frozen.edge import EDGE
-from dynsys.engine.kernels.eigenvalues import top_eigenvalues
+from dynsys.engine.kernels.eigenvalues import top_eigenvalues, traced_top_eigenvalue
 from dynsys.engine.tracing.symbols import Symbolic, Symbols, is_zero, vector
 from dynsys.model.errors import NotApplicable
 from dynsys.model.network import Operator
 
-LARGEST_DENSE = 6  # dimensions in which a full Hessian's top eigenvalue is found inside a kernel
-JACOBI_SWEEPS = 6
+LARGEST_DENSE = 64  # dimensions in which a full Hessian's top eigenvalue is found inside a kernel
 
 
 class Spectrum(NamedTuple):
@@ -103,21 +102,4 @@ class Scaling:
                 f"a sweep measures w in at most {LARGEST_DENSE} dimensions, unless the Hessian is "
                 "diagonal"
             )
-        return np.max(_diagonalised(self.of_matrix(hessian)))
-
-
-def _diagonalised(matrix: Symbols) -> Symbols:
-    """A symmetric matrix's eigenvalues, by Jacobi's rotations, which need no branch."""
-    for i, j in list(itertools.combinations(range(len(matrix)), 2)) * JACOBI_SWEEPS:
-        off = matrix[i, j]
-        gap = (matrix[j, j] - matrix[i, i]) / 2
-        tangent = np.where(off == 0, 0, off / (gap + np.copysign(np.hypot(gap, off), gap)))
-        cosine = 1 / np.hypot(1, tangent)
-        corners = matrix[i, i] - tangent * off, matrix[j, j] + tangent * off
-        first = cosine * (matrix[i] - tangent * matrix[j])
-        second = cosine * (matrix[j] + tangent * matrix[i])
-        matrix[i] = matrix[:, i] = first
-        matrix[j] = matrix[:, j] = second
-        matrix[i, i], matrix[j, j] = corners
-        matrix[i, j] = matrix[j, i] = 0
-    return vector(matrix.diagonal())
+        return traced_top_eigenvalue(self.of_matrix(hessian))

@@ -13,6 +13,7 @@ from dynsys.engine.arithmetic.lanes import Lanes, at_least, at_most, fused, intr
 from dynsys.engine.kernels import jit
 from dynsys.engine.kernels.blocks import REGISTER
 from dynsys.engine.kernels.statements import Doubles, Variable, each
+from dynsys.engine.tracing.symbols import Symbolic, Symbols, is_zero, vector
 
 LANES = 2 * REGISTER
 HALVINGS = 56
@@ -30,6 +31,38 @@ def top_eigenvalues(matrices: np.ndarray) -> np.ndarray:
     room = jit.aligned(LANES * (size * (size + 1) // 2 + 2 * size))
     jit.kept(_top_eigenvalues)(np.ascontiguousarray(matrices, float), room, found, count, size)
     return found[:count]
+
+
+def traced_top_eigenvalue(matrix: Symbols) -> Symbolic:
+    """The same as a part of a step's program, where loops are written out and zeros drop out."""
+    diagonal = []
+    squares = []
+    while len(matrix) > 1:
+        diagonal.append(matrix[0, 0])
+        v = matrix[1:, 0].copy()
+        matrix = matrix[1:, 1:].copy()
+        squares.append(v @ v)
+        if not all(map(is_zero, v[1:])):
+            step = np.where(v[0] < 0, -1, 1) * np.sqrt(squares[-1])
+            half_square = squares[-1] + v[0] * step
+            inverse = np.where(half_square == 0, 0, 1 / half_square)
+            v[0] = v[0] + step
+            product = matrix @ v
+            product = (product - inverse * (v @ product) / 2 * v) * inverse
+            i, j = np.tril_indices(len(v))
+            matrix[i, j] = matrix[j, i] = matrix[i, j] - v[i] * product[j] - product[i] * v[j]
+    diagonal.append(matrix[0, 0])
+    low = np.max(vector(diagonal))
+    width = 2 * np.sqrt(np.max(vector(squares)))
+    for _ in range(HALVINGS):
+        width = width / 2
+        middle = low + width
+        least = pivot = middle - diagonal[0]
+        for entry, square in zip(diagonal[1:], squares):
+            pivot = middle - entry - square / pivot
+            least = np.minimum(least, pivot)
+        low = low + width * ~(least > 0)
+    return low
 
 
 def _top_eigenvalues(
@@ -59,7 +92,7 @@ def _zeros() -> Variable:
 
 
 def _normalise(entries: Doubles, count: Lanes) -> Lanes:
-    """Divide by a power of two near their sum, so that squares stay in range. Returns the divisor."""
+    """Divide by a power of two near their sum, to keep squares in range. Returns the divisor."""
     total = _zeros()
     with each(0, count) as k:
         total.value += abs(entries[k]) * 2.0**-32

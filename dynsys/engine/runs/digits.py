@@ -9,9 +9,9 @@ from flint import fmpq
 from dynsys.engine.arithmetic.balls import MAX_DIGITS, precision, rational
 from dynsys.engine.arithmetic.operations import ELEMENTARY
 from dynsys.engine.kernels.precise_orbit import PreciseOrbit
-from dynsys.engine.runs.simulate import recorder
+from dynsys.engine.runs.simulate import recorder, simulate
 from dynsys.engine.runs.traced_run import TracedRun
-from dynsys.engine.runs.trust import Verdict, tried
+from dynsys.engine.runs.trust import Verdict, burst_alike, tried
 from dynsys.engine.tracing import cross_check
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.system import System
@@ -38,6 +38,11 @@ def reliable_run(
         tries_exactly = is_in_doubt and verdict <= enough and _stays_exact(system)
         for more in _affordable_digits(system, steps, sequel):
             if verdict <= enough and not tries_exactly:
+                break
+            # Statistics may survive the rounding that decides a single burst.
+            may_do = enough == Verdict.LATE and verdict == Verdict.BURST
+            if may_do and burst_alike(run, simulate(system, steps, more)):
+                verdict = Verdict.LATE
                 break
             del run  # its memory is needed
             run, verdict = tried(system, steps, more, every)

@@ -66,8 +66,6 @@ def follow_states(
     init: Mapping[str, Any] | None = None,
     digits: int | None = None,
     every: int | None = None,
-    *,
-    for_statistics: bool = False,
 ) -> TracedRun:
     """Run a system and keep every state, as `follow` does for all but a network.
 
@@ -77,7 +75,6 @@ def follow_states(
         init: Where to start, by state. `t` gives the number of steps already taken.
         digits: Run in this precision. By default the digits rise only where rounding matters.
         every: Measure the sharpness only at every so many steps.
-        for_statistics: Do not raise the digits only to follow a chaotic run to its end.
 
     Raises:
         NotApplicable: If the loss is a network.
@@ -91,9 +88,8 @@ def follow_states(
     every = None if every is None else whole(every, "every")
     digits = None if digits is None else whole(digits, "digits", 16, MAX_DIGITS)
     system = system.starting_at(init)
-    enough = Verdict.LATE if for_statistics else Verdict.CHAOS
-    key = (steps, digits, enough, system.t, *system.state)
-    run = _latest(system, key, lambda: reliable_run(system, steps, digits, every, enough))
+    key = (steps, digits, system.t, *system.state)
+    run = _latest(system, key, lambda: reliable_run(system, steps, digits, every, Verdict.CHAOS))
     return replace(run, every=every)
 
 

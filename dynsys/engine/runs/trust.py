@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from dynsys.engine.arithmetic.wide_arrays import Wide
+from dynsys.engine.frozen.edge import EDGE
 from dynsys.engine.kernels.precise_orbit import Ties
 from dynsys.engine.resources import alongside
 from dynsys.engine.runs import parting
@@ -19,6 +20,8 @@ from dynsys.engine.tracing.circles import Space
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.system import System
 
+FEWEST_BURSTS = 20  # for a comparison of their statistics
+ALIKE = 0.1
 WORTH_A_THREAD = 10_000_000  # instructions
 
 
@@ -28,7 +31,8 @@ class Verdict(enum.IntEnum):
     NOTHING = enum.auto()  # or nothing beside the sizes that the run has had
     CHAOS = enum.auto()  # the twin parted early, and keeps the same statistics
     LATE = enum.auto()  # it parted late, so a few more digits would give the whole run
-    DECIDED = enum.auto()  # it decided a burst, or where the run ends up
+    BURST = enum.auto()  # it decided a burst
+    DECIDED = enum.auto()  # it decided where the run ends up
     HELD = enum.auto()  # it held the run where the twin moved on
 
 
@@ -85,8 +89,25 @@ def _verdict(run: TracedRun, twin: TracedRun, space: Space, close: int, apart: i
         # One burst that takes the twin all the way apart has grown out of rounding errors.
         is_seeded = ((starts <= close) & (ends > apart)).any()
         if is_seeded or (starts[:1] > apart).any() or (ends[:1] > apart).any():
-            return Verdict.DECIDED
+            return Verdict.BURST
     return Verdict.CHAOS if apart < parting.EARLY * run.steps else Verdict.LATE
+
+
+def burst_alike(run: TracedRun, finer: TracedRun) -> bool:
+    """Whether far more digits leave the later bursts as frequent and as high as they were.
+
+    Bursts that grow out of rounding errors come later and rise higher when those are smaller.
+    """
+    if finer.status != "ok":
+        return False
+    found = []
+    for one in (run, finer):
+        starts, _, peaks = bursts_of(one.sharpness.w)
+        late = peaks[starts > one.steps // 4] - EDGE
+        if len(late) < FEWEST_BURSTS:
+            return False
+        found.append((len(late), late.mean(), np.quantile(late, 0.9)))
+    return bool(np.allclose(*found, rtol=ALIKE, atol=0))
 
 
 def _ties(run: TracedRun) -> Ties:
