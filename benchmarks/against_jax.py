@@ -1,5 +1,7 @@
 """Sweeps against hand-tuned JAX and C, in nanoseconds per orbit step, on every core.
 
+    python benchmarks/against_jax.py [STEPS]
+
 Needs jax and a C compiler. JAX is unrolled eight times, renormalises every eighth step, and runs
 with whichever of several batch sizes is fastest.
 """
@@ -8,6 +10,7 @@ import ctypes
 import functools
 import os
 import subprocess
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -21,7 +24,9 @@ import dynsys
 
 jax.config.update("jax_enable_x64", True)
 HERE = Path(__file__).parent
-SIDE, STEPS, CORES = 128, 40_000, os.cpu_count()
+SIDE = 128
+STEPS = int(sys.argv[1]) if sys.argv[1:] else 4000
+CORES = os.cpu_count()
 
 
 def adam(z, b1, b2):
@@ -87,7 +92,7 @@ def on_all_cores(function, columns, batch):
 
 def fastest(function, columns, batches=(256, 1024, SIDE * SIDE // CORES)):
     runs = [
-        best_of(functools.partial(on_all_cores, function, columns, batch), 2) for batch in batches
+        best_of(functools.partial(on_all_cores, function, columns, batch), 5) for batch in batches
     ]
     return min(runs, key=lambda run: run[0])
 
@@ -96,7 +101,7 @@ def compiled_c(folder, *flags):
     library = Path(folder) / f"mean_w{len(flags)}.so"
     options = [
         "-O3",
-        "-march=native",
+        f"-march={os.environ.get('NUMBA_CPU_NAME', 'native')}",
         "-mprefer-vector-width=512",
         "-fno-math-errno",
         "-shared",
@@ -115,7 +120,9 @@ def compiled_c(folder, *flags):
 
 
 def compare(name, system, over, measure, peer_name, peer):
-    seconds, ours = best_of(lambda: dynsys.sweep(system, over, measure, steps=STEPS, transient=0))
+    seconds, ours = best_of(
+        lambda: dynsys.sweep(system, over, measure, steps=STEPS, transient=0), 15
+    )
     columns = [column.ravel() for column in np.meshgrid(*over.values(), indexing="ij")]
     theirs, values = fastest(peer, columns)
     # Chaotic cells agree only in distribution.
@@ -185,6 +192,9 @@ def main():
             "C, one division saved",
             compiled_c(folder, "-DONE_DIVISION"),
         )
+    few = {name: values[::16] for name, values in of_adam.items()}
+    seconds, _ = best_of(lambda: dynsys.sweep(plain, few, "w_mean", steps=10), 100)
+    print(f"\nA call's fixed cost, with 64 cells of 10 steps: {1e3 * seconds:.2f} ms")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,11 @@ class Loss(NamedTuple):
         return dynsys.system(optimizer, loss=dynsys.loss(x0=self.start)(own), **parameters)
 
 
+ROSENBROCK = Loss(
+    lambda x, xp: (1 - x[0]) ** 2 + 100 * (x[1] - x[0] ** 2) ** 2, np.array([-1.2, 1])
+)
+
+
 def logistic(rows, size):
     draw = np.random.default_rng(0)
     signed = draw.normal(size=(rows, size)) * draw.choice([-1, 1], (rows, 1))
@@ -43,6 +48,10 @@ def dense_quadratic(size):
     factor = draw.normal(size=(size, size))
     matrix = factor @ factor.T / size + 0.1 * np.eye(size)
     return Loss(lambda x, xp: x @ (matrix @ x) / 2, draw.normal(size=size))
+
+
+def diagonal_quadratic(size):
+    return Loss(lambda x, xp: xp.sum(np.arange(1, size + 1) * x**2) / 2, np.ones(size))
 
 
 def chain(size):

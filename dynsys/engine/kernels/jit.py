@@ -88,8 +88,8 @@ def _kept(definition: Definition, **settings: object) -> Kernel:
 
 
 def aligned(count: int) -> np.ndarray:
-    """Zeros that begin on a cache line, since a vector that straddles two is read twice."""
-    room = np.zeros(count + 8)
+    """Room for floats, from the start of a cache line: a vector across two is read twice."""
+    room = np.empty(count + 8)
     return room[-room.ctypes.data % 64 // 8 :][:count]
 
 
