@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from dynsys.engine.progress import stage
 from dynsys.model import registry
 from dynsys.model.errors import InputError, unknown
 from dynsys.model.presentation import Presentation
@@ -89,8 +90,6 @@ class Analysis(Presentation):
                 raise InputError(f"{self.name} needs the option {name}")
 
     def __call__(self, system: System, *values: Any, **options: Any) -> "Dataset":
-        from xarray import Dataset
-
         by_position = dict(zip(self.options, values))
         if len(values) > len(by_position) or by_position.keys() & options:
             raise InputError(
@@ -98,7 +97,13 @@ class Analysis(Presentation):
             )
         options |= by_position
         self.require_options(options)
-        result = self.function(require_system(system), **options)
+        with stage(self.name):
+            return self._result(require_system(system), options)
+
+    def _result(self, system: System, options: dict[str, Any]) -> "Dataset":
+        from xarray import Dataset
+
+        result = self.function(system, **options)
         if not isinstance(result, Dataset):
             raise InputError(
                 f"{self.name} must return an xarray.Dataset, not {type(result).__name__}"

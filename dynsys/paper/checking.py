@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from dynsys.engine.progress import progress
+from dynsys.engine.progress import progress, stage
 from dynsys.model.findings import Finding
 from dynsys.model.presentation import Presentation
 from dynsys.model.provenance import provenance
@@ -21,6 +21,7 @@ FAILURES = (ValueError, LookupError, ArithmeticError)  # what a wrong rule can l
 REPRODUCTION = Presentation(name="reproduce")
 
 
+@stage("reproduce")
 def check_claims() -> xr.Dataset:
     """The statement, method, outcome and expected outcome of each claim."""
     rows = []

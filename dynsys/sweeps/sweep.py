@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 from filelock import FileLock, Timeout
 
+from dynsys.engine.progress import stage
 from dynsys.engine.resources import require_memory
 from dynsys.engine.runs.run import STATUS, WIDE
 from dynsys.engine.tracing.tangents import read_steps
@@ -41,6 +42,7 @@ MAX_KEEP = 10_000
 MAX_PERIOD = 10**6
 
 
+@stage("sweep")
 def sweep(
     system: System,
     over: Mapping[str, Any],

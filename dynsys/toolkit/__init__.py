@@ -17,6 +17,7 @@ from dynsys.engine.frozen.regimes import (
     optimizer_regime,
 )
 from dynsys.engine.frozen.step_maps import changes_with_t, require_w
+from dynsys.engine.progress import progress, stage
 from dynsys.engine.runs.bursts import Bursts, bursts_of
 from dynsys.engine.runs.follow import follow, follow_states
 from dynsys.engine.runs.modes import cone_coordinates
@@ -156,6 +157,7 @@ __all__ = [
     "plural",
     "point_text",
     "power_of_ten",
+    "progress",
     "proved",
     "recheck_certificate",
     "require_w",
@@ -164,6 +166,7 @@ __all__ = [
     "span",
     "spectral_radius",
     "stability_of",
+    "stage",
     "state_entries",
     "state_names",
     "stretching",

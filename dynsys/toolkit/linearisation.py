@@ -16,6 +16,7 @@ from dynsys.engine.frozen.core import core_of
 from dynsys.engine.frozen.frozen_map import Frozen, evaluate, frozen, frozen_from
 from dynsys.engine.frozen.stand_in import at_full_size
 from dynsys.engine.kernels.jacobians import jacobians
+from dynsys.engine.progress import stage
 from dynsys.engine.resources import require_memory
 from dynsys.engine.tracing.trace import Trace
 from dynsys.engine.tracing.tracer import trace
@@ -30,6 +31,7 @@ from dynsys.toolkit.datasets import state_names
 MAX_JACOBIAN_STATES = 2000
 
 
+@stage("jacobian")
 def jacobian(
     system: System, states: ArrayLike | Mapping[str, ArrayLike], t: ArrayLike | None = None
 ) -> np.ndarray:
@@ -241,6 +243,7 @@ class FrozenMap:
         )
 
 
+@stage("frozen map")
 def frozen_map(system: System | Trace) -> FrozenMap:
     """An optimizer's frozen map. For a rule that depends on t, it is that of its limit.
 

@@ -8,6 +8,7 @@ from fractions import Fraction
 import numpy as np
 import xarray as xr
 
+from dynsys.engine.progress import stage
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.errors import DynsysError, InputError, blame
 from dynsys.model.findings import findings, stored_overview
@@ -19,6 +20,7 @@ from dynsys.version import VERSION
 _NUMBER = re.compile(r"\d+\.?\d*(?:e[-+]?\d+)?")
 
 
+@stage("verify")
 def verify(result: xr.Dataset) -> list[Check]:
     """Recheck all that a result calls proved, and that its sentences follow from its values.
 

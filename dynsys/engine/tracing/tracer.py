@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dynsys.engine.progress import stage
 from dynsys.engine.resources import without_collection
 from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.calling import call_loss, call_rule
@@ -102,6 +103,7 @@ def traced_rule(system: System) -> Rule:
 
 
 @without_collection()
+@stage("tracing")
 def _trace(system: System) -> Trace:
     if isinstance(system.loss, Network):
         raise NotApplicable("a PyTorch model is not traced, so only its run can be followed")
