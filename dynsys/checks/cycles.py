@@ -1,24 +1,27 @@
 """Krawczyk's test, and what enclosures then prove of a cycle: period, stability and w < 2."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from fractions import Fraction
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 from flint import arb, arb_mat
 
-from dynsys.engine.arithmetic.balls import ball, balls, precision
-from dynsys.engine.arithmetic.enclosures import Enclosure, as_ball, enclosures
+from dynsys.checks import stein
+from dynsys.checks.steps import LARGEST_SMALL, Jacobian, Step, are_finite, step_of
+from dynsys.engine.arithmetic.balls import ball, precision
+from dynsys.engine.arithmetic.float_balls import FloatBalls
 from dynsys.engine.arithmetic.matrices import all_positive, pivots
 from dynsys.engine.arithmetic.multipliers import eigenvalues
 from dynsys.engine.arithmetic.schur import schur_margins
 from dynsys.engine.frozen.frozen_map import Frozen
-from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.trace import Trace
 
+LARGEST_POLYNOMIAL = 80  # a characteristic polynomial costs size⁴, in one call that nothing stops
+
 Nodes = list[list[arb]]
-Enclosing = Callable[[Sequence[arb]], list[arb]]
 
 
 @dataclass(frozen=True)
@@ -38,14 +41,22 @@ class Proof:
         stable: Whether it is attracting; None where neither answer was proved.
         subcritical: Whether w < 2 at each of its steps; None where neither answer was proved.
         enclosures: Balls around its points, by step and then by entry.
-        monodromy: Balls around the Jacobian over one period.
     """
 
     reason: str = ""  # why existence was not proved; empty if it was
     stable: bool | None = None
     subcritical: bool | None = None
     enclosures: Nodes | None = None
-    monodromy: arb_mat | None = None
+    _traced: Trace | None = field(default=None, repr=False)
+
+    @property
+    def monodromy(self) -> arb_mat | None:
+        """Balls around the Jacobian over one period."""
+        if self.enclosures is None or self._traced is None:
+            return None
+        with precision(digits_for(len(self.enclosures) * self._traced.period)):
+            step = step_of(self._traced)
+            return product([step.linearised(node)[1].in_arb() for node in self.enclosures])
 
     def is_at(self, points: np.ndarray) -> bool:
         """Whether the cycle is within rounding of these points, which may go round several times.
@@ -84,52 +95,52 @@ def digits_for(period: int) -> int:
 
 
 def identity(size: int) -> arb_mat:
-    return arb_mat(size, size, [int(i == j) for i in range(size) for j in range(size)])
+    matrix = arb_mat(size, size)
+    for i in range(size):
+        matrix[i, i] = 1
+    return matrix
 
 
-def enclosing(program: Program, values: Sequence[Fraction]) -> Enclosing:
-    """A program on balls. An output is NaN if it may have no value in them, or a jump."""
-    on_balls = program.at(balls, values)
-
-    def evaluate(inputs: Sequence[arb]) -> list[arb]:
-        results = on_balls(inputs)
-        if all(result.is_finite() for result in results):
-            return results
-        # A branch that is not taken may have a pole, as a clip by norm has at 0.
-        return list(map(as_ball, program.at(enclosures, values)(map(Enclosure.of, inputs))))
-
-    return evaluate
-
-
-def iterated(linearised: Enclosing, first: Sequence[arb], period: int) -> tuple[Nodes, arb_mat]:
-    """The points from `first` to its image after `period` steps, and those steps' Jacobian."""
-    size = len(first)
-    nodes = [list(first)]
-    product = identity(len(first))
-    for _ in range(period):
-        results = linearised(nodes[-1])
-        nodes.append(results[:size])
-        product = arb_mat(size, size, results[size:]) * product
-    return nodes, product
+def product(matrices: Sequence[Any]) -> Any:
+    """Of the Jacobians of consecutive steps."""
+    return functools.reduce(lambda total, matrix: matrix * total, matrices)
 
 
 def prove_cycle(traced: Trace, box: Box, period: int, frozen: Frozen | None = None) -> Proof:
     """Prove that exactly one point of `box` has this period, and that the period is prime."""
     if not traced.linearised.exact:
         return Proof("the rule rounds a constant, as `math` functions of a parameter do")
-    with precision(digits_for(period * traced.period)):
-        step = enclosing(traced.linearised, traced.values)
-        enclosure = _krawczyk(step, box, period)
-        if enclosure is None:
+    with precision(digits_for(period * traced.period)), np.errstate(all="ignore"):
+        step = step_of(traced)
+        stable = None
+        if traced.size > LARGEST_SMALL and (found := _krawczyk(step, box, period, _IN_FLOATS)):
+            nodes = _orbit(step, found.enclosure, period - 1)
+            stable = stein.stability(found.monodromy)
+        elif found := _krawczyk(step, box, period, _IN_ARB):
+            nodes = _orbit(step, found.enclosure, period - 1)
+        else:
             return Proof("Krawczyk's test does not contract the box")
-        nodes, product = iterated(step, enclosure, period)
-        nodes = nodes[:-1]
         if any(all(map(arb.overlaps, nodes[0], node)) for node in nodes[1:]):
             return Proof("a shorter period is not ruled out")
-        stable = all_positive(schur_margins(product.charpoly().coeffs()))
-        if stable is None and abs(product.trace()) > len(enclosure):
-            stable = False  # the test above cannot decide when the determinant is 1
-        return Proof("", stable, _subcritical(traced, frozen, nodes), nodes, product)
+        if stable is None:
+            stable = _is_stable(product([step.linearised(node)[1].in_arb() for node in nodes]))
+        return Proof("", stable, _subcritical(step, frozen, nodes), nodes, traced)
+
+
+def _orbit(step: Step, first: list[arb], steps: int) -> Nodes:
+    nodes = [first]
+    for _ in range(steps):
+        nodes.append(step.image(nodes[-1]))
+    return nodes
+
+
+def _is_stable(monodromy: arb_mat) -> bool | None:
+    size = monodromy.nrows()
+    if abs(monodromy.trace()) > size:
+        return False  # the test below cannot decide when the determinant is 1
+    if size > LARGEST_POLYNOMIAL:
+        return None
+    return all_positive(schur_margins(monodromy.charpoly().coeffs()))
 
 
 def touches(proof: Proof, region: np.ndarray) -> bool:
@@ -141,33 +152,70 @@ def touches(proof: Proof, region: np.ndarray) -> bool:
     )
 
 
-def _krawczyk(step: Enclosing, box: Box, period: int) -> list[arb] | None:
+class _Matrices(NamedTuple):
+    """How to make matrices of one kind of ball."""
+
+    of_jacobian: Callable[[Jacobian], Any]
+    column: Callable[[list[arb]], Any]
+    identity: Callable[[int], Any]
+    near_inverse: Callable[[Any], Any]
+
+
+_IN_ARB = _Matrices(
+    Jacobian.in_arb,
+    lambda entries: arb_mat(len(entries), 1, entries),
+    identity,
+    lambda matrix: matrix.mid().solve(identity(matrix.nrows()), algorithm="approx").mid(),
+)
+_IN_FLOATS = _Matrices(
+    Jacobian.in_float_balls,
+    FloatBalls.around,
+    lambda size: FloatBalls.exactly(np.eye(size)),
+    lambda matrix: FloatBalls.exactly(np.linalg.inv(matrix.middle)),
+)
+
+
+class _Contracted(NamedTuple):
+    enclosure: list[arb]
+    monodromy: Any  # over the whole box
+
+
+def _krawczyk(step: Step, box: Box, period: int, matrices: _Matrices) -> _Contracted | None:
     """Balls around the box's one fixed point of G = F^period, or None if that is not shown.
 
     If c − Y(G(c) − c) + (I − Y(G′(box) − I))(box − c) lies inside the box, there is exactly one.
     """
-    size = len(box.centre)
     centre = [arb(text).mid() for text in box.centre]
     offsets = [arb(0, r) for r in box.radius]
-    nodes, product = iterated(step, [z + d for z, d in zip(centre, offsets)], period)
-    if not all(value.is_finite() for value in [*nodes[-1], *product.entries()]):
-        return None
-    slope = product - identity(size)
+    node = [z + d for z, d in zip(centre, offsets)]
+    jacobians = []
+    for _ in range(period):
+        node, jacobian = step.linearised(node)
+        if not (are_finite(node) and are_finite(jacobian.values)):
+            return None
+        jacobians.append(matrices.of_jacobian(jacobian))
+    monodromy = product(jacobians)
+    unit = matrices.identity(len(centre))
+    slope = monodromy - unit
     try:
-        inverse = slope.mid().solve(identity(size), algorithm="approx").mid()
-    except ZeroDivisionError:
+        inverse = matrices.near_inverse(slope)
+    except (ZeroDivisionError, np.linalg.LinAlgError):
         return None
-    image = iterated(step, centre, period)[0][-1]
-    defect = arb_mat(size, 1, [a - b for a, b in zip(image, centre)])
-    contraction = identity(size) - inverse * slope
-    moved = (contraction * arb_mat(size, 1, offsets) - inverse * defect).entries()
-    if not all(abs(move) < radius for move, radius in zip(moved, map(float, box.radius))):
+    image = _orbit(step, centre, period)[-1]
+    newton = inverse * matrices.column([a - b for a, b in zip(image, centre)])
+    contraction = unit - inverse * slope
+    moved = contraction * matrices.column(offsets) - newton
+    if not all(abs(move) < radius for move, radius in zip(moved.entries(), map(float, box.radius))):
         return None
-    return [z + move for z, move in zip(centre, moved)]
+    # The point lies in that image of any part of the box that holds it, so this closes in on it.
+    for _ in range(2 if matrices is _IN_FLOATS else 0):
+        moved = contraction * moved - newton
+    return _Contracted([z + move for z, move in zip(centre, moved.entries())], monodromy)
 
 
-def _subcritical(traced: Trace, frozen: Frozen | None, nodes: Nodes) -> bool | None:
+def _subcritical(step: Step, frozen: Frozen | None, nodes: Nodes) -> bool | None:
     """Whether S*·p/gain − H − shift is positive definite at every step, which is to say w < 2."""
+    traced = step.traced
     if frozen is None or not frozen.family.exact or frozen.is_local or traced.period > 1:
         return None
     family = frozen.family
@@ -177,14 +225,16 @@ def _subcritical(traced: Trace, frozen: Frozen | None, nodes: Nodes) -> bool | N
     size = len(family.gains)
     moving = np.flatnonzero(family.gains)
     verdicts = []
-    for results in map(enclosing(traced.curvature, traced.values), nodes):
+    for results in map(step.curvature, nodes):
         p = results[:size] if family.marked else [arb(1)] * size
         if not all(entry > 0 for entry in p):
             return None
         bounds = [ball(threshold / family.gains[i]) * p[i] - ball(family.shifts[i]) for i in moving]
         hessian = np.reshape(np.array(results[size:]), (size, size))[np.ix_(moving, moving)]
         verdicts.append(all_positive(pivots(np.diag(bounds) - hessian)))
-    return False if False in verdicts else None if None in verdicts else True
+        if verdicts[-1] is False:
+            return False
+    return None if None in verdicts else True
 
 
 def are_distinct(proofs: Sequence[Proof]) -> bool:

@@ -7,8 +7,8 @@ from fractions import Fraction
 import numpy as np
 from flint import arb, arb_mat, fmpq
 
-from dynsys.checks.cycles import enclosing
 from dynsys.checks.definedness import always_has_a_value
+from dynsys.checks.steps import enclosing
 from dynsys.engine.arithmetic.balls import precision, rational
 from dynsys.engine.arithmetic.matrices import all_positive, characteristic, each, kernel, pivots
 from dynsys.engine.arithmetic.operations import JUMPS

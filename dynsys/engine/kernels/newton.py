@@ -1,15 +1,19 @@
 """Damped Newton with multiple shooting, for many starts at once, compiled once for all maps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
 from dynsys.engine.arithmetic.wide_arrays import floats
+from dynsys.engine.kernels import elimination
 from dynsys.engine.kernels.codegen import interpreter
-from dynsys.engine.kernels.numba_cache import compile_kernel, defined, rare_function
+from dynsys.engine.kernels.elimination import add_row, allocation_free
+from dynsys.engine.kernels.numba_cache import compile_kernel, defined
 from dynsys.engine.resources import cores
 from dynsys.engine.tracing.circles import SEAM, Space
 from dynsys.engine.tracing.program import Program
@@ -17,19 +21,21 @@ from dynsys.engine.tracing.program import Program
 ITERATIONS = 60
 HALVINGS = 6
 TIGHT, LOOSE = 1e-11, 1e-5  # last step over scale: converged; stagnated, but worth polishing
-SINGULAR = 1e-9
+CHUNK = 1024  # the most starts that a thread takes at once
 
 execute = defined(interpreter(is_wide=False), "interpreter").execute
 _SOURCE = """
 from dynsys.engine.kernels import newton
 
-def kernel(code, setup, outputs, r, circles, lower, nodes, scales, burn_in, error, singular):
-    machine = code, setup, outputs, r, circles
-    newton.solve_all(machine, lower, nodes, scales, burn_in, error, singular)
+def kernel(step, linearised, problem, room, found, burn_in):
+    problem = newton.Problem(newton.Machine(*step), newton.Machine(*linearised), *problem)
+    newton.solve_all(problem, newton.Room(*room), newton.Solutions(*found), burn_in)
 """
+_MACHINE = "Tuple((u4[:, ::1], i8, u4[::1], f8[::1]))"
 _SIGNATURE = (
-    "void(u4[:, ::1], i8, u4[::1], f8[::1], f8[:, ::1], f8[::1], f8[:, :, ::1], f8[:, ::1], "
-    "i8[::1], f8[::1], b1[::1])"
+    f"void({_MACHINE}, {_MACHINE}, Tuple((u4[:, ::1], f8[:, ::1], f8[::1], b1[::1])), "
+    f"Tuple(({'f8[:, ::1], ' * 6}f8[::1], f8[::1], i8[::1])), "
+    "Tuple((f8[:, :, ::1], f8[:, ::1], f8[::1], b1[::1])), i8[::1])"
 )
 
 
@@ -45,220 +51,270 @@ class Solutions(NamedTuple):
     error: np.ndarray  # the last Newton step, over the scale
     singular: np.ndarray  # whether a multiplier is 1
 
-    def only(self, chosen: np.ndarray) -> "Solutions":
+    def only(self, chosen: np.ndarray | slice) -> "Solutions":
         return Solutions(*(field[chosen] for field in self))
 
 
-def solve(
-    linearised: Program, values: Sequence[Fraction], space: Space, lower: np.ndarray, starts: Starts
-) -> Solutions:
-    """The starts that converged to a cycle. No node goes below `lower`."""
-    kernel = compile_kernel(_SOURCE, _SIGNATURE)
-    code, outputs = linearised.tables
-    registers = np.zeros(linearised.first_result + len(code))
-    registers[linearised.inputs : linearised.first_result] = floats(
-        [*values, *linearised.constants]
-    )
-    count = len(starts.nodes)
-    found = Solutions(
-        np.array(starts.nodes, float, order="C"),
-        np.array(starts.scales, float, order="C"),
-        np.empty(count),
-        np.zeros(count, bool),
-    )
+Pending = Callable[[], Solutions]  # waits for them
 
-    def work(first: int) -> None:
-        part = slice(first, first + 256)
-        nodes, scales, error, singular = (field[part] for field in found)
-        kernel(
-            code,
-            linearised.setup,
-            outputs,
-            registers.copy(),
-            np.array([space.lows, space.lengths]),
-            lower,
-            nodes,
-            scales,
-            starts.burn_in[part],
-            error,
-            singular,
+
+class Machine(NamedTuple):
+    """A program as `execute` runs it."""
+
+    code: np.ndarray
+    setup: int
+    outputs: np.ndarray
+    registers: np.ndarray
+
+    @staticmethod
+    def of(program: Program, values: Sequence[Fraction]) -> "Machine":
+        code, outputs = program.tables
+        registers = np.zeros(program.first_result + len(code))
+        registers[program.inputs : program.first_result] = floats([*values, *program.constants])
+        return Machine(code, program.setup, outputs, registers)
+
+    def for_one_thread(self) -> tuple:
+        return tuple(self._replace(registers=self.registers.copy()))
+
+
+class Problem(NamedTuple):
+    step: Machine  # gives the next state
+    linearised: Machine  # gives that, then each of the Jacobian's entries that can differ from 0
+    places: np.ndarray  # the row and the column of each of those
+    circles: np.ndarray  # where each variable's begins, and its length
+    lower: np.ndarray
+    stopped: np.ndarray  # its one entry is set from outside
+
+
+class Room(NamedTuple):
+    """One thread's working memory. The first four have a row for each node."""
+
+    defects: np.ndarray  # the node's image, less the next node
+    slopes: np.ndarray
+    change: np.ndarray
+    before: np.ndarray
+    total: np.ndarray
+    product: np.ndarray
+    scale: np.ndarray
+    inverse_scale: np.ndarray
+    order: np.ndarray
+
+
+class Solver:
+    """For a `step` from a state to the next; `linearised` also gives its Jacobian, by rows."""
+
+    def __init__(
+        self,
+        step: Program,
+        linearised: Program,
+        values: Sequence[Fraction],
+        space: Space,
+        lower: np.ndarray,
+    ) -> None:
+        size = linearised.inputs
+        constants = enumerate(linearised.constants, size + linearised.parameters)
+        zeros = [register for register, value in constants if value == 0]
+        slopes = np.array(linearised.outputs[size:]).reshape(size, size)
+        is_kept = ~np.isin(slopes, zeros)
+        outputs = (*linearised.outputs[:size], *slopes[is_kept].tolist())
+        self.places = np.argwhere(is_kept).astype(np.uint32, order="C")
+        self.step = Machine.of(step, values)
+        self.linearised = Machine.of(replace(linearised, outputs=outputs), values)
+        self.space = space
+        self.lower = lower
+
+    def solve(self, starts: Starts) -> Solutions:
+        """The starts that converged to a cycle. No node goes below `lower`."""
+        with self.at_work() as begin:
+            return begin(starts)()
+
+    @contextmanager
+    def at_work(
+        self, advance: Callable[[int], None] = lambda _: None
+    ) -> Iterator[Callable[[Starts], Pending]]:
+        """Yields a function that sets threads to `solve`. They all stop when the context ends."""
+        kernel = compile_kernel(_SOURCE, _SIGNATURE)
+        stopped = np.zeros(1, bool)
+        problem = self.places, np.array([self.space.lows, self.space.lengths]), self.lower, stopped
+
+        def work(found: Solutions, burn_in: np.ndarray) -> int:
+            machines = self.step.for_one_thread(), self.linearised.for_one_thread()
+            room = self._room(found.nodes.shape[1])
+            kernel(*machines, problem, tuple(room), tuple(found), burn_in)
+            return len(burn_in)
+
+        def begin(starts: Starts) -> Pending:
+            count = len(starts.nodes)
+            nodes, scales = (np.array(given, float, order="C") for given in starts[:2])
+            found = Solutions(nodes, scales, np.empty(count), np.zeros(count, bool))
+            chunk = min(CHUNK, count // (2 * cores()) + 1)
+            parts = [slice(first, first + chunk) for first in range(0, count, chunk)]
+            futures = [pool.submit(work, found.only(part), starts.burn_in[part]) for part in parts]
+
+            def wait() -> Solutions:
+                for future in futures:
+                    advance(future.result())
+                converged = found.only(found.error <= LOOSE)
+                return converged._replace(nodes=self.space.wrapped(converged.nodes, SEAM))
+
+            return wait
+
+        pool = ThreadPoolExecutor(cores())
+        try:
+            yield begin
+        finally:
+            stopped[0] = True
+            pool.shutdown(cancel_futures=True)
+
+    def _room(self, period: int) -> Room:
+        size = len(self.lower)
+        return Room(
+            defects=np.empty((period, size)),
+            slopes=np.empty((period, len(self.places))),
+            change=np.empty((period, size)),
+            before=np.empty((period, size)),
+            total=elimination.padded(size),
+            product=elimination.padded(size),
+            scale=np.empty(size),
+            inverse_scale=np.empty(size),
+            order=np.empty(size, np.int64),
         )
 
-    with ThreadPoolExecutor(cores()) as pool:
-        list(pool.map(work, range(0, count, 256)))
-    found = found.only(found.error <= LOOSE)
-    return found._replace(nodes=space.wrapped(found.nodes, SEAM))
 
-
-@rare_function
-def solve_all(
-    machine: tuple,
-    lower: np.ndarray,
-    nodes: np.ndarray,
-    scales: np.ndarray,
-    burn_in: np.ndarray,
-    error: np.ndarray,
-    singular: np.ndarray,
-) -> None:
-    code, setup, outputs, r, _ = machine
-    _, period, size = nodes.shape
+@allocation_free
+def solve_all(problem: Problem, room: Room, found: Solutions, burn_in: np.ndarray) -> None:
+    code, setup, outputs, r = problem.step
+    _, period, size = found.nodes.shape
     execute(code, 0, r)
-    # One row per node: its defect, then its Jacobian.
-    local = np.empty((period, size + size * size))
-    room = (np.empty((size, size + 1)), np.empty((size, size + 1)), np.empty(size, np.int64))
-    step = np.empty((period, size))
-    before = np.empty((period, size))
-    scale = np.empty(size)
-    for start in range(len(nodes)):
-        z = nodes[start]
+    execute(problem.linearised.code, 0, problem.linearised.registers)
+    for start in range(len(burn_in)):
+        z = found.nodes[start]
         for k in range(burn_in[start] + period - 1 if burn_in[start] >= 0 else 0):
+            if problem.stopped[0]:
+                return
             at = max(k - burn_in[start], 0)
             for j in range(size):
                 r[j] = z[at, j]
             execute(code, setup, r)
             for j in range(size):
                 z[max(k + 1 - burn_in[start], 0), j] = r[outputs[j]]
-        error[start], singular[start] = _newton(
-            machine, lower, z, scales[start], scale, local, step, before, room
-        )
+        found.error[start], found.singular[start] = _newton(problem, room, z, found.scales[start])
         for j in range(size):
-            scales[start, j] = scale[j]
+            found.scales[start, j] = room.scale[j]
 
 
-@rare_function
-def _newton(
-    machine: tuple,
-    lower: np.ndarray,
-    z: np.ndarray,
-    given: np.ndarray,
-    scale: np.ndarray,
-    local: np.ndarray,
-    step: np.ndarray,
-    before: np.ndarray,
-    room: tuple,
-) -> tuple[float, bool]:
+@allocation_free
+def _newton(problem: Problem, room: Room, z: np.ndarray, given: np.ndarray) -> tuple[float, bool]:
     period, size = z.shape
-    _linearise(machine, z, local)
     length = np.inf
     singular = False
     stalls = 0
+    has_slopes = False
     for _ in range(ITERATIONS):
+        if problem.stopped[0]:
+            break
+        if not has_slopes:
+            _evaluate(problem.linearised, problem.circles, room, z)
         for j in range(size):
             largest = 0.0
             for k in range(period):
                 largest = max(largest, abs(z[k, j]))
-                before[k, j] = z[k, j]
-            scale[j] = min(max(largest, 1e-4 * given[j]), 1e2 * given[j])
-        defect = _size(local, scale)
+                room.before[k, j] = z[k, j]
+            room.scale[j] = min(max(largest, 1e-4 * given[j]), 1e2 * given[j])
+            room.inverse_scale[j] = 1 / room.scale[j]
+        defect = _size(room.defects, room.inverse_scale)
         if not defect < 1e30:
             return np.inf, False
-        singular = _direction(local, scale, step, room)
-        length = max(_size(step, scale), defect)
+        singular = _direction(problem.places, room)
+        length = max(_size(room.change, room.inverse_scale), defect)
         if length < TIGHT or stalls > 3:
             break
         fraction = 1.0
-        for _ in range(HALVINGS + 1):
-            for k in range(period):
-                for j in range(size):
-                    floor = (
-                        lower[j] + 0.01 * (before[k, j] - lower[j])
-                        if lower[j] > -np.inf
-                        else -np.inf
-                    )
-                    z[k, j] = max(before[k, j] + fraction * step[k, j], floor)
-            _linearise(machine, z, local)
-            if _size(local, scale) < 2 * defect:
+        reached = np.inf
+        for halvings in range(HALVINGS + 1):
+            _move(z, room, fraction, problem.lower)
+            # A whole step is usually taken, and then its slopes are needed next.
+            has_slopes = halvings == 0
+            _evaluate(problem.linearised if has_slopes else problem.step, problem.circles, room, z)
+            reached = _size(room.defects, room.inverse_scale)
+            if reached < 2 * defect:
                 break
             fraction *= 0.4
-        stalls += not _size(local, scale) < defect
+        stalls += not reached < defect
     return length, singular
 
 
-@rare_function
-def _linearise(machine: tuple, z: np.ndarray, local: np.ndarray) -> None:
-    code, setup, outputs, r, circles = machine
+@allocation_free
+def _move(z: np.ndarray, room: Room, fraction: float, lower: np.ndarray) -> None:
+    for k in range(len(z)):
+        for j in range(len(lower)):
+            before = room.before[k, j]
+            floor = lower[j] + 0.01 * (before - lower[j]) if lower[j] > -np.inf else -np.inf
+            z[k, j] = max(before + fraction * room.change[k, j], floor)
+
+
+@allocation_free
+def _evaluate(machine: Machine, circles: np.ndarray, room: Room, z: np.ndarray) -> None:
+    """Each node's defect, and its slopes if the machine gives them."""
+    code, setup, outputs, r = machine
     period, size = z.shape
     for k in range(period):
         for j in range(size):
             r[j] = _wrapped(z[k, j], circles[0, j] - SEAM * circles[1, j], circles[1, j])
         execute(code, setup, r)
+        following = (k + 1) % period
         for j in range(size):
-            defect = r[outputs[j]] - z[(k + 1) % period, j]
-            local[k, j] = _wrapped(defect, -circles[1, j] / 2, circles[1, j])
-        for j in range(size, len(outputs)):
+            defect = r[outputs[j]] - z[following, j]
+            room.defects[k, j] = _wrapped(defect, -circles[1, j] / 2, circles[1, j])
+        for j in range(len(outputs) - size):
             # A slope without a value is left out, which at worst costs a step.
-            local[k, j] = r[outputs[j]] if np.isfinite(r[outputs[j]]) else 0.0
+            slope = r[outputs[size + j]]
+            room.slopes[k, j] = slope if np.isfinite(slope) else 0.0
 
 
-@rare_function
+@allocation_free
 def _wrapped(value: float, low: float, length: float) -> float:
     return value - length * np.floor((value - low) / length) if length else value
 
 
-@rare_function
-def _size(rows: np.ndarray, scale: np.ndarray) -> float:
+@allocation_free
+def _size(rows: np.ndarray, inverse_scale: np.ndarray) -> float:
     total = 0.0
     for k in range(len(rows)):
-        for j in range(len(scale)):
-            total += (rows[k, j] / scale[j]) ** 2
+        for j in range(len(inverse_scale)):
+            total += (rows[k, j] * inverse_scale[j]) ** 2
     return np.sqrt(total / len(rows))
 
 
-@rare_function
-def _direction(local: np.ndarray, scale: np.ndarray, step: np.ndarray, room: tuple) -> bool:
-    """Newton's step, by condensing the cyclic system to (I − M)·step[0] = c."""
-    period, size = step.shape
-    total, product, order = room
-    for i in range(size):
-        for j in range(size + 1):
-            total[i, j] = i == j
+@allocation_free
+def _direction(places: np.ndarray, room: Room) -> bool:
+    """Newton's step, by condensing the cyclic system to (I − M)·change[0] = c.
+
+    `total` gathers −M and c, in units of the scale. Returns whether I − M is singular.
+    """
+    defects, slopes, change, _, total, product, scale, inverse_scale, order = room
+    period, size = change.shape
     for k in range(period):
+        product.fill(0.0)
         for i in range(size):
-            for j in range(size + 1):
-                entry = local[k, i] if j == size else 0.0
-                for m in range(size):
-                    entry += local[k, size + i * size + m] * total[m, j]
-                product[i, j] = entry
+            product[i, size] = defects[k, i] * inverse_scale[i]
+        for entry in range(len(places)):
+            i = places[entry, 0]
+            j = places[entry, 1]
+            slope = slopes[k, entry] * scale[j] * inverse_scale[i]
+            if k:
+                add_row(product, i, slope, total, j, 0)
+            else:
+                product[i, j] = -slope
         total, product = product, total
     for i in range(size):
-        for j in range(size):
-            total[i, j] = (i == j) - total[i, j] * scale[j] / scale[i]
-        total[i, size] /= scale[i]
-    rank = _eliminate(total, order)
+        total[i, i] += 1
+    rank = elimination.solve(total, order, change[0])
     for i in range(size):
-        step[0, order[i]] = total[i, size] / total[i, i] * scale[order[i]] if i < rank else 0.0
+        change[0, i] *= scale[i]
     for k in range(period - 1):
         for i in range(size):
-            entry = local[k, i]
-            for m in range(size):
-                entry += local[k, size + i * size + m] * step[k, m]
-            step[k + 1, i] = entry
+            change[k + 1, i] = defects[k, i]
+        for entry in range(len(places)):
+            change[k + 1, places[entry, 0]] += slopes[k, entry] * change[k, places[entry, 1]]
     return rank < size
-
-
-@rare_function
-def _eliminate(rows: np.ndarray, order: np.ndarray) -> int:
-    """Gauss–Jordan with complete pivoting, which stops at the rank. `order` tracks the columns."""
-    size = len(rows)
-    for j in range(size):
-        order[j] = j
-    for k in range(size):
-        row = k
-        column = k
-        for i in range(k, size):
-            for j in range(k, size):
-                if abs(rows[i, j]) > abs(rows[row, column]):
-                    row = i
-                    column = j
-        if not abs(rows[row, column]) > SINGULAR:
-            return k
-        for j in range(size + 1):
-            rows[k, j], rows[row, j] = rows[row, j], rows[k, j]
-        for i in range(size):
-            rows[i, k], rows[i, column] = rows[i, column], rows[i, k]
-        order[k], order[column] = order[column], order[k]
-        for i in range(size):
-            factor = rows[i, k] / rows[k, k] if i != k else 0.0
-            for j in range(k, size + 1):
-                rows[i, j] -= factor * rows[k, j]
-    return size

@@ -11,7 +11,8 @@ import numpy as np
 from dynsys.engine.arithmetic.wide_arrays import floats
 from dynsys.engine.kernels import newton
 from dynsys.engine.kernels.batches import batched
-from dynsys.engine.kernels.newton import Solutions, Starts
+from dynsys.engine.kernels.newton import Pending, Solutions, Starts
+from dynsys.engine.progress import Budget, progress
 from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import NotApplicable
@@ -22,6 +23,7 @@ from dynsys.searches.cycles.seeds import Seeds
 SAME = 1e-9  # points this close, over the scale, are on one orbit
 STARTS_PER_CYCLE = 150  # so that a search for a few, as `stability` makes, stays short
 WORK = 4e9  # operations per Newton iteration, summed over the starts for one period
+REFINING = 1e8  # operations on Arb's numbers, summed over all candidates
 BATCH_ENTRIES = 2_000_000
 DROPPED, NEW = -1, -2  # in place of the index of a cycle
 MOST_CYCLES = 20_000
@@ -36,6 +38,7 @@ class Census:
     cycles: list[Cycle] = field(default_factory=list)
     hits: list[int] = field(default_factory=list)
     most: int = MOST_CYCLES
+    budget: Budget = field(default_factory=lambda: Budget("refining", REFINING))
     starts: int = 0
     saturated: bool = True
     _doubtful: int = 0
@@ -52,9 +55,13 @@ class Census:
         """Look for cycles of each prime period that divides `period`."""
         self.try_starts(self.seeds.rest_points())
         for divisor in range(1, period + 1):
-            if period % divisor == 0:
+            if period % divisor == 0 and self._may_go_on:
                 self._saturate(divisor, most)
-        self.saturated &= len(self.cycles) < self.most
+        self.saturated &= self._may_go_on
+
+    @property
+    def _may_go_on(self) -> bool:
+        return len(self.cycles) < self.most and not self.budget.is_spent
 
     def _saturate(self, period: int, most: int | None) -> None:
         size = self.seeds.size
@@ -64,32 +71,47 @@ class Census:
         most = min(most, STARTS_PER_CYCLE * self.most)
         least = min(most, 1000 * min(period, 16))
         done = last_new = self._doubtful = 0
-        while done < most and len(self.cycles) < self.most:
-            count = min(max(500, done // 3), most - done, BATCH_ENTRIES // (period * size) + 1)
-            known = len(self.cycles)
-            self.try_starts(self.seeds.draw(count, period))
-            done += count
-            last_new = done if len(self.cycles) > known else last_new
-            rare = any(
-                hits < RARE and cycle.period == period and not (cycle.obstacle or cycle.degenerate)
-                for cycle, hits in zip(self.cycles, self.hits)
-            )
-            if done >= max(least, (6 if rare else 2) * last_new):
-                return
+
+        def count_after(done: int) -> int:
+            return min(max(500, done // 3), most - done, BATCH_ENTRIES // (period * size) + 1)
+
+        with (
+            progress(f"starts of period {period}", most) as advance,
+            self.seeds.solver.at_work(advance) as begin,
+        ):
+            ahead: Pending | None = None
+            while done < most and self._may_go_on:
+                count = count_after(done)
+                batch = ahead or begin(self.seeds.draw(count, period))
+                done += count
+                # A batch that is sure to be needed is solved while this one is being refined.
+                is_sure = done < min(most, max(least, 2 * last_new))
+                ahead = begin(self.seeds.draw(count_after(done), period)) if is_sure else None
+                known = len(self.cycles)
+                self.starts += count
+                self._collect(batch())
+                last_new = done if len(self.cycles) > known else last_new
+                if done >= max(least, (6 if self._has_rare(period) else 2) * last_new):
+                    return
         self.saturated = False
 
-    def try_starts(self, starts: Starts) -> None:
-        traced = self.seeds.traced
-        self.starts += len(starts.nodes)
-        found = newton.solve(
-            traced.linearised, traced.values, traced.space, self.seeds.lower, starts
+    def _has_rare(self, period: int) -> bool:
+        return any(
+            hits < RARE and cycle.period == period and not (cycle.obstacle or cycle.degenerate)
+            for cycle, hits in zip(self.cycles, self.hits)
         )
+
+    def try_starts(self, starts: Starts) -> None:
+        self.starts += len(starts.nodes)
+        self._collect(self.seeds.solver.solve(starts))
+
+    def _collect(self, found: Solutions) -> None:
         owners = self._match(found)
         for index, count in zip(*np.unique(owners[owners >= 0], return_counts=True)):
             self.hits[index] += int(count)
         fresh = found.only(owners == NEW)
         seen = [(self._points, self._owners)]
-        while len(fresh.nodes) and len(self.cycles) < self.most:
+        while len(fresh.nodes) and self._may_go_on:
             if self._doubtful >= MOST_DOUBTFUL:
                 fresh = fresh.only((fresh.error < newton.TIGHT) & ~fresh.singular)
                 if self._doubtful >= 5 * MOST_DOUBTFUL or not len(fresh.nodes):
@@ -125,7 +147,7 @@ class Census:
 
     def add(self, nodes: np.ndarray, scale: np.ndarray) -> int:
         """Refine a candidate, and list it if it is new. Returns its index, or DROPPED."""
-        cycle = refine(self.seeds.traced, nodes, scale, self.seeds.lower)
+        cycle = refine(self.seeds.traced, nodes, scale, self.seeds.lower, self.budget)
         if cycle is not None:
             first = cycle.points[0]
             reach = 1e-13 * scale + 1e-15 * abs(first)

@@ -13,6 +13,7 @@ from dynsys.engine.arithmetic.multipliers import MARGINAL
 from dynsys.engine.frozen.frozen_map import Frozen, frozen_or_none
 from dynsys.engine.frozen.step_maps import maps_of, unclipped
 from dynsys.engine.kernels.batches import batched, batched_hessian
+from dynsys.engine.progress import progress, stage
 from dynsys.engine.tracing import cross_check
 from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.schedules import LATE
@@ -65,6 +66,7 @@ class Cycles:
     stride: int
 
 
+@stage("finding cycles")
 def find_cycles(
     system: System,
     period: int,
@@ -116,12 +118,21 @@ def find_cycles(
         found = [i for i, cycle in enumerate(known) if region is None or _touches(cycle, region)]
         return sorted(found, key=lambda i: (known[i].period, *-known[i].points[0]))
 
+    def listed_proofs() -> list[Proof]:
+        listed = listing()
+        proofs = []
+        with progress("proofs", len(listed)) as advance:
+            for index in listed:
+                proofs.append(proof(index))
+                advance(1)
+        return proofs
+
     completeness = None
     if budget is not None:
-        completeness = _exhaust(census, lambda: list(map(proof, listing())), period, budget)
+        completeness = _exhaust(census, listed_proofs, period, budget)
     listed = listing()
     cycles = [census.cycles[i] for i in listed]
-    proofs = list(map(proof, listed))
+    proofs = listed_proofs()
     if cycles:
         nodes = np.concatenate([cycle.points for cycle in cycles])
         cross_check.check(system, trace(system), nodes, [LATE * traced.period + 1] * len(nodes))

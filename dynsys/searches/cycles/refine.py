@@ -2,23 +2,37 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from flint import arb, arb_mat
+from flint import arb
 
-from dynsys.checks.cycles import Box, Nodes, digits_for, enclosing, identity
+from dynsys.checks.cycles import Box, Nodes, digits_for, product
+from dynsys.checks.steps import (
+    LARGEST_SMALL,
+    Evaluate,
+    Jacobian,
+    Step,
+    are_finite,
+    on_balls,
+    step_of,
+)
 from dynsys.engine.arithmetic.balls import ZERO, ball, points, precision
 from dynsys.engine.arithmetic.enclosures import Enclosure, as_ball, enclosures
-from dynsys.engine.arithmetic.multipliers import MARGINAL, eigenvalues
+from dynsys.engine.arithmetic.multipliers import MARGINAL, by_modulus, eigenvalues
+from dynsys.engine.progress import Budget
 from dynsys.engine.tracing.circles import SEAM, Space
 from dynsys.engine.tracing.layout import Layout
+from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.trace import Trace
+from dynsys.searches.cycles.corrections import Rough, precise_changes
 
-Linearised = Callable[[Sequence[arb]], list[arb]]
 UNSEEN = 1e-40
+SAME_SLOPE = 1e-18  # Jacobians this close, in units of the scale, have the same multipliers
+ORDERINGS = ("lt", "le")
 ON_SEAM = "it lies on the seam of a circle, where the rule as it is written jumps"
 
 
@@ -50,43 +64,54 @@ class Cycle:
         return not (abs(self.multipliers - 1) > MARGINAL).all()
 
 
-def walk(step: Linearised, nodes: Nodes) -> tuple[Nodes, list[arb_mat]]:
+def _on_points(program: Program, values: Sequence[Fraction]) -> Evaluate:
+    """`points`. Balls have the same midpoints wherever they are finite, and take half the time."""
+    quick = on_balls(program, values)
+    careful = program.at(points, values)
+
+    def evaluate(inputs: Sequence[arb]) -> list[arb]:
+        results = quick(inputs)
+        return list(map(arb.mid, results)) if are_finite(results) else careful(inputs)
+
+    return evaluate
+
+
+def _walk(step: Step, nodes: Nodes) -> tuple[Nodes, list[Jacobian]]:
     """The image of each node, and the Jacobian there."""
-    size = len(nodes[0])
-    results = [step(node) for node in nodes]
-    return [r[:size] for r in results], [arb_mat(size, size, r[size:]) for r in results]
+    results = list(map(step.linearised, nodes))
+    return [image for image, _ in results], [jacobian for _, jacobian in results]
 
 
-def monodromy(jacobians: Sequence[arb_mat]) -> arb_mat:
-    product = jacobians[0]
-    for jacobian in jacobians[1:]:
-        product = jacobian * product
-    return product
+def refine(
+    traced: Trace, guess: np.ndarray, scale: np.ndarray, lower: np.ndarray, budget: Budget
+) -> Cycle | None:
+    """The cycle near `guess`, or None if the small residual there was an accident of rounding.
 
-
-def refine(traced: Trace, guess: np.ndarray, scale: np.ndarray, lower: np.ndarray) -> Cycle | None:
-    """The cycle near `guess`, or None if the small residual there was an accident of rounding."""
+    It is also None if the budget, which counts operations on Arb's numbers, ends first.
+    """
     digits = digits_for(len(guess) * traced.period)
-    with precision(digits):
-        step = traced.linearised.at(points, traced.values)
-        lengths = traced.circles_in(points, [ball(value).mid() for value in traced.values])[1]
-        tolerance = [arb(10) ** (14 + len(guess) * traced.period - digits) * size for size in scale]
-        nodes = _newton(step, [list(map(arb, node)) for node in guess], tolerance, lower, lengths)
+    with precision(digits), np.errstate(all="ignore"):
+        step = step_of(traced, _on_points)
+        lengths = [0] * traced.size
+        if traced.seams:
+            lengths = traced.circles_in(points, [ball(value).mid() for value in traced.values])[1]
+        sizes = scale.tolist()
+        accuracy = arb(10) ** (14 + len(guess) * traced.period - digits)
+        newton = _Newton(step, [accuracy * size for size in sizes], lower.tolist(), lengths, budget)
+        nodes = newton.solve([list(map(arb, node)) for node in guess.tolist()])
         if nodes is None:
             return None
         snapped = [
-            [z if abs(z) > 1e-18 * size else ZERO for z, size in zip(node, scale)] for node in nodes
+            [z if abs(z) > 1e-18 * size else ZERO for z, size in zip(node, sizes)] for node in nodes
         ]
         if snapped != nodes:
             # What converges to 0 should be 0, where √v and sign(x) behave differently.
-            nodes = _newton(step, snapped, tolerance, lower, lengths)
+            nodes = newton.solve(snapped)
             if nodes is None:
                 return None
         nodes = _prime(nodes, scale)
-        residual = max(
-            abs(d) for row in _defects(walk(step, nodes)[0], nodes, lengths) for d in row
-        )
-        multipliers, obstacle = _multipliers(traced, step, nodes, scale, lower)
+        residual = max(abs(float(d)) for row in newton.defects(nodes) for d in row)
+        multipliers, obstacle = _multipliers(step, nodes, scale, lower, budget)
         turns = _turns(nodes, traced.space)
         if ((turns < -2 * SEAM) | (turns > 1)).any():  # the formula's, but not the map's
             return None
@@ -96,7 +121,7 @@ def refine(traced: Trace, guess: np.ndarray, scale: np.ndarray, lower: np.ndarra
             lows = np.where(traced.space.lengths > 0, traced.space.lows, -np.inf)
             nodes = [list(map(_at_least, node, lows)) for node in nodes]
             obstacle = ON_SEAM
-        cycle = Cycle(nodes, scale, float(residual), multipliers, obstacle)
+        cycle = Cycle(nodes, scale, residual, multipliers, obstacle)
         return None if cycle.degenerate and _only_fades(traced, nodes[0], scale) else cycle
 
 
@@ -125,71 +150,69 @@ def _turns(nodes: Nodes, space: Space) -> np.ndarray:
     return (np.array(nodes, float) - space.lows)[:, on_circle] / space.lengths[on_circle]
 
 
-def _defects(images: Nodes, nodes: Nodes, lengths: Sequence[arb]) -> Nodes:
-    """Each image less the next node, the short way round."""
+@dataclass(frozen=True)
+class _Newton:
+    step: Step
+    tolerance: list[arb]
+    lower: list[float]
+    lengths: Sequence[arb]  # of each entry's circle, or 0
+    budget: Budget
 
-    def shortest(move: arb, length: arb) -> arb:
-        return move if length == 0 else move - length * (move / length + 0.5).mid().floor()
+    def defects(self, nodes: Nodes) -> Nodes:
+        """Each node's image less the next node, the short way round."""
+        pairs = zip(map(self.step.image, nodes), nodes[1:] + nodes)
+        moves = [[a - b for a, b in zip(image, node)] for image, node in pairs]
+        if not any(self.lengths):
+            return moves
+        return [list(map(_shortest, move, self.lengths)) for move in moves]
 
-    return [
-        [shortest(a - b, length) for a, b, length in zip(image, node, lengths)]
-        for image, node in zip(images, nodes[1:] + nodes)
-    ]
-
-
-def _newton(
-    step: Linearised, nodes: Nodes, tolerance: list[arb], lower: np.ndarray, lengths: Sequence[arb]
-) -> Nodes | None:
-    size = len(tolerance)
-    unit = identity(len(tolerance))
-    previous = None
-    setbacks = 0
-    for _ in range(300):  # a degenerate cycle converges only linearly
-        images, jacobians = walk(step, nodes)
-        defects = _defects(images, nodes, lengths)
-        errors = [abs(d).mid() / limit for defect in defects for d, limit in zip(defect, tolerance)]
-        if not all(error.is_finite() for error in errors):
-            return None
-        error = max(error.mid() for error in errors)
-        if error <= 1:
-            return nodes
-        setbacks += previous is not None and error > 0.9 * previous
-        if setbacks > 4:
-            return None
-        previous = error
-        jacobians = [_finite(jacobian) for jacobian in jacobians]
-        columns = [arb_mat(size, 1, defect) for defect in defects]
-        carried = arb_mat(size, 1)
-        for jacobian, defect in zip(jacobians, columns):
-            carried = jacobian * carried + defect
-        change = _solve(unit - monodromy(jacobians), carried)
-        for k, (jacobian, defect) in enumerate(zip(jacobians, columns)):
-            nodes[k] = [
-                _at_least((z + d).mid(), low)
-                for z, d, low in zip(nodes[k], change.entries(), lower)
+    def solve(self, nodes: Nodes) -> Nodes | None:
+        size = len(self.lower)
+        previous = arb.pos_inf()
+        setbacks = 0
+        rough = None
+        for _ in range(300):  # a degenerate cycle converges only linearly
+            defects = self.defects(nodes)
+            shares = [d / limit for defect in defects for d, limit in zip(defect, self.tolerance)]
+            if not are_finite(shares):
+                return None
+            error = max(abs(share.mid()) for share in shares)
+            if error <= 1:
+                return nodes
+            setbacks += error > 0.9 * previous
+            if setbacks > 4 or self.budget.is_spent:
+                return None
+            # A float64 inverse serves again for as long as each step gains many digits.
+            if rough is None or error > 1e-6 * previous:
+                jacobians = [_finite(jacobian) for jacobian in _walk(self.step, nodes)[1]]
+                rough = Rough.of(jacobians, self.tolerance) if size > LARGEST_SMALL else None
+                self.budget.spend(_cost(self.step, nodes, in_floats=rough is not None))
+            previous = error
+            changes = rough.changes(shares, error) if rough else precise_changes(jacobians, defects)
+            nodes = [
+                [_at_least((z + d).mid(), low) for z, d, low in zip(node, change, self.lower)]
+                for node, change in zip(nodes, changes)
             ]
-            change = jacobian * change + defect
-    return None
+        return None
+
+
+def _cost(step: Step, nodes: Nodes, in_floats: bool) -> float:
+    """Of the Jacobians along a cycle, and of their product."""
+    size = step.traced.size
+    algebra = size**2 / 4 + size**3 / 1000 if in_floats else 2 * size**2 + size**3 / 4
+    return len(nodes) * (len(step.traced.linearised.code) + 20 * size + algebra)
+
+
+def _shortest(move: arb, length: arb) -> arb:
+    return move if length == 0 else move - length * (move / length + 0.5).mid().floor()
 
 
 def _at_least(value: arb, low: float) -> arb:
     return arb(low) if low > -np.inf and value < low else value
 
 
-def _finite(matrix: arb_mat) -> arb_mat:
-    entries = matrix.entries()
-    if all(entry.is_finite() for entry in entries):
-        return matrix
-    return arb_mat(matrix.nrows(), matrix.ncols(), [e if e.is_finite() else ZERO for e in entries])
-
-
-def _solve(matrix: arb_mat, right: arb_mat) -> arb_mat:
-    try:
-        return matrix.solve(right, algorithm="approx")
-    except ZeroDivisionError:  # on a family of cycles, take the shortest step
-        normal = matrix.transpose() * matrix
-        normal += identity(matrix.nrows()) * (normal.trace() + 1) * 1e-60
-        return normal.solve(matrix.transpose() * right, algorithm="approx")
+def _finite(jacobian: Jacobian) -> Jacobian:
+    return jacobian._replace(values=[v if v.is_finite() else ZERO for v in jacobian.values])
 
 
 def _prime(nodes: Nodes, scale: np.ndarray) -> Nodes:
@@ -203,43 +226,68 @@ def _prime(nodes: Nodes, scale: np.ndarray) -> Nodes:
 
 
 def _multipliers(
-    traced: Trace, step: Linearised, nodes: Nodes, scale: np.ndarray, lower: np.ndarray
+    step: Step, nodes: Nodes, scale: np.ndarray, lower: np.ndarray, budget: Budget
 ) -> tuple[np.ndarray, str]:
+    traced = step.traced
+    cost = _cost(step, nodes, in_floats=traced.size > LARGEST_SMALL)
+    budget.spend(cost)
     nudge = 1e-50 * scale
-    surrounded = [[z + arb(0, radius) for z, radius in zip(node, nudge)] for node in nodes]
-    images, jacobians = walk(enclosing(traced.linearised, traced.values), surrounded)
-    product = monodromy(jacobians)
-    if all(value.is_finite() for value in [*product.entries(), *itertools.chain(*images)]):
-        return eigenvalues(product), ""
-    has_slope = all(
-        entry.is_finite() for matrix in walk(step, nodes)[1] for entry in matrix.entries()
-    )
+    blur = [arb(0, radius) for radius in nudge.tolist()]
+    surrounded = [[z + d for z, d in zip(node, blur)] for node in nodes]
+    images, jacobians = _walk(step_of(traced), surrounded)
+    if _have_values(jacobians) and all(map(are_finite, images)):
+        return _eigenvalues(jacobians, scale), ""
     obstacle = (
         "the map has a kink or a jump on the orbit"
-        if has_slope
+        if _have_values(_walk(step, nodes)[1])
         else "the map is singular on the orbit, as √v is at 0"
     )
     # The multipliers still exist if the map is continuous there and they agree from every side.
     found = []
-    directions = np.random.default_rng(0).uniform(-1, 1, (6, *np.shape(nodes)))
-    sides = (step, traced.linearised.at(_other_side, traced.values))
+    seen: list[np.ndarray] = []
+    unknown = np.full(len(scale), complex(np.nan))
+    following = np.roll(np.array(nodes, float), -1, axis=0)
+    directions = np.random.default_rng(0).uniform(-1, 1, (6, *following.shape))
+    sides = [step]
+    if any(name in ORDERINGS for name, _, _ in traced.linearised.code):
+        sides.append(step_of(traced, _on_other_side))
     for direction, side in itertools.product([*directions, *-directions], sides):
+        budget.spend(cost)
         direction = np.where(np.isfinite(lower), abs(direction), direction) * nudge
-        images, jacobians = walk(
-            side, [[z + d for z, d in zip(*pair)] for pair in zip(nodes, direction.tolist())]
-        )
-        if not all(entry.is_finite() for jacobian in jacobians for entry in jacobian.entries()):
+        beside = [[(z + d).mid() for z, d in zip(*pair)] for pair in zip(nodes, direction.tolist())]
+        images, jacobians = _walk(side, beside)
+        if not _have_values(jacobians):
             continue
-        jump = traced.space.shortest(
-            np.array(images, float) - np.roll(np.array(nodes, float), -1, axis=0)
-        )
-        is_continuous = (abs(jump) < 1e-12 * scale).all()
-        found.append(eigenvalues(monodromy(jacobians)) if is_continuous else np.nan * scale)
+        jump = traced.space.shortest(np.array(images, float) - following)
+        if not (abs(jump) < 1e-12 * scale).all():
+            return unknown, obstacle
+        slopes = np.array([jacobian.in_floats(scale) for jacobian in jacobians])
+        if not any((abs(slopes - other) < SAME_SLOPE).all() for other in seen):
+            seen.append(slopes)
+            found.append(_eigenvalues(jacobians, scale))
     agree = found and np.allclose(found, found[0], rtol=1e-9, atol=1e-9)
-    return found[0] if agree else np.full(len(scale), complex(np.nan)), obstacle
+    return found[0] if agree else unknown, obstacle
+
+
+def _have_values(jacobians: Sequence[Jacobian]) -> bool:
+    return all(are_finite(jacobian.values) for jacobian in jacobians)
+
+
+def _eigenvalues(jacobians: Sequence[Jacobian], scale: np.ndarray) -> np.ndarray:
+    """Of their product, which is formed in float64 if it is large and that loses few digits."""
+    if len(scale) > LARGEST_SMALL:
+        total = product([jacobian.in_float_balls() for jacobian in jacobians])
+        ratios = scale / scale[:, None]
+        if (total.radius * ratios).max() < 1e-12 * abs(total.middle * ratios).max():
+            return by_modulus(np.linalg.eigvals(total.middle).astype(complex))
+    return eigenvalues(product([jacobian.in_arb() for jacobian in jacobians]))
+
+
+def _on_other_side(program: Program, values: Sequence[Fraction]) -> Evaluate:
+    return program.at(_other_side, values)
 
 
 def _other_side(name: str, a: arb, b: arb) -> arb:
     """`points`, with each near tie decided the other way: its sliver may be too thin to sample."""
-    is_tie = name in ("lt", "le") and abs(a - b) <= UNSEEN * max(1, abs(a).mid())
+    is_tie = name in ORDERINGS and abs(a - b) <= UNSEEN * max(1, abs(a).mid())
     return 1 - points(name, a, b) if is_tie else points(name, a, b)

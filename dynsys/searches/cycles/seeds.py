@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dynsys.checks.steps import next_state
 from dynsys.engine.arithmetic.wide_arrays import floats
 from dynsys.engine.frozen.preconditioner_bounds import lower_bounds
-from dynsys.engine.kernels import newton
 from dynsys.engine.kernels.batches import batched
-from dynsys.engine.kernels.newton import Starts
+from dynsys.engine.kernels.newton import Solver, Starts
 from dynsys.engine.runs.simulate import simulate
 from dynsys.engine.tracing.circles import Space
 from dynsys.engine.tracing.derivatives import jacobian
@@ -53,8 +53,9 @@ class Seeds:
         self.drawn = system.positions
         bounds = [-np.inf if low is None else float(low) for low in lower_bounds(system)]
         self.lower = np.repeat(bounds, system.dimension)
-        step = traced.program.derive(lambda z, values: traced.step(z, 0, values).state, self.size)
+        step = next_state(traced)
         self.step = batched(step, traced.values)
+        self.solver = Solver(step, traced.linearised, traced.values, traced.space, self.lower)
 
     @property
     def least_sizes(self) -> np.ndarray:
@@ -88,8 +89,11 @@ class Seeds:
         return np.maximum(centres, self.lower)
 
     def _critical_points(self) -> np.ndarray:
-        def descent(x: Symbols, parameters: Symbols) -> list[Symbolic]:
-            following = x - self.traced.loss_at(x, parameters).gradient
+        def descent(x: Symbols, parameters: Symbols) -> Symbols:
+            return x - self.traced.loss_at(x, parameters).gradient
+
+        def linearised(x: Symbols, parameters: Symbols) -> list[Symbolic]:
+            following = descent(x, parameters)
             return [*following, *jacobian(following, x).flat]
 
         x0 = self.start[: self.drawn]
@@ -98,11 +102,10 @@ class Seeds:
         points = self.random.normal(0, scales)
         points[:2] = x0, 0 * x0
         starts = Starts(points[:, None], scales, np.full(count, -1))
-        program = self.traced.program.derive(descent, self.drawn)
+        step, slopes = (self.traced.program.derive(f, self.drawn) for f in (descent, linearised))
         unbounded = np.full(self.drawn, -np.inf)
-        found = newton.solve(
-            program, self.traced.values, Space(0 * x0, 0 * x0), unbounded, starts
-        ).nodes[:, 0]
+        solver = Solver(step, slopes, self.traced.values, Space(0 * x0, 0 * x0), unbounded)
+        found = solver.solve(starts).nodes[:, 0]
         first = np.unique(np.round(found / scales.min(), 2) + 0.0, axis=0, return_index=True)[1]
         return np.where(abs(found) > 1e-12 * scales.min(), found, 0)[np.sort(first)[:MOST_CENTRES]]
 

@@ -1,0 +1,71 @@
+"""Matrices of balls with float64 midpoints, which multiply at the speed of BLAS.
+
+In any order of summation, a dot product of n terms errs by less than (n + 2)·ULP times that of
+their magnitudes, apart from underflow. Every radius is at least TINY, which covers that. After an
+overflow a radius is infinite or NaN, and no test passes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from flint import arb
+
+ULP = 2.0**-52
+TINY = 2.0**-960
+
+
+def _above(computed: np.ndarray, operations: int) -> np.ndarray:
+    """A bound on sums and products of numbers ≥ 0 that went through this many roundings."""
+    return computed * (1 + (operations + 4) * ULP) + TINY
+
+
+@dataclass(frozen=True)
+class FloatBalls:
+    """Its operators are those of Arb's matrices, so `*` is the matrix product."""
+
+    middle: np.ndarray
+    radius: np.ndarray
+
+    @staticmethod
+    def exactly(values: np.ndarray) -> "FloatBalls":
+        return FloatBalls(values, np.full(values.shape, TINY))
+
+    @staticmethod
+    def around(balls: Sequence[arb]) -> "FloatBalls":
+        """A column that holds these."""
+        middle = np.array(list(map(float, balls)))[:, None]
+        radius = np.array([float(ball.rad()) for ball in balls])[:, None]
+        return FloatBalls(middle, _above(radius + ULP * abs(middle), 3))
+
+    def gathered(self, places: np.ndarray) -> "FloatBalls":
+        """The matrix whose entries are at these places in a column."""
+        return FloatBalls(self.middle.take(places), self.radius.take(places))
+
+    def entries(self) -> list[arb]:
+        return list(map(arb, self.middle.ravel().tolist(), self.radius.ravel().tolist()))
+
+    def transpose(self) -> "FloatBalls":
+        return FloatBalls(self.middle.T, self.radius.T)
+
+    def __sub__(self, other: "FloatBalls") -> "FloatBalls":
+        middle = self.middle - other.middle
+        return FloatBalls(middle, _above(self.radius + other.radius + ULP * abs(middle), 3))
+
+    def __mul__(self, other: "FloatBalls") -> "FloatBalls":
+        terms = len(other.middle)
+        size = abs(other.middle)
+        blur = other.radius + (terms + 2) * ULP * size
+        radius = abs(self.middle) @ blur + self.radius @ (size + other.radius)
+        middle = self.middle @ other.middle
+        return FloatBalls(middle, np.where(np.isfinite(middle), _above(radius, terms + 4), np.inf))
+
+    def is_positive_definite(self) -> bool:
+        """Whether each symmetric A in it is shown to be, by an X with ‖XAXᵀ − I‖ < 1."""
+        try:
+            frame = FloatBalls.exactly(np.linalg.inv(np.linalg.cholesky(self.middle)))
+        except np.linalg.LinAlgError:
+            return False
+        near_unit = frame * self * frame.transpose() - FloatBalls.exactly(np.eye(len(self.middle)))
+        rows = (abs(near_unit.middle) + near_unit.radius).sum(axis=1)
+        return bool((_above(rows, len(rows) + 1) < 1).all())
