@@ -103,6 +103,9 @@ def cones(
         np.reshape(shot.intervals, (-1, 2)),
         ("survived", "end"),
     )
+    result["cut_short"] = described(
+        "whether the budget ended before the steps and the digits asked for", shot.is_cut_short
+    )
     result = result.assign_coords(survived=np.arange(1, len(shot.intervals) + 1))
     add_sizes(result, system, shot.run.states, ("t",))
     return result
@@ -191,6 +194,8 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
             f"{plural(result['last_step'] - result['t'][0], 'step')}, though w is never below "
             f"{number(result['w'].min())}."
         )
+        if result.get("cut_short"):
+            yield "Shooting spent its budget before it had all the steps and digits asked for."
         return
     run = known_part(result)
     above = side_of_edge(run["w"].values) > 0

@@ -8,9 +8,15 @@ import numpy as np
 from dynsys.checks.cycles import Proof
 from dynsys.engine.arithmetic import intervals
 from dynsys.engine.arithmetic.intervals import SMOOTH, Graded, graded
+from dynsys.engine.arithmetic.operations import ELEMENTARY
+from dynsys.engine.progress import Budget, watched
 from dynsys.engine.tracing.trace import Trace
 
 BATCH = 20_000
+BATCH_WORK = 1e7  # bounds a batch's memory, and the time between two steps of the bar
+MOST_BOXES = 1_000_000
+WORK = 4e8  # in operations on intervals
+THROUGH_BALLS = 250  # what an elementary function costs, in the same
 INFLATION = 0.6  # half-width of the tested box over the width, so that a root on a face is inside
 SMALLEST = 1e-11  # boxes below this share of the whole are left undecided
 
@@ -28,6 +34,19 @@ class Remainder:
         return np.concatenate([self.missed, self.undecided])
 
 
+def default_budget(traced: Trace, period: int) -> int:
+    """How many boxes to examine, which is fewer for a large rule or a long period."""
+    return max(1, min(MOST_BOXES, int(WORK / _cost(traced, period))))
+
+
+def _cost(traced: Trace, period: int) -> float:
+    """Of one box."""
+    program = traced.linearised
+    names = [name for name, _, _ in program.code[program.setup :]]
+    step = sum(THROUGH_BALLS if name in ELEMENTARY else 1 for name in names)
+    return period * (step + traced.size**3) + traced.size**3
+
+
 def remainder(
     traced: Trace, region: np.ndarray, period: int, known: Sequence[Proof], budget: int
 ) -> Remainder:
@@ -35,6 +54,14 @@ def remainder(
 
     `known` are proofs of cycles whose period divides `period`.
     """
+    with watched(Budget("boxes", budget)) as examined:
+        return _remainder(traced, region, period, known, examined)
+
+
+def _remainder(
+    traced: Trace, region: np.ndarray, period: int, known: Sequence[Proof], examined: Budget
+) -> Remainder:
+    batch = max(1, min(BATCH, int(BATCH_WORK / _cost(traced, period))))
     nodes = [node for proof in known for node in proof.enclosures or []]
     ends = np.array([[(z.lower(), z.upper()) for z in node] for node in nodes], float)
     points = intervals.widened(*np.moveaxis(ends.reshape(-1, *region.shape), -1, 0))
@@ -42,10 +69,11 @@ def remainder(
     waiting = whole
     missed = [whole[:, :0]]
     undecided = []
-    examined = 0
-    while waiting.shape[1] and examined < budget:
-        boxes, waiting = np.split(waiting, [min(BATCH, budget - examined)], axis=1)
-        examined += boxes.shape[1]
+    while waiting.shape[1] and not examined.is_spent:
+        boxes, waiting = np.split(
+            waiting, [min(batch, int(examined.limit - examined.spent))], axis=1
+        )
+        examined.spend(boxes.shape[1])
         with np.errstate(all="ignore"):
             boxes = boxes[:, ~_disjoint(_iterate(traced, boxes, period)[0], boxes)]
             tested, image, smooth = _krawczyk(traced, boxes, period)
@@ -67,7 +95,7 @@ def remainder(
     found, left = (
         np.moveaxis(np.concatenate(part, axis=1), 0, -1) for part in (missed, [*undecided, waiting])
     )
-    return Remainder(found, left, examined)
+    return Remainder(found, left, int(examined.spent))
 
 
 def _halves(boxes: np.ndarray, axis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,17 +1,19 @@
 """A fixed linear map, and whether a weight P proves it stable: P and P − AᵀPA must be definite."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 
 import numpy as np
-from flint import arb, arb_mat, fmpq
+from flint import arb, arb_mat, fmpq, fmpq_mat
 
+from dynsys.checks import stein
 from dynsys.checks.definedness import always_has_a_value
-from dynsys.checks.steps import enclosing
+from dynsys.checks.steps import Jacobian, step_of
 from dynsys.engine.arithmetic.balls import precision, rational
-from dynsys.engine.arithmetic.matrices import all_positive, characteristic, each, kernel, pivots
-from dynsys.engine.arithmetic.operations import JUMPS
+from dynsys.engine.arithmetic.float_balls import FloatBalls
+from dynsys.engine.arithmetic.matrices import all_positive, characteristic, each, pivots
+from dynsys.engine.arithmetic.operations import JUMPS, to_float
 from dynsys.engine.arithmetic.rationals import rationals_or_balls
 from dynsys.engine.arithmetic.schur import schur_margins
 from dynsys.engine.tracing import expressions
@@ -22,8 +24,11 @@ from dynsys.engine.tracing.symbols import node_of
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.errors import NotApplicable
 
-LARGEST = 150
+LARGEST = 600
 LARGEST_EXACT = 6
+# Where float64's balls cannot decide, Arb's are tried on matrices up to these sizes.
+LARGEST_FOR_PIVOTS = 150
+LARGEST_POLYNOMIAL = 40
 
 
 @dataclass(frozen=True)
@@ -36,8 +41,20 @@ class Linear:
     offset: np.ndarray
     rational: bool  # if not, A and b are rounded to 70 digits and checks use balls
 
+    @functools.cached_property
+    def floats(self) -> np.ndarray:
+        """A, to the nearest float64."""
+        found = np.zeros(self.matrix.shape)
+        nonzero = self.matrix.astype(bool)
+        found[nonzero] = list(map(to_float, self.matrix[nonzero]))
+        return found
+
     def holds(self, weight: np.ndarray) -> bool:
         """Whether P and P − AᵀPA are positive definite, in ball arithmetic."""
+        if len(weight) > LARGEST_EXACT and stein.stability_by(weight, self._in_float_balls()):
+            return True
+        if len(weight) > LARGEST_FOR_PIVOTS:
+            return False
         with precision(60 + 2 * len(weight)):
             matrix = self._enclosure()
             exact = each(arb, weight.astype(object))
@@ -49,22 +66,33 @@ class Linear:
     def is_stable(self) -> bool | None:
         if self.rational and len(self.matrix) <= LARGEST_EXACT:
             return all_positive(schur_margins(characteristic(self.matrix)))
+        is_stable = stein.stability(self._in_float_balls())
+        if is_stable is not None or len(self.matrix) > LARGEST_POLYNOMIAL:
+            return is_stable
         with precision(100 + 30 * len(self.matrix)):
             return all_positive(
                 schur_margins(arb_mat(self._enclosure().tolist()).charpoly().coeffs())
             )
 
+    def _in_float_balls(self) -> FloatBalls:
+        if self.rational:
+            return FloatBalls.nearest(self.floats)
+        with precision(30):
+            return self._jacobian().in_float_balls()
+
     def _enclosure(self) -> np.ndarray:
-        size = self.traced.size
-        results = enclosing(self.traced.linearised, self.traced.values)([arb(1)] * size)
-        return np.array(results[size:]).reshape(size, size)[np.ix_(self.entries, self.entries)]
+        values, places = self._jacobian()
+        return np.array(values)[places]
+
+    def _jacobian(self) -> Jacobian:
+        values, places = step_of(self.traced).linearised([arb(1)] * self.traced.size)[1]
+        return Jacobian(values, places[np.ix_(self.entries, self.entries)])
 
     def centre(self) -> np.ndarray:
         """The fixed point."""
-        return np.linalg.solve(
-            (np.eye(len(self.matrix), dtype=int) - self.matrix).astype(float),
-            self.offset.astype(float),
-        )
+        shifted = -self.floats
+        np.fill_diagonal(shifted, (1 - self.matrix.diagonal()).astype(float))
+        return np.linalg.solve(shifted, self.offset.astype(float))
 
 
 def linear_map(traced: Trace) -> Linear:
@@ -105,13 +133,15 @@ def rests_at_every_step(traced: Trace, linear: Linear) -> bool:
     """Whether a period's fixed point is fixed by each of its steps, and is no cycle."""
     if linear.traced.period == 1:
         return True
-    shifted = linear.matrix - np.eye(len(linear.matrix), dtype=int)
-    solution, *others = kernel(np.column_stack([shifted, linear.offset]))
-    if others or not solution[-1]:  # a multiplier is 1, so there is no one fixed point
+    shifted = each(rational, np.eye(len(linear.matrix), dtype=int) - linear.matrix)
+    offset = each(rational, linear.offset[:, None])
+    try:
+        solution = fmpq_mat(shifted.tolist()).solve(fmpq_mat(offset.tolist()))
+    except ZeroDivisionError:  # a multiplier is 1, so there is no one fixed point
         return False
     point = [fmpq(0)] * traced.layout.inputs
-    for entry, value in zip(linear.entries, solution):
-        point[entry] = rational(Fraction(value) / solution[-1])
+    for entry, value in zip(linear.entries, solution.entries()):
+        point[entry] = value
     with precision(40):
         images = [step.at(rationals_or_balls, traced.values)(point) for step in traced.limit.steps]
         return all(image[k] == point[k] for image in images for k in linear.entries)

@@ -8,7 +8,7 @@ import numpy as np
 from dynsys.engine.arithmetic.float_balls import FloatBalls
 
 
-def proposed_weight(matrix: np.ndarray) -> np.ndarray:
+def _proposed_weight(matrix: np.ndarray) -> np.ndarray:
     """About the P with P − AᵀPA = I, by Cayley's transform. It is not finite if that fails."""
     from scipy.linalg import lapack, schur
 
@@ -24,6 +24,7 @@ def proposed_weight(matrix: np.ndarray) -> np.ndarray:
     return (weight + weight.T) / 2
 
 
+@np.errstate(all="ignore")
 def stability_by(weight: np.ndarray, matrix: FloatBalls) -> bool | None:
     """Whether every matrix in the balls is Schur stable, or none is; None if P does not show it."""
     if not np.isfinite(weight).all() or (weight != weight.T).any():
@@ -52,15 +53,23 @@ def _negative_direction(weight: np.ndarray) -> np.ndarray | None:
     return vector
 
 
+@np.errstate(all="ignore")
 def stability(matrix: FloatBalls) -> bool | None:
     """The same, with a P of its own choice."""
     from scipy.linalg import lapack
 
     if not np.isfinite(matrix.middle).all():
         return None
-    with np.errstate(all="ignore"):
-        # States differ widely in size. These scales are powers of two, so they invert exactly.
-        powers = np.frexp(lapack.dgebal(matrix.middle, scale=1)[3])[1]
-        left, right = (FloatBalls.exactly(np.diag(np.ldexp(1.0, k))) for k in (-powers, powers))
-        balanced = left * matrix * right
-        return stability_by(proposed_weight(balanced.middle), balanced)
+    # States differ widely in size. These scales are powers of two, so they invert exactly.
+    powers = np.frexp(lapack.dgebal(matrix.middle, scale=1)[3])[1]
+    left, right = (FloatBalls.exactly(np.diag(np.ldexp(1.0, k))) for k in (-powers, powers))
+    balanced = left * matrix * right
+    is_stable = stability_by(_proposed_weight(balanced.middle), balanced)
+    if is_stable is not None or not np.isfinite(balanced.middle).all():
+        return is_stable
+    # No P exists if another eigenvalue is on the circle. But if a shrunken A is unstable, A is.
+    radius = abs(np.linalg.eigvals(balanced.middle)).max()
+    if not radius > 1:
+        return None
+    shrunken = FloatBalls.exactly(np.eye(len(powers)) * min(1, radius**-0.618)) * balanced
+    return False if stability_by(_proposed_weight(shrunken.middle), shrunken) is False else None

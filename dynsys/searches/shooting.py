@@ -5,25 +5,27 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
-from flint import arb
+from flint import arb, ctx
 
 from dynsys.engine.arithmetic.balls import MAX_DIGITS, ball, fraction, points, precision
 from dynsys.engine.frozen.cone import Cone, height
 from dynsys.engine.frozen.edge import EDGE
 from dynsys.engine.frozen.frozen_map import frozen
+from dynsys.engine.progress import Budget, watched
 from dynsys.engine.runs.modes import require_fixed_minimum
 from dynsys.engine.runs.simulate import simulate
 from dynsys.engine.runs.traced_run import TracedRun
 from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.linearity import quadratic_part
 from dynsys.engine.tracing.tracer import trace
-from dynsys.model.errors import InputError, NotApplicable
+from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
 from dynsys.model.values import whole
 
 GUARD = 30  # digits beyond those that tell the bracket's ends apart
 MOST_INTERVALS = 40
-WORK = 3e8  # steps times digits for one trial, beyond which shooting would take many minutes
+WORK = 1e8  # operations on short numbers, over all trials; longer numbers count as more
+MOST_STORED = 3e8  # steps times digits, for one trial
 
 
 @dataclass(frozen=True)
@@ -34,17 +36,21 @@ class Shot:
         slope: The slope −h/x that stays misaligned, as decimal text.
         run: The run from there, in the precision that it needs.
         intervals: The two ends of the slopes that survive 1, 2, ... steps, as decimal text.
+        is_cut_short: Whether the budget ended before the steps and the digits that were asked for.
+            The run and the slope are then as long as is known.
     """
 
     slope: str
     run: TracedRun
     intervals: list[list[str]]
+    is_cut_short: bool
 
 
 @dataclass(frozen=True)
 class _Trial:
     slope: arb
-    path: list[tuple[arb, arb]]  # (x, h) from t = 0, followed half as far again past the exit
+    path: list[arb]  # x from t = 0, followed half as far again past the exit
+    end: tuple[arb, arb]  # the last x and h
     survived: int  # steps after which it was still misaligned
     too_small: bool
 
@@ -64,6 +70,7 @@ class _Shooter:
         if curvature <= 0:
             raise NotApplicable("shooting needs a positive curvature")
         self.system = system
+        self.budget = Budget("shooting's budget", WORK)
         self.buffer = edge.family.states[1]
         self.minimum = -quadratic[1].item() / curvature
         self.x0 = system.state[0] - self.minimum
@@ -84,16 +91,19 @@ class _Shooter:
         minimum = ball(self.minimum)
         largest_p = ball(self.largest_p)
         covector = ball(self.weights[0]), ball(self.weights[1])
-        path: list[tuple[arb, arb]] = []
+        path: list[arb] = []
         survived = None
         too_small = False
+        cost = (len(self.traced.program.code) + 10) * (1 + (ctx.prec / 5000) ** 1.5)
         while most is None or len(path) <= most:
             x = (state[0] - minimum).mid()
-            path.append((x, height(covector, x, state[self.buffer]).mid()))
-            if survived is None and len(path) > 1 and not x * path[-1][1] < 0:
+            h = height(covector, x, state[self.buffer]).mid()
+            path.append(x)
+            if survived is None and len(path) > 1 and not x * h < 0:
                 survived = len(path) - 2
-                too_small = ((x or path[-1][1]) * ball(self.x0) > 0) == (survived % 2 == 1)
+                too_small = ((x or h) * ball(self.x0) > 0) == (survived % 2 == 1)
                 most = 3 * survived // 2 + 1 if most is None else most
+            self.budget.spend(cost)
             *state, p = step(Layout.join(state, arb(0)))
             if survived is None and not p < largest_p:
                 raise NotApplicable(
@@ -102,7 +112,7 @@ class _Shooter:
                 )
             if len(path) > MAX_DIGITS:
                 most = 0
-        return _Trial(slope, path, len(path) if survived is None else survived, too_small)
+        return _Trial(slope, path, (x, h), len(path) if survived is None else survived, too_small)
 
 
 def persistent_orbit(system: System, cone: Cone, steps: int, digits: int) -> Shot:
@@ -136,31 +146,34 @@ def persistent_orbit(system: System, cone: Cone, steps: int, digits: int) -> Sho
             high = shooter.trial(high.slope * 16)
     if high.too_small or not low.too_small:
         raise NotApplicable("no slopes were found that leave the misaligned cone on opposite sides")
-    while True:
-        with precision(working):
-            known = -float(((high.slope - low.slope) / high.slope).log()) / math.log(10)
-        survived = min(low.survived, high.survived)
-        # The last steps before an exit are already far from the persistent orbit.
-        if known > digits + 3 and survived > steps * (1 + 16 / known):
-            break
-        centred = 2 if shooter.minimum else 1  # then x's own smallness costs digits too
-        working = GUARD + math.ceil(1.6 * known) * centred
-        if working > MAX_DIGITS or working * survived > WORK:
-            raise InputError(
-                f"shooting for {steps:,} steps and {digits:,} digits is too costly; ask for fewer"
-            )
-        with precision(working):
-            for slope in _proposals(low, high, known):
-                if low.slope < slope < high.slope:
-                    trial = shooter.trial(slope)
-                    low, high = (trial, high) if trial.too_small else (low, trial)
+    with watched(shooter.budget):
+        while True:
+            with precision(working):
+                known = -float(((high.slope - low.slope) / high.slope).log()) / math.log(10)
+            survived = min(low.survived, high.survived)
+            # The last steps before an exit are already far from the persistent orbit.
+            sound_steps = survived * known / (known + 16)
+            if is_done := known > digits + 3 and sound_steps > steps:
+                break
+            centred = 2 if shooter.minimum else 1  # then x's own smallness costs digits too
+            needed = GUARD + math.ceil(1.6 * known) * centred
+            if shooter.budget.is_spent or needed > MAX_DIGITS or needed * survived > MOST_STORED:
+                steps = max(1, min(steps, int(sound_steps)))
+                digits = max(1, min(digits, int(known) - 3))
+                break
+            working = needed
+            with precision(working):
+                for slope in _proposals(low, high, known):
+                    if low.slope < slope < high.slope:
+                        trial = shooter.trial(slope)
+                        low, high = (trial, high) if trial.too_small else (low, trial)
     with precision(working):
         slope = ((low.slope + high.slope) / 2).mid()
         state = shooter.start(fraction(slope))
         text = slope.str(digits, radius=False, more=True)
         intervals = _intervals(shooter, slope, min(steps, MOST_INTERVALS), working)
     start = system.starting_at(dict(zip(system.start, state)))
-    return Shot(text, simulate(start, steps, working), intervals)
+    return Shot(text, simulate(start, steps, working), intervals, not is_done)
 
 
 def _proposals(low: _Trial, high: _Trial, known: float) -> list[arb]:
@@ -168,8 +181,8 @@ def _proposals(low: _Trial, high: _Trial, known: float) -> list[arb]:
     width = high.slope - low.slope
     middle = (low.slope + width / 2).mid()
     step = min(len(low.path), len(high.path)) - 1
-    below = low.path[step][0]
-    above = high.path[step][0]
+    below = low.path[step]
+    above = high.path[step]
     if known < 4 or not below * above < 0:
         return [middle]
     root = low.slope + width * below / (below - above)
@@ -186,9 +199,9 @@ def _intervals(shooter: _Shooter, slope: arb, count: int, working: int) -> list[
         for coordinate in (0, 1):
             a = slope
             b = (slope + width / 1000).mid()
-            at_a = shooter.trial(a, n).path[n][coordinate]
+            at_a = shooter.trial(a, n).end[coordinate]
             for _ in range(30):
-                at_b = shooter.trial(b, n).path[n][coordinate]
+                at_b = shooter.trial(b, n).end[coordinate]
                 if at_a == at_b or abs(b - a) < width * 1e-13:
                     break
                 a, b, at_a = b, (b - at_b * (b - a) / (at_b - at_a)).mid(), at_b

@@ -32,6 +32,8 @@ def summary(result: xr.Dataset) -> Iterator[Finding | str]:
         yield proved(f"Refuted: {result['reason'].item()}.")
     elif verdict == "unknown":
         yield f"{'No certificate' if method == 'none' else 'Unknown'}: {result['reason'].item()}."
+    if result.get("cut_short"):
+        yield "The search spent its budget, so a function with a higher cutoff may well exist."
     if "witness" in result:
         limit = math.ceil(float(result["upper_limit"]) * 1e6) / 1e6
         yield proved(

@@ -52,6 +52,8 @@ def describe_search(found: Certificate) -> dict[str, xr.Variable]:
     if found.upper_limit is not None:
         meaning = "no function of this kind has a higher cutoff"
         variables["upper_limit"] = described(meaning, found.upper_limit)
+    if found.is_cut_short:
+        variables["cut_short"] = described("whether the search spent its budget", True)
     if found.witness is not None:
         meaning = "a periodic admissible sequence of w whose product is unstable"
         variables["witness"] = described(meaning, found.witness, "phase")

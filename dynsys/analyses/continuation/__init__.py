@@ -34,6 +34,7 @@ def continuation(
     doublings: int = 0,
     second: str | None = None,
     second_span: Sequence[float] | None = None,
+    budget: int = 300_000,
 ) -> xr.Dataset:
     """The cycles of this prime period, or the one near `guess`, as `parameter` moves over `span`.
 
@@ -49,6 +50,7 @@ def continuation(
         second: Follow each fold, flip and complex crossing in this parameter too, and find the
             side of each curve on which its cycle is stable.
         second_span: Its two ends.
+        budget: The most evaluations of a cycle's equations. Large ones count as several.
 
     Examples:
         >>> found = dynsys.continuation(dynsys.system("logistic"), span=(2, 3.2))
@@ -64,6 +66,7 @@ def continuation(
         doublings=doublings,
         second=second,
         second_span=second_span,
+        budget=budget,
     )
     result = xr.Dataset(
         {**_describe_points(diagram), **_describe_events(diagram), **_describe_w(diagram)},
@@ -76,6 +79,9 @@ def continuation(
         result.attrs["second"] = diagram.second
     result["cycles_left_out"] = described(
         "cycles at the start that were not followed", diagram.left_out
+    )
+    result["cut_short"] = described(
+        "whether the budget ended a branch or a curve", diagram.is_cut_short
     )
     return note_limit(result, system)
 

@@ -13,6 +13,8 @@ EVENTS = {"fold": "fold", "flip": "flip", "complex": "complex crossing", "branch
 def summary(result: xr.Dataset) -> Iterator[Finding | str]:
     yield from caveats(result)
     name = result.attrs["parameter"]
+    if result.get("cut_short"):
+        yield "The budget was spent, so more may lie beyond these ends; a higher `budget` goes on."
     for index in range(result.sizes["branch"]):
         on = (result["point_branch"] == index).values
         period = int(result["period"][on][0])
@@ -54,9 +56,10 @@ def overview(result: xr.Dataset) -> Iterator[Finding]:
     along = result["parameter"]
     count = result.sizes["branch"]
     branches = "1 branch of cycles was" if count == 1 else f"{count:,} branches of cycles were"
+    until = ", until the budget was spent" if result.get("cut_short") else ""
     yield observed(
         f"{branches} followed, with {name} between {number(along.min())} and "
-        f"{number(along.max())}{conditions_of(result)}."
+        f"{number(along.max())}{until}{conditions_of(result)}."
     )
     if not result.sizes["event"]:
         yield observed("No bifurcation was found between their ends.")

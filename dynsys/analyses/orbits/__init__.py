@@ -37,7 +37,7 @@ def orbits(
     starts: int | None = None,
     prove: bool = True,
     exhaustive: bool = False,
-    budget: int = 1_000_000,
+    budget: int | None = None,
 ) -> xr.Dataset:
     """The cycles whose prime period divides `period`, each once, with multipliers and proofs.
 
@@ -49,7 +49,8 @@ def orbits(
         starts: The most starts of Newton's method for each period.
         prove: Whether to try a proof of each cycle.
         exhaustive: Try to prove that the box holds no other cycle.
-        budget: The most parts of the box that this examines.
+        budget: The most parts of the box that this examines. By default it is a million, or
+            fewer for a large rule or a long period.
 
     Examples:
         >>> found = dynsys.orbits(dynsys.system("henon"), period=2)
@@ -57,9 +58,16 @@ def orbits(
         ([1, 1, 2], True)
     """
     period = whole(period, "period")
-    parts = whole(budget, "budget") if exhaustive else None
+    parts = whole(budget, "budget") if exhaustive and budget is not None else None
     found = find_cycles(
-        system, period, box=box, guess=guess, starts=starts, prove=prove, budget=parts
+        system,
+        period,
+        box=box,
+        guess=guess,
+        starts=starts,
+        prove=prove,
+        exhaustive=bool(exhaustive),
+        budget=parts,
     )
     result = xr.Dataset(
         {

@@ -16,6 +16,7 @@ from dynsys.toolkit import (
     is_complete,
     is_same,
     limit_is_noted,
+    progress,
     span,
     stability_of,
     state_names,
@@ -42,16 +43,18 @@ def check(result: xr.Dataset, graph: Trace) -> Iterator[Check]:
     w = cycle_w(graph, points) if graph.loss else None
 
     proofs = []
-    for i in np.flatnonzero(columns["proved"]).tolist():
-        orbit = {name: values[i] for name, values in columns.items()}
-        period = int(orbit["period"])
-        centre = orbit["box_centre"].astype(str).tolist()
-        proof = Proof("no such period")
-        if period > 0 and sought % period == 0:
-            proof = check_cycle(graph, centre, orbit["box_radius"].tolist(), period)
-        proofs.append(proof)
-        holds = not proof.reason and proof.is_at(points[i]) and _is_as_stated(orbit, proof)
-        yield Check(_claim(i, orbit), holds and (w is None or is_same(orbit["w"], w[i], 1e-9)))
+    checks = []
+    claimed = np.flatnonzero(columns["proved"]).tolist()
+    with progress("orbits", len(claimed)) as advance:
+        for i in claimed:
+            orbit = {name: values[i] for name, values in columns.items()}
+            proof = _proof(graph, orbit, sought)
+            proofs.append(proof)
+            holds = not proof.reason and proof.is_at(points[i]) and _is_as_stated(orbit, proof)
+            holds = holds and (w is None or is_same(orbit["w"], w[i], 1e-9))
+            checks.append(Check(_claim(i, orbit), holds))
+            advance(1)
+    yield from checks
 
     has_flags = columns["stability_proved"] | columns["subcritical_proved"]
     yield Check(
@@ -61,6 +64,14 @@ def check(result: xr.Dataset, graph: Trace) -> Iterator[Check]:
     if result.get("complete"):
         holds = len(proofs) == count and _is_whole_box(result, graph, proofs)
         yield Check("no other orbit has a point in the box", holds)
+
+
+def _proof(graph: Trace, orbit: Orbit, sought: int) -> Proof:
+    period = int(orbit["period"])
+    if period <= 0 or sought % period:
+        return Proof("no such period")
+    centre = orbit["box_centre"].astype(str).tolist()
+    return check_cycle(graph, centre, orbit["box_radius"].tolist(), period)
 
 
 def _claim(index: int, orbit: Orbit) -> str:

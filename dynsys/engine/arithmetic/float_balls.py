@@ -32,6 +32,11 @@ class FloatBalls:
         return FloatBalls(values, np.full(values.shape, TINY))
 
     @staticmethod
+    def nearest(values: np.ndarray) -> "FloatBalls":
+        """Around all the numbers that round to these."""
+        return FloatBalls(values, _above(ULP * abs(values), 1))
+
+    @staticmethod
     def around(balls: Sequence[arb]) -> "FloatBalls":
         """A column that holds these."""
         middle = np.array(list(map(float, balls)))[:, None]

@@ -18,6 +18,9 @@ from dynsys.model.network import Network
 from dynsys.model.system import System
 
 LONGEST_PERIOD = 128  # of a schedule whose whole period gets a threshold
+# The exact roots take minutes beyond these, in calls that nothing can stop.
+MOST_VARIABLES = 30
+GREATEST_DEGREE = 400  # the variables times the period
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,13 @@ def frozen_from(found: Core) -> Frozen:
         if not found.rule.program.timed:
             raise
         raise NotApplicable("the step dies out as t grows, so its limit has no threshold") from None
+    most = min(MOST_VARIABLES, GREATEST_DEGREE // period)
+    if len(family.states) > most:
+        over = f" over a period of {period} steps" if period > 1 else ""
+        raise NotApplicable(
+            f"the frozen map has {len(family.states)} variables, and a threshold{over} is derived "
+            f"for at most {most}"
+        )
     return Frozen(family, threshold_of(family), period, found.guard is not None, found.is_forced)
 
 

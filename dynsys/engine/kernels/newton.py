@@ -14,6 +14,7 @@ from dynsys.engine.kernels import elimination
 from dynsys.engine.kernels.codegen import interpreter
 from dynsys.engine.kernels.elimination import add_row, allocation_free
 from dynsys.engine.kernels.numba_cache import compile_kernel, defined
+from dynsys.engine.progress import stage
 from dynsys.engine.resources import cores
 from dynsys.engine.tracing.circles import SEAM, Space
 from dynsys.engine.tracing.program import Program
@@ -133,7 +134,8 @@ class Solver:
         self, advance: Callable[[int], None] = lambda _: None
     ) -> Iterator[Callable[[Starts], Pending]]:
         """Yields a function that sets threads to `solve`. They all stop when the context ends."""
-        kernel = compile_kernel(_SOURCE, _SIGNATURE)
+        with stage("compiling Newton's method"):
+            kernel = compile_kernel(_SOURCE, _SIGNATURE)
         stopped = np.zeros(1, bool)
         problem = self.places, np.array([self.space.lows, self.space.lengths]), self.lower, stopped
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dynsys.searches.continuation.equations import Equations
+from dynsys.searches.continuation.equations import MOST_FOR_DETERMINANTS, Equations
 
 FIRST_STEP = 1e-3
 LONGEST_STEP = 0.04
@@ -15,6 +15,7 @@ STRAIGHT = 0.99  # the least cosine between consecutive tangents
 MOST_POINTS = 4000
 SHRUNK = 1e-6
 GROWN = 1e9
+OUT_OF_BUDGET = "the budget was spent"
 
 
 class Stop(Exception):
@@ -37,6 +38,8 @@ class Point:
 
     @functools.cached_property
     def multipliers(self) -> np.ndarray:
+        size = len(self.monodromy)
+        self.equations.derivatives.budget.spend(size**2 / 600 + size**3 / 2e5)
         return np.linalg.eigvals(self.monodromy).astype(complex)
 
     @property
@@ -90,11 +93,11 @@ class Follower:
         scale = self.scale(origin.u)
         direction = origin.tangent / scale / np.linalg.norm(origin.tangent / scale)
         u = self._snapped(origin.u + length * direction * scale, scale)
-        normal = direction if held is None else np.eye(len(u))[held]
+        normal = direction if held is None else _unit(len(u), held)
         for _ in range(8):
             residual, matrix = self._scaled(u, scale)
             try:
-                sides = np.column_stack([np.append(-residual, 0), np.eye(len(u))[-1]])
+                sides = np.column_stack([np.append(-residual, 0), _unit(len(u), -1)])
                 change, tangent = np.linalg.solve(np.vstack([matrix, normal]), sides).T
             except np.linalg.LinAlgError:
                 return None
@@ -112,6 +115,8 @@ class Follower:
         length = FIRST_STEP
         largest = np.ptp(point.nodes, axis=0) / self.typical
         for _ in range(MOST_POINTS):
+            if self.equations.derivatives.budget.is_spent:
+                raise Stop(OUT_OF_BUDGET)
             following, taken, ending = self._step(point, length)
             yield point, taken, following
             if ending:
@@ -202,18 +207,27 @@ class Follower:
         )
 
 
+def _unit(size: int, index: int) -> np.ndarray:
+    vector = np.zeros(size)
+    vector[index] = 1
+    return vector
+
+
 def _is_near(a: Point, b: Point, scale: np.ndarray, tolerance: float) -> bool:
     """Whether a step is short enough that no event, and no jump to another curve, hides in it."""
     first = a.tangent / scale
     second = b.tangent / scale
-    before = np.poly(a.multipliers)
-    after = np.poly(b.multipliers)
     straight = first @ second > STRAIGHT * np.linalg.norm(first) * np.linalg.norm(second)
     moved = abs(matched(a, b) - a.multipliers)
     # A multiplier that is far from the unit circle may move further.
     room = np.maximum(abs(abs(a.multipliers) - 1), np.sqrt(tolerance))
-    is_short = abs(after - before).max() < tolerance * abs(before).max() and (moved < room).all()
-    return bool(straight and is_short)
+    if not (straight and (moved < room).all()):
+        return False
+    if len(moved) > MOST_FOR_DETERMINANTS:
+        return True
+    before = np.poly(a.multipliers)
+    after = np.poly(b.multipliers)
+    return bool(abs(after - before).max() < tolerance * abs(before).max())
 
 
 def matched(origin: Point, point: Point) -> np.ndarray:

@@ -7,8 +7,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dynsys.engine.frozen.edge import EDGE, EDGE_WIDTH
-from dynsys.searches.continuation.arclength import Closed, Follower, Point, Stop, matched
-from dynsys.searches.continuation.equations import determinant
+from dynsys.searches.continuation.arclength import (
+    OUT_OF_BUDGET,
+    Closed,
+    Follower,
+    Point,
+    Stop,
+    matched,
+)
+from dynsys.searches.continuation.equations import MOST_FOR_DETERMINANTS, determinant
 
 EDGE_CROSSING = "edge"  # the kind of event at which the greatest w passes 2
 SAME = 1e-6
@@ -119,13 +126,18 @@ class Tracker:
         turns = before.tangent[-1] * after.tangent[-1] < 0
         sides = abs(np.array([before.multipliers, matched(before, after)])) > 1 + ON_CIRCLE
         crossed = np.flatnonzero(sides[0] != sides[1])
-        found = {kind: crossing(functools.partial(_determinant, kind)) for kind in ("fold", "flip")}
-        # For a conservative map this determinant is 0 all along, and its sign is rounding's.
-        test = functools.partial(_determinant, "complex")
-        found["complex"] = crossing(test) if len(crossed) > 1 else None
+        found: dict[str, Point | None] = dict.fromkeys(("fold", "flip", "complex"))
+        counted = None
+        if len(before.multipliers) > MOST_FOR_DETERMINANTS:
+            counted = self._each_crossing(before, length, crossed, turns)
+        else:
+            # A conservative map's last determinant is 0 all along, and its sign is rounding's.
+            for kind in ("fold", "flip", "complex") if len(crossed) > 1 else ("fold", "flip"):
+                found[kind] = crossing(functools.partial(_determinant, kind))
+        folds = found["fold"] is not None or any(kind == "fold" for kind, _ in counted or [])
         if not turns:
             found["branch"] = found.pop("fold")
-        elif found["fold"] is None:  # the tip of a pitchfork
+        elif not folds:  # the tip of a pitchfork
             scale = self.follower.scale(before.u)
             found["branch"] = crossing(
                 lambda point: point.tangent[-1] / np.linalg.norm(point.tangent / scale)
@@ -137,8 +149,10 @@ class Tracker:
             found[EDGE_CROSSING] = crossing(lambda point: top_w(point) - EDGE)
         events = [(kind, point) for kind, point in found.items() if point is not None]
         # A determinant keeps its sign when two multipliers cross in one step, so count them too.
-        if len(crossed) > sum({"complex": 2, EDGE_CROSSING: 0}.get(kind, 1) for kind, _ in events):
+        explained = sum({"complex": 2, EDGE_CROSSING: 0}.get(kind, 1) for kind, _ in events)
+        if counted is None and len(crossed) > explained:
             counted = self._each_crossing(before, length, crossed, turns)
+        if counted:
             kinds = {kind for kind, _ in counted}
             events = counted + [event for event in events if event[0] not in kinds]
         for kind, point in sorted(events, key=lambda event: np.linalg.norm(event[1].u - before.u)):
@@ -153,6 +167,10 @@ class Tracker:
         """Where each of these multipliers meets the unit circle; once if several do so together."""
         events: list[tuple[str, Point]] = []
         for k in crossed:
+            if any(abs(_outside(before, k, seen)) < 1e-12 for _, seen in events):
+                continue  # its conjugate or its double is located already
+            if self.follower.equations.derivatives.budget.is_spent:
+                raise Stop(OUT_OF_BUDGET)
             point = self.follower.locate(before, length, functools.partial(_outside, before, k))
             if point is None or abs(_outside(before, k, point)) > 1e-4:
                 continue

@@ -11,6 +11,7 @@ from dynsys.engine.arithmetic.multipliers import by_modulus
 from dynsys.engine.frozen.core import core, guard_holds
 from dynsys.engine.frozen.frozen_map import frozen_or_none
 from dynsys.engine.frozen.step_thresholds import Edges
+from dynsys.engine.progress import Budget, stage, watched
 from dynsys.engine.tracing.circles import SEAM
 from dynsys.engine.tracing.layout import Inputs
 from dynsys.engine.tracing.schedules import LATE
@@ -19,9 +20,10 @@ from dynsys.engine.tracing.tracer import trace
 from dynsys.model import values
 from dynsys.model.errors import InputError, NotApplicable
 from dynsys.model.system import System
-from dynsys.searches.continuation.arclength import Follower, Point
+from dynsys.model.wording import plural
+from dynsys.searches.continuation.arclength import OUT_OF_BUDGET, Follower, Point
 from dynsys.searches.continuation.branches import EDGE_CROSSING, Branch, Tracker, multiplicity
-from dynsys.searches.continuation.doubling import doubled
+from dynsys.searches.continuation.doubling import census_cost, doubled
 from dynsys.searches.continuation.equations import SINGULAR_AT, Derivatives, Equations
 from dynsys.searches.continuation.spans import Free, bounds_of, read_free
 from dynsys.searches.continuation.stable_side import stable_edge
@@ -30,6 +32,8 @@ from dynsys.searches.cycles.listing import MAX_PERIOD
 
 MOST_STARTS = 12
 MOST_UNKNOWNS = 600
+MOST_FOR_CURVES = 60  # entries of the state, whose second derivatives are needed
+BUDGET = 300_000
 
 
 Tracked = list[tuple[Tracker, Branch]]
@@ -76,6 +80,7 @@ class Diagram:
         curves: The events in both parameters. Each has `kind`, `period`, `values`, `endings`,
             and `stable_edge`: beside each point, the two parameters up to which its cycle was
             found stable, or NaN if it is stable on neither side.
+        is_cut_short: Whether the budget ended a branch or a curve, so that more may lie beyond.
     """
 
     parameter: str
@@ -84,8 +89,10 @@ class Diagram:
     left_out: int
     second: str | None
     curves: list[Curve]
+    is_cut_short: bool
 
 
+@stage("following cycles")
 def follow_cycles(
     system: System,
     parameter: str | None = None,
@@ -96,6 +103,7 @@ def follow_cycles(
     doublings: int = 0,
     second: str | None = None,
     second_span: Sequence[float] | None = None,
+    budget: int = BUDGET,
 ) -> Diagram:
     """The branches of the cycles of one prime period, as `dynsys.continuation` describes them.
 
@@ -108,6 +116,7 @@ def follow_cycles(
         doublings: Also follow the doubled branch at each flip, this many times over.
         second: Follow each fold, flip and complex crossing in this parameter too.
         second_span: Its two ends.
+        budget: The most evaluations of a cycle's equations. Large ones count as several.
 
     Examples:
         >>> from dynsys.toolkit import follow_cycles
@@ -117,7 +126,12 @@ def follow_cycles(
     """
     period = values.whole(period, "period", most=MAX_PERIOD)
     doublings = values.whole(doublings, "doublings", 0, 10)
+    work = Budget("budget", values.whole(budget, "budget"))
     traced = trace(system)
+    if second is not None and traced.size > MOST_FOR_CURVES:
+        raise InputError(
+            f"the state has {traced.size} entries, and `second` takes at most {MOST_FOR_CURVES}"
+        )
     if traced.size * period * 2**doublings > MOST_UNKNOWNS:
         raise InputError(
             f"a branch may have at most {MOST_UNKNOWNS} unknowns: entries × period × 2^doublings"
@@ -131,13 +145,16 @@ def follow_cycles(
             "`second` must be another parameter, whose span holds its value, "
             f"{values.typed(system.parameters[other.name])}"
         )
-    at, census = _first_cycles(system, free, period, guess)
-    derivatives = Derivatives(traced.autonomous, [free.slots])
-    top_w = _top_w(system, free, derivatives)
-    found = generation = _first_branches(census, at, free, derivatives, top_w)
-    for _ in range(doublings):
-        generation = _doubled_branches(system, free, generation)
-        found = found + generation
+    at, census = _first_cycles(system, free, period, guess, Budget("budget", work.limit))
+    with watched(work):
+        derivatives = Derivatives(traced.autonomous, [free.slots], work)
+        top_w = _top_w(system, free, derivatives)
+        found = generation = _first_branches(census, at, free, derivatives, top_w)
+        for _ in range(doublings):
+            generation = _doubled_branches(system, free, generation)
+            found = found + generation
+        curves = _curves(system, free, other, found, work) if other else []
+    endings = [each.endings for _, each in found] + [each.endings for each in curves]
 
     def plain(point: Point) -> BranchPoint:
         nodes = traced.space.wrapped(point.nodes, SEAM)
@@ -163,7 +180,8 @@ def follow_cycles(
         has_w=top_w is not None,
         left_out=max(0, len(census.cycles) - MOST_STARTS),
         second=other.name if other else None,
-        curves=_curves(system, free, other, found) if other else [],
+        curves=curves,
+        is_cut_short=any(OUT_OF_BUDGET in pair for pair in endings),
     )
 
 
@@ -198,8 +216,8 @@ def _doubled_branches(system: System, free: Free, parents: Tracked) -> Tracked:
     return children
 
 
-def _curves(system: System, free: Free, other: Free, found: Tracked) -> list[Curve]:
-    derivatives = Derivatives(trace(system).autonomous, [free.slots, other.slots])
+def _curves(system: System, free: Free, other: Free, found: Tracked, budget: Budget) -> list[Curve]:
+    derivatives = Derivatives(trace(system).autonomous, [free.slots, other.slots], budget)
     followed: list[tuple[str, Branch]] = []
     curves = []
     for tracker, branch in found:
@@ -225,15 +243,20 @@ def _curves(system: System, free: Free, other: Free, found: Tracked) -> list[Cur
 
 
 def _first_cycles(
-    system: System, free: Free, period: int, guess: Mapping[str, Any] | None
+    system: System, free: Free, period: int, guess: Mapping[str, Any] | None, budget: Budget
 ) -> tuple[Fraction, Census]:
     """The first value of the parameter, among a few, at which there is something to follow."""
     own = system.parameters[free.name]
     spread = [
         free.low + (free.high - free.low) * Fraction(k, 8) for k in (0, 8, 4, 2, 6, 1, 3, 5, 7)
     ]
-    for value in [own, *spread] if free.low <= own <= free.high else spread:
+    tried = 0
+    for value in dict.fromkeys([own, *spread] if free.low <= own <= free.high else spread):
+        if budget.is_spent:
+            break
+        tried += 1
         census = census_of(system.with_parameters({free.name: value}), period, guess=guess)
+        budget.spend(census_cost(census))
         census.cycles = [c for c in census.cycles if c.period == period and not c.degenerate]
         if census.cycles:
             census.cycles.sort(key=lambda cycle: (abs(cycle.multipliers[0]) > 1, *-cycle.points[0]))
@@ -241,7 +264,7 @@ def _first_cycles(
     where = "near the guess" if guess else "anywhere"
     raise NotApplicable(
         f"no isolated cycle of prime period {period} at which the map is smooth was found {where}, "
-        f"at nine values of {free.name} across the span"
+        f"at {plural(tried, 'value')} of {free.name} in the span"
     )
 
 

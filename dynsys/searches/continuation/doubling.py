@@ -8,7 +8,7 @@ from dynsys.model.system import System
 from dynsys.searches.continuation.arclength import Point
 from dynsys.searches.continuation.branches import Branch, Tracker, multiplicity
 from dynsys.searches.continuation.spans import Free
-from dynsys.searches.cycles.census import census_of
+from dynsys.searches.cycles.census import Census, census_of
 
 BESIDE = Fraction(1, 500)  # of the span: how far from a flip its cycles are sought
 NEAR = 1e-3  # of the span: how near to the flip a branch must come
@@ -26,13 +26,16 @@ def doubled(
     width = free.high - free.low
     period = 2 * len(flip.nodes)
     moves = abs(branch.points[-1].u[-1] - flip.u[-1]) > float(BESIDE * width)
-    if moves and multiplicity("flip", flip) == 1:
+    budget = flip.equations.derivatives.budget
+    if budget.is_spent or (moves and multiplicity("flip", flip) == 1):
         return [(twice, branch)]
     found: list[Branch] = []
     for value in (Fraction(flip.u[-1]) + side * BESIDE * width for side in (1, -1)):
         if not free.low <= value <= free.high:
             continue
-        for cycle in census_of(system.with_parameters({free.name: value}), period, most=100).cycles:
+        census = census_of(system.with_parameters({free.name: value}), period, most=100)
+        budget.spend(census_cost(census))
+        for cycle in census.cycles:
             u = np.append(cycle.points, float(value))
             if cycle.period != period or cycle.degenerate:
                 continue
@@ -41,6 +44,11 @@ def doubled(
                 if _reaches(candidate, flip, float(width)):
                     found.append(candidate)
     return [(twice, each) for each in found or [branch]]
+
+
+def census_cost(census: Census) -> float:
+    """In the units of a continuation's budget."""
+    return census.work / 200_000 + census.budget.spent / 500
 
 
 def _reaches(branch: Branch, flip: Point, width: float) -> bool:

@@ -9,11 +9,15 @@ import numpy as np
 from dynsys.engine.arithmetic.operations import JUMPS
 from dynsys.engine.kernels.batches import Batched, batched
 from dynsys.engine.kernels.jacobians import off_zero
+from dynsys.engine.progress import Budget
 from dynsys.engine.tracing.circles import SEAM
 from dynsys.engine.tracing.derivatives import jacobian
 from dynsys.engine.tracing.program import record
 from dynsys.engine.tracing.symbols import Symbolic, symbols
 from dynsys.engine.tracing.trace import Trace
+
+# With more entries than this, determinants of all the multipliers overflow or cost size⁶.
+MOST_FOR_DETERMINANTS = 20
 
 
 def _paired(matrix: np.ndarray) -> np.ndarray:
@@ -34,11 +38,30 @@ def determinant(kind: str, monodromy: np.ndarray) -> float:
     return float(np.linalg.det(SINGULAR_AT[kind](monodromy)))
 
 
-class Derivatives:
-    """The map and its exact derivatives at rows of (state..., free parameters...)."""
+def _determinant_by_entry(kind: str, monodromy: np.ndarray) -> np.ndarray:
+    """Its derivative by each entry of the monodromy, by Jacobi's formula."""
+    left, values, right = np.linalg.svd(SINGULAR_AT[kind](monodromy))
+    others = np.where(np.eye(len(values), dtype=bool), 1, values).prod(axis=1)
+    cofactors = np.linalg.det(left @ right) * (left * others) @ right
+    if kind != "complex":
+        return cofactors if kind == "flip" else -cofactors
+    i, j = np.triu_indices(len(monodromy), 1)
+    by_pair = np.zeros(monodromy.shape * 2)
+    by_pair[i[:, None], j[:, None], i, j] = cofactors
+    by_pair = by_pair - by_pair.swapaxes(0, 1)
+    by_pair = by_pair - by_pair.swapaxes(2, 3)
+    return -np.einsum("ijkl,jl->ik", by_pair, monodromy)
 
-    def __init__(self, traced: Trace, slots: Sequence[Sequence[int]]) -> None:
+
+class Derivatives:
+    """The map and its exact derivatives at rows of (state..., free parameters...).
+
+    The budget counts evaluations of a small cycle's equations. Larger ones count as several.
+    """
+
+    def __init__(self, traced: Trace, slots: Sequence[Sequence[int]], budget: Budget) -> None:
         self.traced = traced
+        self.budget = budget
         self.size = traced.size
         self.free = len(slots)
         self.inputs = symbols(self.size + self.free)
@@ -49,7 +72,9 @@ class Derivatives:
             self.parameters[list(places)] = symbol
         self.following = traced.step(self.state, 0, self.parameters).state
         self.slopes = jacobian(self.following, self.inputs)
-        self.first = self.batched([*self.following, *self.slopes.flat])
+        first = record(self.inputs, self.fixed, [*self.following, *self.slopes.flat])
+        self.first = batched(first, traced.values)
+        self.cost = (len(first.code) + len(first.outputs)) / 30_000  # of one row
 
     def batched(self, outputs: Iterable[Symbolic]) -> Batched:
         return batched(record(self.inputs, self.fixed, outputs), self.traced.values)
@@ -86,6 +111,7 @@ class Equations:
     def slopes(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each node's image, and its derivatives by the state and the parameters."""
         size = self.derivatives.size
+        self.derivatives.budget.spend(0.3 + self.period * self.derivatives.cost)
         values = self.derivatives.first(self.rows(u))
         return values[:, :size], values[:, size:].reshape(self.period, size, -1)
 
@@ -98,6 +124,7 @@ class Equations:
         period = self.period
         steps = np.arange(self.period)
         images, slopes = self.slopes(u)
+        self.derivatives.budget.spend(0.7 + len(u) ** 2 / 10_000 + len(u) ** 3 / 2e6)
         blocks = np.zeros((period, size, period, size))
         blocks[steps, :, steps] = slopes[..., :size]
         blocks[steps, :, (steps + 1) % period] -= np.eye(size)
@@ -112,10 +139,9 @@ class Equations:
         return np.append(residual, value), np.vstack([matrix, gradient])
 
     def _condition(self, u: np.ndarray, jacobians: np.ndarray) -> tuple[float, np.ndarray]:
-        """The event's determinant and its gradient, by Jacobi's formula."""
+        """The event's determinant and its gradient."""
         assert self.event is not None
         size = self.derivatives.size
-        singular = SINGULAR_AT[self.event]
         before = [np.eye(size)]
         after = [np.eye(size)]
         for k in range(self.period):
@@ -124,18 +150,11 @@ class Equations:
         monodromy = before[-1]
         if not np.isfinite(monodromy).all():
             return np.nan, np.full(len(u), np.nan)
-        left, values, right = np.linalg.svd(singular(monodromy))
-        cofactors = [np.prod(np.delete(values, k)) for k in range(len(values))]
-        adjugate = np.linalg.det(left @ right) * (right.T * cofactors) @ left.T
-        # `singular` is at most quadratic, so its central difference is its derivative.
-        units = np.eye(size * size).reshape(-1, size, size)
-        by_entry = np.reshape(
-            [
-                np.trace(adjugate @ (singular(monodromy + e) - singular(monodromy - e))) / 2
-                for e in units
-            ],
-            (size, size),
+        side = size * size / 2 if self.event == "complex" else size
+        self.derivatives.budget.spend(
+            1 + side**3 / 1e5 + self.period * size * self.derivatives.cost
         )
+        by_entry = _determinant_by_entry(self.event, monodromy)
         second = self.derivatives.second(self.rows(u)).reshape(self.period, size, size, -1)
         parts = np.array(
             [

@@ -17,13 +17,14 @@ from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
+from dynsys.searches.cycles.costs import require_affordable_jacobian
 from dynsys.searches.cycles.refine import Cycle, refine
 from dynsys.searches.cycles.seeds import Seeds
 
 SAME = 1e-9  # points this close, over the scale, are on one orbit
 STARTS_PER_CYCLE = 150  # so that a search for a few, as `stability` makes, stays short
 WORK = 4e9  # operations per Newton iteration, summed over the starts for one period
-REFINING = 1e8  # operations on Arb's numbers, summed over all candidates
+REFINING = 2e8  # operations on Arb's numbers, summed over all candidates
 BATCH_ENTRIES = 2_000_000
 DROPPED, NEW = -1, -2  # in place of the index of a cycle
 MOST_CYCLES = 20_000
@@ -40,10 +41,11 @@ class Census:
     most: int = MOST_CYCLES
     budget: Budget = field(default_factory=lambda: Budget("refining", REFINING))
     starts: int = 0
+    work: float = 0  # of those starts, as WORK counts it
     saturated: bool = True
     _doubtful: int = 0
-    _firsts: list[tuple[float, int]] = field(default_factory=list)  # sorted: (Σ first point, cycle)
-    # Every point seen, with the index of its cycle or DROPPED, sorted by the sum of its entries.
+    _firsts: list[tuple[float, int]] = field(default_factory=list)  # sorted: (key, cycle)
+    # Every point seen, with the index of its cycle or DROPPED, sorted by its key.
     _points: np.ndarray = field(init=False)
     _owners: np.ndarray = field(init=False)
 
@@ -89,6 +91,7 @@ class Census:
                 ahead = begin(self.seeds.draw(count_after(done), period)) if is_sure else None
                 known = len(self.cycles)
                 self.starts += count
+                self.work += count * cost
                 self._collect(batch())
                 last_new = done if len(self.cycles) > known else last_new
                 if done >= max(least, (6 if self._has_rare(period) else 2) * last_new):
@@ -109,23 +112,35 @@ class Census:
         owners = self._match(found)
         for index, count in zip(*np.unique(owners[owners >= 0], return_counts=True)):
             self.hits[index] += int(count)
-        fresh = found.only(owners == NEW)
+        if (owners == NEW).any():
+            self._add_new(found.only(owners == NEW))
+
+    def _add_new(self, fresh: Solutions) -> None:
+        """Refine each solution in turn, unless it is on the orbit of an earlier one."""
+        first = fresh.nodes[:, 0]
+        tolerance = _tolerance(fresh)
+        keys = _key(first)
+        reach = 2 * _key(tolerance)
+        is_waiting = np.ones(len(first), bool)
+        is_clean = (fresh.error < newton.TIGHT) & ~fresh.singular
         seen = [(self._points, self._owners)]
-        while len(fresh.nodes) and self._may_go_on:
-            if self._doubtful >= MOST_DOUBTFUL:
-                fresh = fresh.only((fresh.error < newton.TIGHT) & ~fresh.singular)
-                if self._doubtful >= 5 * MOST_DOUBTFUL or not len(fresh.nodes):
-                    break
-            points = fresh.nodes[0]
-            owner = self.add(fresh.nodes[0], fresh.scales[0])
-            is_near = abs(fresh.nodes[:, :1] - points) <= _tolerance(fresh)[:, None]
-            same = is_near.all(axis=2).any(axis=1)
+        for index, points in enumerate(fresh.nodes):
+            if not is_waiting[index] or (self._doubtful >= MOST_DOUBTFUL and not is_clean[index]):
+                continue
+            if self._doubtful >= 5 * MOST_DOUBTFUL or not self._may_go_on:
+                break
+            owner = self.add(points, fresh.scales[index].copy())
+            near = np.flatnonzero(
+                is_waiting & (abs(keys - _key(points)[:, None]) <= reach).any(axis=0)
+            )
+            is_near = abs(first[near, None] - points) <= tolerance[near, None]
+            same = near[is_near.all(axis=2).any(axis=1)]
+            is_waiting[same] = False
             if owner >= 0:
-                self.hits[owner] += int(same.sum())
+                self.hits[owner] += len(same)
             seen.append((points, np.full(len(points), owner)))
-            fresh = fresh.only(~same)
         points, owners = map(np.concatenate, zip(*seen))
-        order = points.sum(axis=1).argsort(kind="stable")
+        order = _key(points).argsort(kind="stable")
         self._points = points[order]
         self._owners = owners[order]
 
@@ -133,9 +148,9 @@ class Census:
         """The owner of each solution's first node, or NEW if that point has not been seen."""
         first = found.nodes[:, 0]
         tolerance = _tolerance(found)
-        keys = self._points.sum(axis=1)
-        wanted = first.sum(axis=1)
-        reach = 2 * tolerance.sum(axis=1)
+        keys = _key(self._points)
+        wanted = _key(first)
+        reach = 2 * _key(tolerance)
         at = np.searchsorted(keys, wanted - reach)
         end = np.searchsorted(keys, wanted + reach, "right")
         owners = np.full(len(first), NEW)
@@ -152,7 +167,7 @@ class Census:
             first = cycle.points[0]
             reach = 1e-13 * scale + 1e-15 * abs(first)
             low, high = (
-                bisect.bisect(self._firsts, (first.sum() + side * 2 * reach.sum(), side * math.inf))
+                bisect.bisect(self._firsts, (_key(first) + side * 2 * _key(reach), side * math.inf))
                 for side in (-1, 1)
             )
             for _, index in self._firsts[low:high]:
@@ -160,7 +175,7 @@ class Census:
                     self._doubtful += 1
                     return index
             if not cycle.degenerate or self._has_room_for(cycle):
-                bisect.insort(self._firsts, (first.sum(), len(self.cycles)))
+                bisect.insort(self._firsts, (_key(first), len(self.cycles)))
                 self.cycles.append(cycle)
                 self.hits.append(0)
                 return len(self.cycles) - 1
@@ -177,12 +192,17 @@ class Census:
         return distinct and len(others) < FAMILY_MEMBERS
 
 
+def _key(points: np.ndarray) -> Any:
+    """A sum of each point's entries. Its weights differ, or symmetric cycles would all tie."""
+    return (points * np.log(np.arange(3, points.shape[-1] + 3) + 1 / math.pi)).sum(axis=-1)
+
+
 def _tolerance(found: Solutions) -> np.ndarray:
     relative = np.maximum(SAME, 30 * found.error)[:, None]
     return relative * found.scales + 1e-15 * abs(found.nodes[:, 0])
 
 
-MAX_SEARCHED, MAX_GUESSED = 40, 200  # entries of the state, without a guess and with one
+MAX_SEARCHED, MAX_GUESSED = 40, 300  # entries of the state, without a guess and with one
 SOME_TIMES = (7, 2, 30, 1000)
 
 
@@ -201,7 +221,10 @@ def census_of(
             f"the state has {size} entries; cycles are sought in at most {MAX_SEARCHED}, "
             f"or {MAX_GUESSED} from a guess"
         )
+    require_affordable_jacobian(trace(system).autonomous)
     census = Census(Seeds(system, trace(system).autonomous, region), most=most)
+    if starts is not None:  # then that is the budget
+        census.budget.limit = math.inf
     if guess is None:
         census.search(period, starts)
         return _without_false_rest(census)
@@ -237,6 +260,7 @@ def _without_false_rest(census: Census) -> Census:
         is_true = not is_doubtful or (abs(images - cycle.points[0]) <= 1e-13 * cycle.scale).all()
         if is_true and (index := kept.add(cycle.points, cycle.scale)) >= 0:
             kept.hits[index] += hits
+    kept.work = census.work + finite.work
     kept.starts = census.starts + finite.starts
-    kept.saturated = census.saturated
+    kept.saturated = census.saturated and not kept.budget.is_spent
     return kept

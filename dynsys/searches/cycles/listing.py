@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dynsys.checks.completeness import remainder
+from dynsys.checks.completeness import default_budget, remainder
 from dynsys.checks.cycles import Proof, prove_cycle
 from dynsys.engine.arithmetic.multipliers import MARGINAL
 from dynsys.engine.frozen.frozen_map import Frozen, frozen_or_none
@@ -76,6 +76,7 @@ def find_cycles(
     starts: int | None = None,
     most: int = MOST_CYCLES,
     prove: bool = False,
+    exhaustive: bool = False,
     budget: int | None = None,
 ) -> Cycles:
     """The cycles whose prime period divides `period`, each once.
@@ -88,8 +89,8 @@ def find_cycles(
         starts: The most starts of Newton's method for each period.
         most: Stop looking once this many cycles are known.
         prove: Whether to try a proof of each cycle.
-        budget: Try to prove that the box holds no other cycle, by examining at most this many of
-            its parts. The box must then bound every state.
+        exhaustive: Try to prove that the box holds no other cycle. It must bound every state.
+        budget: The most parts of the box that this examines. Giving it implies `exhaustive`.
 
     Examples:
         >>> from dynsys.toolkit import find_cycles
@@ -99,7 +100,8 @@ def find_cycles(
     """
     period = whole(period, "period", most=MAX_PERIOD)
     region = None if box is None else read_box(system, box)
-    if budget is not None and (region is None or not np.isfinite(region).all()):
+    exhaustive = exhaustive or budget is not None
+    if exhaustive and (region is None or not np.isfinite(region).all()):
         raise InputError(
             f"an exhaustive search needs a box for every state: {', '.join(system.start)}"
         )
@@ -109,7 +111,7 @@ def find_cycles(
 
     @functools.cache
     def proof(index: int) -> Proof:
-        if prove or budget is not None:
+        if prove or exhaustive:
             return _prove(traced, frozen_or_none(system), census.cycles[index])
         return Proof("no proof was asked for")
 
@@ -128,7 +130,7 @@ def find_cycles(
         return proofs
 
     completeness = None
-    if budget is not None:
+    if exhaustive:
         completeness = _exhaust(census, listed_proofs, period, budget)
     listed = listing()
     cycles = [census.cycles[i] for i in listed]
@@ -151,13 +153,14 @@ def find_cycles(
 
 
 def _exhaust(
-    census: Census, proofs: Callable[[], list[Proof]], period: int, budget: int
+    census: Census, proofs: Callable[[], list[Proof]], period: int, budget: int | None
 ) -> Completeness:
     region = census.seeds.box
     traced = census.seeds.traced
     assert region is not None
     if not traced.linearised.exact:
         raise NotApplicable("the rule rounds a constant, so nothing can be proved of it")
+    budget = budget or default_budget(traced, period)
     left = remainder(traced, region, period, proofs(), budget)
     if len(left.missed):
         census.try_starts(census.seeds.around(left.missed.mean(axis=2), period))

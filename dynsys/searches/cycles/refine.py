@@ -29,6 +29,7 @@ from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.trace import Trace
 from dynsys.searches.cycles.corrections import Rough, precise_changes
+from dynsys.searches.cycles.costs import linearising_cost
 
 UNSEEN = 1e-40
 SAME_SLOPE = 1e-18  # Jacobians this close, in units of the scale, have the same multipliers
@@ -186,7 +187,7 @@ class _Newton:
             if rough is None or error > 1e-6 * previous:
                 jacobians = [_finite(jacobian) for jacobian in _walk(self.step, nodes)[1]]
                 rough = Rough.of(jacobians, self.tolerance) if size > LARGEST_SMALL else None
-                self.budget.spend(_cost(self.step, nodes, in_floats=rough is not None))
+                self.budget.spend(linearising_cost(self.step.traced, len(nodes), rough is not None))
             previous = error
             changes = rough.changes(shares, error) if rough else precise_changes(jacobians, defects)
             nodes = [
@@ -194,13 +195,6 @@ class _Newton:
                 for node, change in zip(nodes, changes)
             ]
         return None
-
-
-def _cost(step: Step, nodes: Nodes, in_floats: bool) -> float:
-    """Of the Jacobians along a cycle, and of their product."""
-    size = step.traced.size
-    algebra = size**2 / 4 + size**3 / 1000 if in_floats else 2 * size**2 + size**3 / 4
-    return len(nodes) * (len(step.traced.linearised.code) + 20 * size + algebra)
 
 
 def _shortest(move: arb, length: arb) -> arb:
@@ -229,8 +223,8 @@ def _multipliers(
     step: Step, nodes: Nodes, scale: np.ndarray, lower: np.ndarray, budget: Budget
 ) -> tuple[np.ndarray, str]:
     traced = step.traced
-    cost = _cost(step, nodes, in_floats=traced.size > LARGEST_SMALL)
-    budget.spend(cost)
+    cost = linearising_cost(traced, len(nodes), traced.size > LARGEST_SMALL)
+    budget.spend(2 * cost + 4 * min(traced.size, LARGEST_SMALL) ** 3)  # with the eigenvalues
     nudge = 1e-50 * scale
     blur = [arb(0, radius) for radius in nudge.tolist()]
     surrounded = [[z + d for z, d in zip(node, blur)] for node in nodes]

@@ -22,6 +22,7 @@ from dynsys.engine.arithmetic.wide_arrays import Wide, floats
 from dynsys.engine.frozen.edge import EDGE
 from dynsys.engine.frozen.frozen_map import evaluate, frozen, frozen_of, frozen_or_none
 from dynsys.engine.frozen.preconditioner_bounds import buffers_from_zero_up
+from dynsys.engine.progress import stage
 from dynsys.engine.resources import slices
 from dynsys.engine.runs.modes import mode_states
 from dynsys.engine.runs.traced_run import TracedRun
@@ -53,6 +54,7 @@ class Certificate:
         limit_converges: Whether every run of the rule's limit in t converges.
         upper_limit: After a search, no function of this kind has a higher cutoff.
         witness: The periodic sequence of w that shows it, if that is below 2.
+        is_cut_short: Whether a search spent its budget, so that a higher cutoff may well exist.
     """
 
     traced: Trace
@@ -64,6 +66,7 @@ class Certificate:
     limit_converges: bool = False
     upper_limit: float | None = None
     witness: np.ndarray | None = None
+    is_cut_short: bool = False
     starts: Sequence[int] = ()  # the buffers that start at or above 0
 
     @property
@@ -157,7 +160,8 @@ class Certificate:
             z = states.floats() - centre
             blocks = 0 * blocks
             z[abs(z).max(axis=1) < 1e-10 * abs(centre).max()] = np.nan  # rounding has the rest
-        squares = np.einsum("ti,ij,tj->t", z, np.asarray(self.function), z)
+        with np.errstate(all="ignore"):
+            squares = np.einsum("ti,ti->t", z @ np.asarray(self.function), z)
         return Wide(np.where(run.times % self.stride, np.nan, squares), 2 * blocks)
 
     def is_refuted_by(self, sequence: np.ndarray) -> bool:
@@ -185,6 +189,7 @@ class Bounds(NamedTuple):
     nonnegative: list[str]  # buffers that must start at or above 0
 
 
+@stage("finding a certificate")
 def find_certificate(
     system: System, *, search: bool = False, target: float | None = None
 ) -> Certificate:
@@ -303,7 +308,9 @@ def _of_linear(
 
 
 def _radius_text(linear: Linear) -> str:
-    largest = abs(linear.matrix).max() or 1  # a long period's product can be far beyond float64
+    if abs(linear.floats).max() < 1e100:
+        return number(abs(np.linalg.eigvals(linear.floats)).max(), 7)
+    largest = abs(linear.matrix).max()  # a long period's product can be far beyond float64
     radius = abs(np.linalg.eigvals((linear.matrix / largest).astype(float))).max()
     with np.errstate(divide="ignore"):
         size = np.log10(radius) + math.log10(largest.numerator) - math.log10(largest.denominator)
@@ -344,11 +351,12 @@ def _searched(found: Certificate, problem: Admissible, target: float | None) -> 
     if floor >= (target or ceiling * (1 - 1e-7)):
         return found
     try:
-        better = search_weight(
+        better, is_cut_short = search_weight(
             problem, floor, ceiling, target if target and target < limit else None
         )
     except NotApplicable as error:
         return found if floor else replace(found, reason=str(error))
+    found = replace(found, is_cut_short=is_cut_short)
     if better is not None:
         return _with_function(found, problem, better)
     if floor:

@@ -16,6 +16,7 @@ from dynsys.engine.frozen.edge import EDGE
 from dynsys.engine.frozen.linear_step import S
 from dynsys.model.errors import NotApplicable
 
+MOST_VARIABLES = 6  # the exact solution takes minutes for a few more
 _SEARCH = "a search (search=True) may find another"
 
 
@@ -55,6 +56,11 @@ def proposed_weight(problem: Admissible) -> tuple[np.ndarray, np.ndarray]:
     matrix = problem.frozen.matrix
     if len(matrix) == 1:
         return np.array([[matrix.item().like(1)]]), np.array([Fraction(1)])
+    if len(matrix) > MOST_VARIABLES:
+        raise NotApplicable(
+            f"the frozen map has {len(matrix)} variables, and a function is derived for at most "
+            f"{MOST_VARIABLES}"
+        )
     critical = _critical_vector(problem)
     covectors = np.array(kernel(critical[None]))
     weight = solve_lyapunov(matrix, covectors.T @ covectors)

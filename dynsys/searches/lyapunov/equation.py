@@ -20,9 +20,9 @@ def solve(linear: Linear) -> tuple[str, np.ndarray | None]:
             return "unknown", None
         weight = weight.astype(float)
     else:
-        is_huge = abs(linear.matrix).max() > 1e150
-        if is_huge or abs(np.linalg.eigvals(linear.matrix.astype(float))).max() > 1 - 1e-13:
+        is_huge = abs(linear.floats).max() > 1e150
+        if is_huge or abs(np.linalg.eigvals(linear.floats)).max() > 1 - 1e-13:
             return "refuted" if linear.is_stable() is False else "unknown", None
-        weight = solve_discrete_lyapunov(linear.matrix.astype(float).T, np.eye(size))
+        weight = solve_discrete_lyapunov(linear.floats.T, np.eye(size))
         weight = (weight + weight.T) / 2
     return ("proved", weight) if linear.holds(weight) else ("unknown", None)

@@ -1,8 +1,11 @@
 """Finding a piecewise linear weight by semidefinite programming, and bisecting on its reach."""
 
 import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +13,8 @@ from dynsys.checks import piecewise
 from dynsys.checks.admissible import Admissible
 from dynsys.engine.frozen.edge import EDGE
 from dynsys.engine.frozen.frozen_map import evaluate
+from dynsys.engine.progress import Budget, stage, watched
+from dynsys.model.errors import NotApplicable
 
 BISECTIONS = 8
 CLOSEST = 1e-3  # the search stops this close to its ceiling, as a share of the whole gap
@@ -17,6 +22,8 @@ RAMP, CUTS = 7, 5  # the last steps of the fastest rise get nodes of their own, 
 GAPS = 50  # further nodes leave no gap wider than 1/GAPS of the whole, in log(w/(2 − w))
 FIRST_NODE = 0.02  # as a share of the reach
 ROUNDS = 12
+MOST_VARIABLES = 5
+WORK = 2e8  # the solver's iterations, times the entries of its matrix
 
 
 @dataclass(frozen=True)
@@ -31,33 +38,54 @@ class Searched:
 
 def search(
     problem: Admissible, floor: float, ceiling: float, target: float | None
-) -> Searched | None:
-    """The verified weight of highest reach above `floor`, or one that reaches `target`."""
-    if target is not None or float(problem.top) <= ceiling < EDGE:
-        reach = min(target or math.inf, math.nextafter(float(problem.top), EDGE))
-        found = attempt(problem, reach) if reach < EDGE else None
-        if found:
-            return found
-    best = None
+) -> tuple[Searched | None, bool]:
+    """The verified weight of highest reach above `floor`, or one that reaches `target`.
+
+    Also whether the budget ended the search.
+    """
+    size = len(problem.frozen.matrix)
+    if size > MOST_VARIABLES:
+        raise NotApplicable(
+            f"the frozen map has {size} variables, and a search takes at most {MOST_VARIABLES}"
+        )
+    with watched(Budget("search's budget", WORK)) as budget:
+        if target is not None or float(problem.top) <= ceiling < EDGE:
+            reach = min(target or math.inf, math.nextafter(float(problem.top), EDGE))
+            found = _proposal(problem, reach, budget) if reach < EDGE else None
+            if found and _holds(problem, found):
+                return found, False
+        proposals = _bisection(problem, floor, ceiling, budget)
+    # The exact check costs more than the solver, and nearly always passes the first.
+    best = next((each for each in reversed(proposals) if _holds(problem, each)), None)
+    return best, budget.is_spent
+
+
+def _bisection(problem: Admissible, floor: float, ceiling: float, budget: Budget) -> list[Searched]:
+    """Weights that hold in floating point, by rising reach."""
+    proposals = []
     low = math.log(CLOSEST)
     high = 0.0
     for _ in range(BISECTIONS):
+        if budget.is_spent:
+            break
         middle = (low + high) / 2
-        found = attempt(problem, ceiling - (ceiling - floor) * math.exp(middle))
-        if found:
-            best = found
+        if found := _proposal(problem, ceiling - (ceiling - floor) * math.exp(middle), budget):
+            proposals.append(found)
             high = middle
         else:
             low = middle
-    return best
+    return proposals
 
 
-def attempt(problem: Admissible, reach: float) -> Searched | None:
+def _proposal(problem: Admissible, reach: float, budget: Budget) -> Searched | None:
     nodes = _nodes(problem, reach)
-    weights = _Inequalities(problem, nodes).solve()
-    if weights is None or not piecewise.holds(problem, nodes, weights):
-        return None
-    return Searched(nodes, weights)
+    weights = _Inequalities(problem, nodes).solve(budget)
+    return None if weights is None else Searched(nodes, weights)
+
+
+@stage("checking in rationals")
+def _holds(problem: Admissible, found: Searched) -> bool:
+    return piecewise.holds(problem, found.nodes, found.weights)
 
 
 def _nodes(problem: Admissible, reach: float) -> np.ndarray:
@@ -163,10 +191,12 @@ class _Inequalities:
         self.margins = np.array(margins)
         self.active = np.array(near)
 
-    def solve(self) -> np.ndarray | None:
+    def solve(self, budget: Budget) -> np.ndarray | None:
         """Weights that satisfy everything in floating point. Most inequalities are never active."""
         for _ in range(ROUNDS):
-            unknowns, margin = self._solve_active()
+            if budget.is_spent:
+                return None
+            unknowns, margin = self._solve_active(budget)
             if not margin > 1e-9:
                 return None
             sides = np.einsum("ik,ikab->iab", unknowns[self.columns], self.terms)
@@ -183,7 +213,7 @@ class _Inequalities:
             self.active[np.flatnonzero(slack < margin)[::8]] = True
         return None
 
-    def _solve_active(self) -> tuple[np.ndarray, float]:
+    def _solve_active(self, budget: Budget) -> tuple[np.ndarray, float]:
         import clarabel
         from scipy import sparse
 
@@ -207,18 +237,36 @@ class _Inequalities:
         constraints = sparse.block_array(
             [[sparse.eye_array(len(fixed), total), None], [None, np.ones((1, 1))], [matrix, margin]]
         )
-        settings = clarabel.DefaultSettings()
-        settings.verbose = False
-        settings.max_iter = 80
-        solution = clarabel.DefaultSolver(
+        solution = _solved(
             sparse.csc_matrix((total + 1, total + 1)),
             np.append(np.zeros(total), -1),
             sparse.csc_matrix(constraints),
             np.concatenate([fixed, [1], np.zeros(rows.size)]),
             [clarabel.ZeroConeT(len(fixed)), clarabel.NonnegativeConeT(1), *[cone] * len(terms)],
-            settings,
-        ).solve()
+        )
+        budget.spend(solution.iterations * terms.size)
         return np.array(solution.x[:-1]), solution.x[-1]
+
+
+def _solved(*program: Any) -> Any:
+    """Clarabel's solution. It runs in a thread of its own, since it never looks for Ctrl-C."""
+    import clarabel
+
+    stopped = threading.Event()
+
+    def solve() -> Any:
+        settings = clarabel.DefaultSettings()
+        settings.verbose = False
+        settings.max_iter = 80
+        solver = clarabel.DefaultSolver(*program, settings)
+        solver.set_termination_callback(lambda _: stopped.is_set())
+        return solver.solve()
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            return pool.submit(solve).result()
+        finally:
+            stopped.set()
 
 
 def _cone(size: int) -> tuple[np.ndarray, object]:
