@@ -61,7 +61,8 @@ class Jacobian(NamedTuple):
     places: np.ndarray  # of each entry, among the values
 
     def in_arb(self) -> arb_mat:
-        return arb_mat([[self.values[place] for place in row] for row in self.places.tolist()])
+        entries = list(map(self.values.__getitem__, self.places.ravel().tolist()))
+        return arb_mat(*self.places.shape, entries)
 
     def in_floats(self, units: np.ndarray) -> np.ndarray:
         """Rounded, for a state whose entries are measured in these units."""

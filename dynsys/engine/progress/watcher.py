@@ -18,6 +18,7 @@ from dynsys.engine.progress.displays import Display, choose_display
 
 PATIENCE = 1.0  # seconds before a call is shown
 TICK = 0.2  # between two drawings; a younger stage is left out, since it would only flicker
+LINGER = 60.0  # the thread outlives a call by this long, since starting one is not free
 BAR = 20
 LARGEST_COUNT = 1e7  # a greater limit is shown as a share
 
@@ -46,6 +47,7 @@ class _Watcher:
         self.lock = threading.RLock()
         self.calls: list[_Call] = []
         self.is_running = False
+        self.last_ended = 0.0
 
     def add(self, call: _Call) -> None:
         with self.lock:
@@ -57,6 +59,7 @@ class _Watcher:
 
     def remove(self, call: _Call) -> None:
         with self.lock:
+            self.last_ended = time.monotonic()
             if call in self.calls:
                 self.calls.remove(call)
             with suppress(Exception):
@@ -64,17 +67,18 @@ class _Watcher:
                     call.display.clear()
 
     def _run(self) -> None:
-        while True:
+        while self._tick():
             time.sleep(TICK)
-            with self.lock:
-                if not self.calls:
-                    self.is_running = False
-                    return
-                call = self.calls[0]
-                now = time.monotonic()
+
+    def _tick(self) -> bool:
+        with self.lock:
+            now = time.monotonic()
+            for call in self.calls[:1]:
                 if call.display is not None and now - call.began >= PATIENCE:
                     with suppress(Exception):  # a display that fails must not end the work
                         call.context.run(call.display.show, _line(call, now))
+            self.is_running = bool(self.calls) or now - self.last_ended < LINGER
+            return self.is_running
 
 
 _watcher = _Watcher()
@@ -104,10 +108,11 @@ def watched(budget: Budget) -> Iterator[Budget]:
 
 
 def _line(call: _Call, now: float) -> str:
-    """The time and the bar come first, since a narrow terminal cuts the end off."""
+    """The time, a bar, then the call's name, each count, and the innermost stage."""
     budgets = [stage.budget for stage in list(call.stages) if now - stage.began >= TICK]
     counted = [budget for budget in budgets if budget.limit < math.inf]
-    words = " > ".join(dict.fromkeys(map(_words, budgets)))
+    named = dict.fromkeys([*budgets[:1], *counted, *budgets[-1:]])
+    words = " > ".join(map(_words, named))
     if not counted:
         return f"{now - call.began:.0f} s  {words}"
     filled = round(BAR * _share(counted[-1]))

@@ -1,6 +1,7 @@
 """Collecting cycles from batch after batch of Newton starts, until no new ones appear."""
 
 import bisect
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dynsys.checks.cycles import Nodes
 from dynsys.engine.arithmetic.wide_arrays import floats
 from dynsys.engine.kernels import newton
 from dynsys.engine.kernels.batches import batched
@@ -18,7 +20,7 @@ from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
 from dynsys.searches.cycles.costs import require_affordable_jacobian
-from dynsys.searches.cycles.refine import Cycle, refine
+from dynsys.searches.cycles.refine import Cycle, examine, refine
 from dynsys.searches.cycles.seeds import Seeds
 
 SAME = 1e-9  # points this close, over the scale, are on one orbit
@@ -162,28 +164,38 @@ class Census:
 
     def add(self, nodes: np.ndarray, scale: np.ndarray) -> int:
         """Refine a candidate, and list it if it is new. Returns its index, or DROPPED."""
-        cycle = refine(self.seeds.traced, nodes, scale, self.seeds.lower, self.budget)
-        if cycle is not None:
-            first = cycle.points[0]
-            reach = 1e-13 * scale + 1e-15 * abs(first)
-            low, high = (
-                bisect.bisect(self._firsts, (_key(first) + side * 2 * _key(reach), side * math.inf))
-                for side in (-1, 1)
-            )
-            for _, index in self._firsts[low:high]:
-                if (abs(self.cycles[index].points[0] - first) <= reach).all():
-                    self._doubtful += 1
-                    return index
-            if not cycle.degenerate or self._has_room_for(cycle):
-                bisect.insort(self._firsts, (_key(first), len(self.cycles)))
+        traced = self.seeds.traced
+        refined = refine(traced, nodes, scale, self.seeds.lower, self.budget)
+        index = DROPPED if refined is None else self._index_of(refined.nodes, scale)
+        if refined is not None and index == DROPPED:
+            cycle = examine(traced, refined, self.seeds.lower, self.budget)
+            # One on a circle's seam may have been moved to its other side.
+            if cycle is not None and traced.seams:
+                index = self._index_of(cycle.nodes, scale)
+            if cycle is not None and index == DROPPED and self._has_room_for(cycle):
+                bisect.insort(self._firsts, (_key(cycle.points[0]), len(self.cycles)))
                 self.cycles.append(cycle)
                 self.hits.append(0)
                 return len(self.cycles) - 1
         self._doubtful += 1
+        return index
+
+    def _index_of(self, nodes: Nodes, scale: np.ndarray) -> int:
+        """Of the listed cycle that begins where these do, or DROPPED."""
+        first = np.array(nodes[0], float)
+        reach = 1e-13 * scale + 1e-15 * abs(first)
+        key = _key(first)
+        width = 2 * _key(reach)
+        low, high = (bisect.bisect(self._firsts, (key + s * width, s * math.inf)) for s in (-1, 1))
+        for _, index in self._firsts[low:high]:
+            if (abs(self.cycles[index].points[0] - first) <= reach).all():
+                return index
         return DROPPED
 
     def _has_room_for(self, cycle: Cycle) -> bool:
         """Members of a family are listed only for a few distinct values of the first state."""
+        if not cycle.degenerate:
+            return True
         x = slice(self.seeds.drawn)
         others = [c.points[0, x] for c in self.cycles if c.degenerate and c.period == cycle.period]
         distinct = all(
@@ -194,7 +206,12 @@ class Census:
 
 def _key(points: np.ndarray) -> Any:
     """A sum of each point's entries. Its weights differ, or symmetric cycles would all tie."""
-    return (points * np.log(np.arange(3, points.shape[-1] + 3) + 1 / math.pi)).sum(axis=-1)
+    return (points * _weights(points.shape[-1])).sum(axis=-1)
+
+
+@functools.cache
+def _weights(size: int) -> np.ndarray:
+    return np.log(np.arange(size) + math.pi)
 
 
 def _tolerance(found: Solutions) -> np.ndarray:

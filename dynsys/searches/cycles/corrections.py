@@ -3,6 +3,7 @@
 The first solves (I − M)·change = c, where M is the monodromy and c the defects carried round.
 """
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -71,4 +72,4 @@ class Rough:
         for matrix, column in zip(self.matrices[:-1], columns):
             changes.append(matrix @ changes[-1] + column)
         units = [largest * unit for unit in self.units]
-        return [[unit * d for unit, d in zip(units, change.tolist())] for change in changes]
+        return [list(map(operator.mul, units, change.tolist())) for change in changes]

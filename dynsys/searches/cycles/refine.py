@@ -2,10 +2,11 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from flint import arb
@@ -32,7 +33,7 @@ from dynsys.searches.cycles.corrections import Rough, precise_changes
 from dynsys.searches.cycles.costs import linearising_cost
 
 UNSEEN = 1e-40
-SAME_SLOPE = 1e-18  # Jacobians this close, in units of the scale, have the same multipliers
+SAME_SLOPE = 1e-15  # Jacobians this close, in units of the scale, have the same multipliers
 ORDERINGS = ("lt", "le")
 ON_SEAM = "it lies on the seam of a circle, where the rule as it is written jumps"
 
@@ -77,28 +78,42 @@ def _on_points(program: Program, values: Sequence[Fraction]) -> Evaluate:
     return evaluate
 
 
-def _walk(step: Step, nodes: Nodes) -> tuple[Nodes, list[Jacobian]]:
-    """The image of each node, and the Jacobian there."""
-    results = list(map(step.linearised, nodes))
-    return [image for image, _ in results], [jacobian for _, jacobian in results]
+def _walk(step: Step, nodes: Nodes) -> tuple[Nodes, list[Jacobian]] | None:
+    """The image of each node and the Jacobian there, unless a slope has no value."""
+    images = []
+    jacobians = []
+    for image, jacobian in map(step.linearised, nodes):
+        if not are_finite(jacobian.values):
+            return None
+        images.append(image)
+        jacobians.append(jacobian)
+    return images, jacobians
+
+
+class Refined(NamedTuple):
+    nodes: Nodes
+    scale: np.ndarray
+    residual: float
+    digits: int
 
 
 def refine(
     traced: Trace, guess: np.ndarray, scale: np.ndarray, lower: np.ndarray, budget: Budget
-) -> Cycle | None:
+) -> Refined | None:
     """The cycle near `guess`, or None if the small residual there was an accident of rounding.
 
     It is also None if the budget, which counts operations on Arb's numbers, ends first.
     """
     digits = digits_for(len(guess) * traced.period)
     with precision(digits), np.errstate(all="ignore"):
-        step = step_of(traced, _on_points)
         lengths = [0] * traced.size
         if traced.seams:
             lengths = traced.circles_in(points, [ball(value).mid() for value in traced.values])[1]
         sizes = scale.tolist()
         accuracy = arb(10) ** (14 + len(guess) * traced.period - digits)
-        newton = _Newton(step, [accuracy * size for size in sizes], lower.tolist(), lengths, budget)
+        tolerance = [accuracy * size for size in sizes]
+        step = step_of(traced, _on_points)
+        newton = _Newton(step, tolerance, list(map(arb, lower.tolist())), lengths, budget)
         nodes = newton.solve([list(map(arb, node)) for node in guess.tolist()])
         if nodes is None:
             return None
@@ -112,6 +127,14 @@ def refine(
                 return None
         nodes = _prime(nodes, scale)
         residual = max(abs(float(d)) for row in newton.defects(nodes) for d in row)
+        return Refined(nodes, scale, residual, digits)
+
+
+def examine(traced: Trace, refined: Refined, lower: np.ndarray, budget: Budget) -> Cycle | None:
+    """With its multipliers; None if it is no cycle of the map after all."""
+    nodes, scale, residual, digits = refined
+    with precision(digits), np.errstate(all="ignore"):
+        step = step_of(traced, _on_points)
         multipliers, obstacle = _multipliers(step, nodes, scale, lower, budget)
         turns = _turns(nodes, traced.space)
         if ((turns < -2 * SEAM) | (turns > 1)).any():  # the formula's, but not the map's
@@ -120,7 +143,7 @@ def refine(
             obstacle = ON_SEAM
         if (turns < 0).any():
             lows = np.where(traced.space.lengths > 0, traced.space.lows, -np.inf)
-            nodes = [list(map(_at_least, node, lows)) for node in nodes]
+            nodes = [list(map(max, node, map(arb, lows.tolist()))) for node in nodes]
             obstacle = ON_SEAM
         cycle = Cycle(nodes, scale, residual, multipliers, obstacle)
         return None if cycle.degenerate and _only_fades(traced, nodes[0], scale) else cycle
@@ -155,14 +178,14 @@ def _turns(nodes: Nodes, space: Space) -> np.ndarray:
 class _Newton:
     step: Step
     tolerance: list[arb]
-    lower: list[float]
+    lower: list[arb]
     lengths: Sequence[arb]  # of each entry's circle, or 0
     budget: Budget
 
     def defects(self, nodes: Nodes) -> Nodes:
         """Each node's image less the next node, the short way round."""
         pairs = zip(map(self.step.image, nodes), nodes[1:] + nodes)
-        moves = [[a - b for a, b in zip(image, node)] for image, node in pairs]
+        moves = [list(map(operator.sub, image, node)) for image, node in pairs]
         if not any(self.lengths):
             return moves
         return [list(map(_shortest, move, self.lengths)) for move in moves]
@@ -172,12 +195,13 @@ class _Newton:
         previous = arb.pos_inf()
         setbacks = 0
         rough = None
+        tolerances = self.tolerance * len(nodes)
         for _ in range(300):  # a degenerate cycle converges only linearly
             defects = self.defects(nodes)
-            shares = [d / limit for defect in defects for d, limit in zip(defect, self.tolerance)]
+            shares = list(map(operator.truediv, itertools.chain(*defects), tolerances))
             if not are_finite(shares):
                 return None
-            error = max(abs(share.mid()) for share in shares)
+            error = max(map(abs, map(arb.mid, shares)))
             if error <= 1:
                 return nodes
             setbacks += error > 0.9 * previous
@@ -185,13 +209,13 @@ class _Newton:
                 return None
             # A float64 inverse serves again for as long as each step gains many digits.
             if rough is None or error > 1e-6 * previous:
-                jacobians = [_finite(jacobian) for jacobian in _walk(self.step, nodes)[1]]
+                jacobians = [_finite(self.step.linearised(node)[1]) for node in nodes]
                 rough = Rough.of(jacobians, self.tolerance) if size > LARGEST_SMALL else None
                 self.budget.spend(linearising_cost(self.step.traced, len(nodes), rough is not None))
             previous = error
             changes = rough.changes(shares, error) if rough else precise_changes(jacobians, defects)
             nodes = [
-                [_at_least((z + d).mid(), low) for z, d, low in zip(node, change, self.lower)]
+                list(map(max, map(arb.mid, map(operator.add, node, change)), self.lower))
                 for node, change in zip(nodes, changes)
             ]
         return None
@@ -201,11 +225,9 @@ def _shortest(move: arb, length: arb) -> arb:
     return move if length == 0 else move - length * (move / length + 0.5).mid().floor()
 
 
-def _at_least(value: arb, low: float) -> arb:
-    return arb(low) if low > -np.inf and value < low else value
-
-
 def _finite(jacobian: Jacobian) -> Jacobian:
+    if are_finite(jacobian.values):
+        return jacobian
     return jacobian._replace(values=[v if v.is_finite() else ZERO for v in jacobian.values])
 
 
@@ -228,12 +250,11 @@ def _multipliers(
     nudge = 1e-50 * scale
     blur = [arb(0, radius) for radius in nudge.tolist()]
     surrounded = [[z + d for z, d in zip(node, blur)] for node in nodes]
-    images, jacobians = _walk(step_of(traced), surrounded)
-    if _have_values(jacobians) and all(map(are_finite, images)):
-        return _eigenvalues(jacobians, scale), ""
+    if (walked := _walk(step_of(traced), surrounded)) and all(map(are_finite, walked[0])):
+        return _eigenvalues(walked[1], scale), ""
     obstacle = (
         "the map has a kink or a jump on the orbit"
-        if _have_values(_walk(step, nodes)[1])
+        if _walk(step, nodes)
         else "the map is singular on the orbit, as √v is at 0"
     )
     # The multipliers still exist if the map is continuous there and they agree from every side.
@@ -249,22 +270,18 @@ def _multipliers(
         budget.spend(cost)
         direction = np.where(np.isfinite(lower), abs(direction), direction) * nudge
         beside = [[(z + d).mid() for z, d in zip(*pair)] for pair in zip(nodes, direction.tolist())]
-        images, jacobians = _walk(side, beside)
-        if not _have_values(jacobians):
+        if (walked := _walk(side, beside)) is None:
             continue
+        images, jacobians = walked
         jump = traced.space.shortest(np.array(images, float) - following)
         if not (abs(jump) < 1e-12 * scale).all():
             return unknown, obstacle
         slopes = np.array([jacobian.in_floats(scale) for jacobian in jacobians])
-        if not any((abs(slopes - other) < SAME_SLOPE).all() for other in seen):
+        if not any((abs(slopes - other) < SAME_SLOPE * (1 + abs(other))).all() for other in seen):
             seen.append(slopes)
             found.append(_eigenvalues(jacobians, scale))
     agree = found and np.allclose(found, found[0], rtol=1e-9, atol=1e-9)
     return found[0] if agree else unknown, obstacle
-
-
-def _have_values(jacobians: Sequence[Jacobian]) -> bool:
-    return all(are_finite(jacobian.values) for jacobian in jacobians)
 
 
 def _eigenvalues(jacobians: Sequence[Jacobian], scale: np.ndarray) -> np.ndarray:

@@ -184,6 +184,10 @@ class Seeds:
         states = run.states[-self.system.t % period : run.last + 1 : period].floats()
         return states[min(100, len(states) // 2) :]
 
+    @functools.cached_property
+    def _spread(self) -> np.ndarray:
+        return self._run[:: len(self._run) // 2000 + 1].std(axis=0)
+
     def _near_returns(self, count: int, period: int) -> Starts:
         """Stretches of the run, each the best of a few at coming back to where it began."""
         states = self._run
@@ -193,8 +197,8 @@ class Seeds:
             )
         times = self.random.integers(len(states) - period, size=(count, 8))
         with np.errstate(all="ignore"):
-            spread = states[:: len(states) // 2000 + 1].std(axis=0)
-            gaps = np.nan_to_num(abs(states[times + period] - states[times]) / spread).max(axis=2)
+            gaps = np.nan_to_num(abs(states[times + period] - states[times]) / self._spread)
+        gaps = gaps.max(axis=2)
         gaps[np.arange(8) > self.random.integers(8, size=(count, 1))] = np.inf
         nodes = states[times[np.arange(count), gaps.argmin(axis=1), None] + np.arange(period)]
         scales = np.maximum(abs(nodes).max(axis=1), self.least_sizes)
