@@ -231,10 +231,19 @@ def _subcritical(step: Step, frozen: Frozen | None, nodes: Nodes) -> bool | None
             return None
         bounds = [ball(threshold / family.gains[i]) * p[i] - ball(family.shifts[i]) for i in moving]
         hessian = np.reshape(np.array(results[size:]), (size, size))[np.ix_(moving, moving)]
-        verdicts.append(all_positive(pivots(np.diag(bounds) - hessian)))
+        verdicts.append(_is_definite(np.diag(bounds) - hessian))
         if verdicts[-1] is False:
             return False
     return None if None in verdicts else True
+
+
+def _is_definite(matrix: np.ndarray) -> bool | None:
+    size = len(matrix)
+    verdict = None
+    if size > LARGEST_SMALL:
+        places = np.arange(size * size).reshape(size, size)
+        verdict = FloatBalls.around(matrix.ravel().tolist()).gathered(places).definiteness()
+    return all_positive(pivots(matrix)) if verdict is None else verdict
 
 
 def are_distinct(proofs: Sequence[Proof]) -> bool:

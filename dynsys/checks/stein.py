@@ -30,27 +30,9 @@ def stability_by(weight: np.ndarray, matrix: FloatBalls) -> bool | None:
     if not np.isfinite(weight).all() or (weight != weight.T).any():
         return None
     exact = FloatBalls.exactly(weight)
-    if not (exact - matrix.transpose() * exact * matrix).is_positive_definite():
+    if not (exact - matrix.transpose() * exact * matrix).definiteness():
         return None
-    if (vector := _negative_direction(weight)) is None:
-        return True if exact.is_positive_definite() else None
-    column = FloatBalls.exactly(vector[:, None])
-    (value,) = (column.transpose() * exact * column).entries()
-    return False if value < 0 else None
-
-
-def _negative_direction(weight: np.ndarray) -> np.ndarray | None:
-    """The vector at which Cholesky's factorisation fails, if it does."""
-    from scipy.linalg import lapack
-
-    last = lapack.dpotrf(weight)[1] - 1
-    if last < 0:
-        return None
-    vector = np.zeros(len(weight))
-    vector[last] = 1
-    if last:
-        vector[:last] = -lapack.dposv(weight[:last, :last], weight[:last, last])[1]
-    return vector
+    return exact.definiteness()
 
 
 @np.errstate(all="ignore")

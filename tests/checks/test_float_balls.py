@@ -41,9 +41,10 @@ def test_a_column_holds_arbs_balls_and_gives_them_back():
 
 def test_definiteness_covers_the_whole_ball():
     middle = np.array([[1, 0.999], [0.999, 1]])
-    assert FloatBalls(middle, np.full((2, 2), 1e-6)).is_positive_definite()
-    assert not FloatBalls(middle, np.full((2, 2), 1e-3)).is_positive_definite()
-    assert not FloatBalls.exactly(-middle).is_positive_definite()
+    assert FloatBalls(middle, np.full((2, 2), 1e-6)).definiteness()
+    assert FloatBalls(middle, np.full((2, 2), 1e-3)).definiteness() is None
+    assert FloatBalls.exactly(middle - 0.01 * np.eye(2)).definiteness() is False
+    assert FloatBalls(middle - 0.01 * np.eye(2), np.full((2, 2), 0.1)).definiteness() is None
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,25 @@ def test_the_flips_of_a_large_state():
     assert list(found.event_multiplicity) == [1, 2] and set(found.event_kind.values) == {"flip"}
 
 
+def test_flips_that_follow_collisions_of_crowded_multipliers():
+    curvature = np.linspace(1, 1.5, 25)
+    system = dynsys.system("heavy-ball", beta=0.9, curvature=curvature.tolist())
+    found = dynsys.continuation(system, parameter="eta", span=(0.1, 5), guess={})
+    assert list(found.event_parameter) == pytest.approx(3.8 / curvature[::-1], rel=1e-10)
+
+
+def test_the_flips_of_a_large_conservative_map():
+    @dynsys.optimizer(m=0)
+    def frictionless(grad, x, m, *, eta=1):
+        m = m + grad(x)
+        return x - eta * m, m
+
+    system = dynsys.system(frictionless, curvature=[1] * 9 + [1.5, 2])
+    found = dynsys.continuation(system, parameter="eta", span=(1, 3), guess={})
+    assert list(found.event_parameter) == pytest.approx([2, 8 / 3])
+    assert set(found.event_kind.values) == {"flip"}
+
+
 def test_the_fold_of_a_large_state():
     tilted = dynsys.loss(x0=[1] * 21)(
         lambda x, *, tilt=0.1: x[0] ** 3 / 3 - tilt * x[0] + np.sum(x[1:] ** 2) / 2

@@ -13,6 +13,7 @@ from dynsys.engine.arithmetic.rationals import on_rationals
 _NEVER_NEGATIVE = {"abs", "sqrt", "exp", "lt", "le", "eq"}
 _BOUNDED_ON_BOUNDED = {"mul", "keep", "exp", "sin", "cos", "tanh", "atan", "abs", "sign"}
 _BOUNDED_ON_BOUNDED |= {"floor", "min", "max", "lt", "le", "eq"}
+_ZERO = Fraction(0)
 UNBOUNDED = frozenset({-1})  # as `needs`: nothing that is known keeps the atom bounded
 
 
@@ -45,7 +46,7 @@ class Form:
 
     def weight(self, atom: Atom | None) -> Fraction:
         """The atom's coefficient; for None, the constant."""
-        return self.constant if atom is None else self.terms.get(atom, Fraction(0))
+        return self.constant if atom is None else self.terms.get(atom, _ZERO)
 
     @property
     def nonnegative(self) -> bool:

@@ -65,12 +65,31 @@ class FloatBalls:
         middle = self.middle @ other.middle
         return FloatBalls(middle, np.where(np.isfinite(middle), _above(radius, terms + 4), np.inf))
 
-    def is_positive_definite(self) -> bool:
-        """Whether each symmetric A in it is shown to be, by an X with ‖XAXᵀ − I‖ < 1."""
-        try:
-            frame = FloatBalls.exactly(np.linalg.inv(np.linalg.cholesky(self.middle)))
-        except np.linalg.LinAlgError:
-            return False
-        near_unit = frame * self * frame.transpose() - FloatBalls.exactly(np.eye(len(self.middle)))
-        rows = (abs(near_unit.middle) + near_unit.radius).sum(axis=1)
-        return bool((_above(rows, len(rows) + 1) < 1).all())
+    def definiteness(self) -> bool | None:
+        """Whether every symmetric A in it is positive definite, or none is; None if not shown.
+
+        The first follows from an X with ‖XAXᵀ − I‖ < 1, the second from a z with zᵀAz < 0.
+        """
+        from scipy.linalg import lapack
+
+        size = len(self.middle)
+        factor, failure = lapack.dpotrf(self.middle, lower=True)
+        if failure:
+            column = FloatBalls.exactly(_negative_direction(self.middle, failure - 1))
+            (value,) = (column.transpose() * self * column).entries()
+            return False if value < 0 else None
+        frame = FloatBalls.exactly(lapack.dtrtri(factor, lower=True)[0])
+        error = frame * self * frame.transpose() - FloatBalls.exactly(np.eye(size))
+        rows = (abs(error.middle) + error.radius).sum(axis=1)
+        return True if (_above(rows, size + 1) < 1).all() else None
+
+
+def _negative_direction(matrix: np.ndarray, last: int) -> np.ndarray:
+    """The column whose value is the pivot at which Cholesky's factorisation failed."""
+    from scipy.linalg import lapack
+
+    column = np.zeros((len(matrix), 1))
+    column[last] = 1
+    if last:
+        column[:last, 0] = -lapack.dposv(matrix[:last, :last], matrix[:last, last])[1]
+    return column

@@ -15,6 +15,7 @@ STRAIGHT = 0.99  # the least cosine between consecutive tangents
 MOST_POINTS = 4000
 SHRUNK = 1e-6
 GROWN = 1e9
+ON_CIRCLE = 1e-9  # a conservative map's multipliers stay this near to it
 OUT_OF_BUDGET = "the budget was spent"
 
 
@@ -171,6 +172,26 @@ class Follower:
         rows = self.equations.rows
         return not np.array_equal(pieces(rows(u)), pieces(rows(v)))
 
+    def solve(
+        self, origin: Point, length: float, end: Point, test: Callable[[Point], float]
+    ) -> Point | None:
+        """`locate` by Brent's method, which takes half as many points but none near a branch."""
+        from scipy.optimize import brentq
+
+        points = {0.0: origin, length: end}
+
+        def value(distance: float) -> float:
+            if (point := points.get(distance) or self.correct(origin, distance)) is None:
+                raise ValueError
+            points[distance] = point
+            found = test(point)
+            return 0 if abs(found) < 1e-13 else found
+
+        try:
+            return points[brentq(value, 0.0, length, xtol=1e-14, disp=False)]
+        except ValueError:  # Newton failed, or the sign at an end is rounding's
+            return None
+
     def locate(self, origin: Point, length: float, test: Callable[[Point], float]) -> Point | None:
         """Where `test` changes sign within a step.
 
@@ -207,6 +228,10 @@ class Follower:
         )
 
 
+def is_outside(multipliers: np.ndarray) -> np.ndarray:
+    return abs(multipliers) > 1 + ON_CIRCLE
+
+
 def _unit(size: int, index: int) -> np.ndarray:
     vector = np.zeros(size)
     vector[index] = 1
@@ -223,8 +248,9 @@ def _is_near(a: Point, b: Point, scale: np.ndarray, tolerance: float) -> bool:
     room = np.maximum(abs(abs(a.multipliers) - 1), np.sqrt(tolerance))
     if not (straight and (moved < room).all()):
         return False
-    if len(moved) > MOST_FOR_DETERMINANTS:
-        return True
+    if len(moved) > MOST_FOR_DETERMINANTS:  # those outside are counted, so none may swap places
+        change = is_outside(matched(a, b)).astype(int) - is_outside(a.multipliers)
+        return bool(np.ptp(change) < 2 or moved[change != 0].max() < 1e-6)
     before = np.poly(a.multipliers)
     after = np.poly(b.multipliers)
     return bool(abs(after - before).max() < tolerance * abs(before).max())

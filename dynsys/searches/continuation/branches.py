@@ -8,18 +8,19 @@ import numpy as np
 
 from dynsys.engine.frozen.edge import EDGE, EDGE_WIDTH
 from dynsys.searches.continuation.arclength import (
+    ON_CIRCLE,
     OUT_OF_BUDGET,
     Closed,
     Follower,
     Point,
     Stop,
+    is_outside,
     matched,
 )
 from dynsys.searches.continuation.equations import MOST_FOR_DETERMINANTS, determinant
 
 EDGE_CROSSING = "edge"  # the kind of event at which the greatest w passes 2
 SAME = 1e-6
-ON_CIRCLE = 1e-9  # a conservative map's multipliers stay this near to it
 
 
 @dataclass
@@ -124,12 +125,13 @@ class Tracker:
                 raise Stop("the complex pair becomes real")
             return
         turns = before.tangent[-1] * after.tangent[-1] < 0
-        sides = abs(np.array([before.multipliers, matched(before, after)])) > 1 + ON_CIRCLE
-        crossed = np.flatnonzero(sides[0] != sides[1])
+        crossed = np.flatnonzero(
+            is_outside(before.multipliers) != is_outside(matched(before, after))
+        )
         found: dict[str, Point | None] = dict.fromkeys(("fold", "flip", "complex"))
         counted = None
         if len(before.multipliers) > MOST_FOR_DETERMINANTS:
-            counted = self._each_crossing(before, length, crossed, turns)
+            counted = self._ranked_crossings(before, length, after, turns)
         else:
             # A conservative map's last determinant is 0 all along, and its sign is rounding's.
             for kind in ("fold", "flip", "complex") if len(crossed) > 1 else ("fold", "flip"):
@@ -167,23 +169,45 @@ class Tracker:
         """Where each of these multipliers meets the unit circle; once if several do so together."""
         events: list[tuple[str, Point]] = []
         for k in crossed:
-            if any(abs(_outside(before, k, seen)) < 1e-12 for _, seen in events):
-                continue  # its conjugate or its double is located already
+            point = self.follower.locate(before, length, functools.partial(_outside, before, k))
+            if point is not None:
+                self._add(events, point, matched(before, point)[k], turns)
+        return events
+
+    def _ranked_crossings(
+        self, before: Point, length: float, after: Point, turns: bool
+    ) -> list[tuple[str, Point]]:
+        """The same for many multipliers, which crowd too closely to be matched, by their rank."""
+        events: list[tuple[str, Point]] = []
+        counts = sorted(is_outside(end.multipliers).sum() for end in (before, after))
+        for rank in range(*counts):
+            # A conservative map's multiplier leaves the circle without crossing it.
+            rests = min(abs(_ranked_outside(rank, 1, end)) for end in (before, after)) <= ON_CIRCLE
+            test = functools.partial(_ranked_outside, rank, 1 + ON_CIRCLE if rests else 1)
+            if events and abs(test(events[-1][1])) < 1e-11:
+                continue  # it crosses with its conjugate or its double
             if self.follower.equations.derivatives.budget.is_spent:
                 raise Stop(OUT_OF_BUDGET)
-            point = self.follower.locate(before, length, functools.partial(_outside, before, k))
-            if point is None or abs(_outside(before, k, point)) > 1e-4:
-                continue
-            value = matched(before, point)[k]
-            if abs(value.imag) > SAME:
-                kind = "complex"
-            elif value.real < 0:
-                kind = "flip"
-            else:
-                kind = "fold" if turns else "branch"
-            if not any(kind == other and self.is_same(point, seen, 1e-9) for other, seen in events):
-                events.append((kind, point))
+            point = self.follower.solve(before, length, after, test)
+            if point is None or (not turns and abs(_ranked(rank, point) - 1) < 1e-4):
+                point = self.follower.locate(before, length, test)
+            if point is not None:
+                self._add(events, point, _ranked(rank, point), turns)
         return events
+
+    def _add(
+        self, events: list[tuple[str, Point]], point: Point, multiplier: complex, turns: bool
+    ) -> None:
+        if abs(abs(multiplier) - 1) > 1e-4:
+            return
+        if abs(multiplier.imag) > SAME:
+            kind = "complex"
+        elif multiplier.real < 0:
+            kind = "flip"
+        else:
+            kind = "fold" if turns else "branch"
+        if not any(kind == other and self.is_same(point, seen, 1e-9) for other, seen in events):
+            events.append((kind, point))
 
     def _repeats(self, point: Point) -> bool:
         return bool(
@@ -202,6 +226,14 @@ def multiplicity(kind: str, point: Point) -> int:
 
 def _outside(origin: Point, k: int, point: Point) -> float:
     return abs(matched(origin, point)[k]) - 1
+
+
+def _ranked(rank: int, point: Point) -> complex:
+    return point.multipliers[np.argsort(-abs(point.multipliers))[rank]]
+
+
+def _ranked_outside(rank: int, radius: float, point: Point) -> float:
+    return abs(_ranked(rank, point)) - radius
 
 
 def _determinant(kind: str, point: Point) -> float:
