@@ -175,7 +175,10 @@ class Follower:
     def solve(
         self, origin: Point, length: float, end: Point, test: Callable[[Point], float]
     ) -> Point | None:
-        """`locate` by Brent's method, which takes half as many points but none near a branch."""
+        """`locate` by Brent's method, on the side where `test` is not negative.
+
+        It takes half as many points, but loses digits next to a branch point.
+        """
         from scipy.optimize import brentq
 
         points = {0.0: origin, length: end}
@@ -188,9 +191,11 @@ class Follower:
             return 0 if abs(found) < 1e-13 else found
 
         try:
-            return points[brentq(value, 0.0, length, xtol=1e-14, disp=False)]
+            root = brentq(value, 0.0, length, xtol=1e-14, disp=False)
         except ValueError:  # Newton failed, or the sign at an end is rounding's
             return None
+        beyond = [distance for distance in points if value(distance) >= 0]
+        return points[min(beyond, key=lambda distance: abs(distance - root))]
 
     def locate(self, origin: Point, length: float, test: Callable[[Point], float]) -> Point | None:
         """Where `test` changes sign within a step.

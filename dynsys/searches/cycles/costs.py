@@ -33,6 +33,7 @@ def require_affordable_jacobian(traced: Trace) -> None:
 def linearising_cost(traced: Trace, period: int, in_floats: bool) -> float:
     """Of the Jacobians along a cycle and their product, in operations on Arb's numbers."""
     size = traced.size
-    algebra = size**2 / 4 + size**3 / 1000 if in_floats else 2 * size**2 + size**3 / 4
+    products = (period - 0.6) / period  # one fewer than the steps, and a cheaper elimination
+    algebra = size**2 / 4 + size**3 / 1000 if in_floats else 2 * size**2 + products * size**3 / 6
     overhead = 100 + 20 * size
     return period * (len(traced.linearised.code) + overhead + algebra) * (1 + period / 100)
