@@ -101,7 +101,7 @@ def compiled_c(folder, *flags):
     library = Path(folder) / f"mean_w{len(flags)}.so"
     options = [
         "-O3",
-        f"-march={os.environ.get('NUMBA_CPU_NAME', 'native')}",
+        f"-march={os.environ.get('DYNSYS_CPU', 'native').split(',')[0]}",
         "-mprefer-vector-width=512",
         "-fno-math-errno",
         "-shared",

@@ -39,7 +39,7 @@ def starts_of(plan: Plan, axes: Sequence[Axis]) -> tuple[np.ndarray, np.ndarray]
 
     states = np.empty((math.prod(shape), *plan.start.shape), order="F")
     states[:] = plan.start
-    free = {}
+    free: dict[int, np.ndarray] = {}
     for axis, grid in zip(axes, grids):
         if axis.is_state:
             states[:, axis.targets] = widen(by_cell(grid))[:, None]

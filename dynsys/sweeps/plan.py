@@ -46,6 +46,11 @@ class Plan:
         ]
 
     @property
+    def all_steps(self) -> int:
+        """Of a cell and its twins."""
+        return self.end * (1 + len(self.programs.twins))
+
+    @property
     def middle(self) -> int:
         return (self.settled + self.end) // 2
 

@@ -120,7 +120,7 @@ def _counts(variable: xr.Variable, labels: Collection[str]) -> list[tuple[str, i
     for piece in _pieces(variable):
         left = piece.size
         for label in labels:
-            found = np.count_nonzero(piece == label) if left else 0
-            counts[label] += int(found)
+            found = int(np.count_nonzero(piece == label)) if left else 0
+            counts[label] += found
             left -= found
     return [(label, count) for label, count in counts.most_common() if count]

@@ -144,10 +144,6 @@ class Work:
         total = math.prod(self.shape)
         stopped = threading.Event()
 
-        def poll(steps: int) -> None:
-            if stopped.is_set():
-                raise futures.CancelledError
-
         job = Job(self.plan, self.read, math.ceil(total / math.prod(sides)))
         window = 2 * self.workers
         pool = (
@@ -157,22 +153,41 @@ class Work:
         )
         done = sum(cells_in(region) for region in regions(self.shape, sides) if is_done(region))
         waiting = (region for region in regions(self.shape, sides) if not is_done(region))
-        running: dict[futures.Future, Region] = {}
+        running: dict[futures.Future, tuple[Region, _Meter]] = {}
         try:
             with progress("cells", total, done) as advance:
                 while True:
                     for region in itertools.islice(waiting, window - len(running)):
                         part = self._axes_in(region)
-                        arguments = (part,) if self.client else (part, poll)
-                        running[pool.submit(job, *arguments)] = region
+                        meter = _Meter(cells_in(region), self.plan.all_steps, advance, stopped)
+                        arguments = (part,) if self.client else (part, meter.poll)
+                        running[pool.submit(job, *arguments)] = region, meter
                     if not running:
                         return
                     for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
-                        region = running.pop(future)
+                        region, meter = running.pop(future)
                         keep(region, self._result(future))
-                        advance(cells_in(region))
+                        meter.poll(meter.steps)
         finally:
             stopped.set()
             for future in running:
                 future.cancel()
             pool.shutdown(wait=not self.client)
+
+
+@dataclass
+class _Meter:
+    """Moves the bar while a chunk runs, and ends a chunk that is no longer wanted."""
+
+    cells: int
+    steps: int  # that each is expected to take
+    advance: Callable[[int], None]
+    stopped: threading.Event
+    taken: int = 0
+
+    def poll(self, steps: int) -> None:
+        if self.stopped.is_set():
+            raise futures.CancelledError
+        counted = self.cells * self.taken // self.steps
+        self.taken = min(self.taken + steps, self.steps)
+        self.advance(self.cells * self.taken // self.steps - counted)

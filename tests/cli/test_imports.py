@@ -11,7 +11,7 @@ from dynsys import defining
 from dynsys.cli import index
 
 LARGE = {"xarray", "pandas", "matplotlib", "networkx", "zarr", "dask", "distributed", "torch"}
-ENGINE = {"numba", "llvmlite", "flint", "scipy"}
+ENGINE = {"llvmlite", "flint", "scipy"}
 RECORD = """
 import atexit, pathlib, sys
 atexit.register(lambda: pathlib.Path("modules").write_text(

@@ -10,35 +10,34 @@ import numpy as np
 class Operation(NamedTuple):
     arity: int
     numpy: Callable[..., Any]  # what it means
-    floats: str  # the float64 expression, free of branches that would stop vectorisation
 
 
 OPERATIONS = {
-    "add": Operation(2, np.add, "{0} + {1}"),
-    "sub": Operation(2, np.subtract, "{0} - {1}"),
-    "mul": Operation(2, np.multiply, "{0} * {1}"),
-    "div": Operation(2, np.divide, "{0} / {1}"),
-    "neg": Operation(1, np.negative, "-{0}"),
-    "sqrt": Operation(1, np.sqrt, "np.sqrt({0})"),
-    "pow": Operation(2, np.power, "{0} ** {1}"),
-    "exp": Operation(1, np.exp, "np.exp({0})"),
-    "expm1": Operation(1, np.expm1, "np.expm1({0})"),
-    "log": Operation(1, np.log, "np.log({0})"),
-    "log1p": Operation(1, np.log1p, "np.log1p({0})"),
-    "sin": Operation(1, np.sin, "np.sin({0})"),
-    "cos": Operation(1, np.cos, "np.cos({0})"),
-    "tanh": Operation(1, np.tanh, "np.tanh({0})"),
-    "atan": Operation(1, np.arctan, "np.arctan({0})"),
-    "abs": Operation(1, np.abs, "abs({0})"),
-    "sign": Operation(1, np.sign, "np.sign({0})"),
-    "floor": Operation(1, np.floor, "np.floor({0})"),
-    "min": Operation(2, np.minimum, "np.minimum({0}, {1})"),
-    "max": Operation(2, np.maximum, "np.maximum({0}, {1})"),
-    "lt": Operation(2, np.less, "np.float64({0} < {1})"),
-    "le": Operation(2, np.less_equal, "np.float64({0} <= {1})"),
-    "eq": Operation(2, np.equal, "np.float64({0} == {1})"),
+    "add": Operation(2, np.add),
+    "sub": Operation(2, np.subtract),
+    "mul": Operation(2, np.multiply),
+    "div": Operation(2, np.divide),
+    "neg": Operation(1, np.negative),
+    "sqrt": Operation(1, np.sqrt),
+    "pow": Operation(2, np.power),
+    "exp": Operation(1, np.exp),
+    "expm1": Operation(1, np.expm1),
+    "log": Operation(1, np.log),
+    "log1p": Operation(1, np.log1p),
+    "sin": Operation(1, np.sin),
+    "cos": Operation(1, np.cos),
+    "tanh": Operation(1, np.tanh),
+    "atan": Operation(1, np.arctan),
+    "abs": Operation(1, np.abs),
+    "sign": Operation(1, np.sign),
+    "floor": Operation(1, np.floor),
+    "min": Operation(2, np.minimum),
+    "max": Operation(2, np.maximum),
+    "lt": Operation(2, np.less),
+    "le": Operation(2, np.less_equal),
+    "eq": Operation(2, np.equal),
     # The second argument where the first is not 0, and 0 elsewhere, even if the second is NaN.
-    "keep": Operation(2, lambda a, b: np.where(a != 0, b, 0), "({1} if {0} != 0 else 0.0)"),
+    "keep": Operation(2, lambda a, b: np.where(a != 0, b, 0)),
 }
 
 COMPARISONS = frozenset({"lt", "le", "eq"})

@@ -12,12 +12,12 @@ from dynsys.engine.arithmetic.wide_arrays import pairs
 from dynsys.engine.kernels import jit
 from dynsys.engine.kernels.blocks import FLOAT_BLOCK
 from dynsys.engine.kernels.columns import Columns
-from dynsys.engine.kernels.machine import Machine
+from dynsys.engine.kernels.machine import machine_at_points
 from dynsys.engine.kernels.statements import Doubles, Function, Indices, each
 from dynsys.engine.tracing.derivatives import tangents
 from dynsys.engine.tracing.expressions import below, downstream
 from dynsys.engine.tracing.program import Program, record
-from dynsys.engine.tracing.symbols import Symbolic, Symbols, node_of, symbols
+from dynsys.engine.tracing.symbols import Symbols, node_of, symbols
 
 Batched = Callable[[np.ndarray], np.ndarray]
 
@@ -33,7 +33,7 @@ def batched(program: Program, values: Sequence[Fraction]) -> Batched:
     """A function from rows of a program's inputs to rows of its outputs."""
     # Most outputs of a large Jacobian are the same few constants.
     distinct, places = np.unique(np.array(program.outputs, int), return_inverse=True)
-    machine = Machine(_as_a_step(program, distinct.tolist()), program.inputs, 0)
+    machine = machine_at_points(program, distinct.tolist())
     shared = machine.shared(FLOAT_BLOCK, pairs(values))
 
     def evaluate(rows: np.ndarray) -> np.ndarray:
@@ -52,15 +52,6 @@ def batched(program: Program, values: Sequence[Fraction]) -> Batched:
         return results[places].T
 
     return evaluate
-
-
-def _as_a_step(program: Program, outputs: Sequence[int]) -> Program:
-    """One that keeps the inputs as its state, ignores t, and has these as further outputs."""
-    size = program.inputs
-    moved = [*range(size), *range(size + 1, program.first_result + len(program.code) + 1)]
-    code = tuple([(name, moved[a], moved[b]) for name, a, b in program.code])
-    results = (*range(size), *(moved[k] for k in outputs))
-    return Program(size + 1, program.parameters, program.constants, code, program.setup, results)
 
 
 def _evaluate_blocks(
@@ -123,7 +114,7 @@ def batched_hessian(loss: Program, values: Sequence[Fraction]) -> Hessian:
     )
 
 
-def _each_has_its_own(outputs: Sequence[Symbolic], inputs: Symbols) -> bool:
+def _each_has_its_own(outputs: Symbols, inputs: Symbols) -> bool:
     """Whether each output depends on no other of these inputs than the one in its own place."""
     several = -1
     source = {node_of(entry): k for k, entry in enumerate(inputs)}

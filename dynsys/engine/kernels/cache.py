@@ -14,7 +14,7 @@ ENGINE = Path(__file__).parents[1]
 
 def remembered(key: str, make: Callable[[], bytes]) -> bytes:
     """Machine code from the cache's folder, or else newly made and left there if it can be."""
-    file = cache_folder() / f"{name_for(key)}.o"
+    file = _folder() / f"{_name(key)}.o"
     with suppress(OSError):
         seal, _, code = file.read_bytes().partition(b"\n")
         if seal == _seal(code):  # damaged machine code must never run
@@ -30,19 +30,16 @@ def _seal(code: bytes) -> bytes:
     return hashlib.sha256(code).hexdigest().encode()
 
 
-def cache_folder() -> Path:
+def _folder() -> Path:
     return Path(os.environ.get("DYNSYS_CACHE") or platformdirs.user_cache_dir("dynsys"))
 
 
-def name_for(key: str) -> str:
+def _name(key: str) -> str:
     return hashlib.sha256((key + _engine_digest()).encode()).hexdigest()[:32]
 
 
 @functools.cache
 def _engine_digest() -> str:
     """Kernels are made of the engine's functions, and nothing else would notice a change."""
-    return digest(sorted(ENGINE.rglob("*.py")))
-
-
-def digest(files: list[Path]) -> str:
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    sources = (file.read_bytes() for file in sorted(ENGINE.rglob("*.py")))
+    return hashlib.sha256(b"".join(sources)).hexdigest()

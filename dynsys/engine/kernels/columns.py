@@ -27,25 +27,25 @@ class Columns(NamedTuple):
     """The part of such an array that one block holds."""
 
     array: Doubles
-    count: Lanes  # of orbits in the array
+    orbits: Lanes  # in the array
     first: Lanes  # orbit of the block
 
     def read(self, column: Operand, into: Doubles, row: Operand) -> None:
         """Spare lanes repeat the last orbit."""
-        source = self.array + column * self.count
-        with when(self.first + into.width <= self.count):
+        source = self.array + column * self.orbits
+        with when(self.first + into.width <= self.orbits):
             into[row] = (source + self.first).rows(into.width)[0]
-        with when(self.first + into.width > self.count), each(0, into.width) as lane:
-            orbit = at_most(self.first + lane, self.count - 1)
+        with when(self.first + into.width > self.orbits), each(0, into.width) as lane:
+            orbit = at_most(self.first + lane, self.orbits - 1)
             into.rows(1)[row * into.stride + lane] = source[orbit]
 
     def write(self, column: Operand, value: Lanes, chosen: Lanes | None = None) -> None:
         """The chosen lanes, or else all."""
-        target = self.array + (column * self.count + self.first)
+        target = self.array + (column * self.orbits + self.first)
         chosen = spread(True, value.width, FLAG) if chosen is None else chosen
-        with when(self.first + value.width <= self.count):
+        with when(self.first + value.width <= self.orbits):
             whole_row = target.rows(value.width)
             whole_row[0] = where(chosen, value, whole_row[0])
-        is_partial = self.first + value.width > self.count
-        with when(is_partial), each(0, self.count - self.first) as lane, when(chosen.lane(lane)):
+        is_partial = self.first + value.width > self.orbits
+        with when(is_partial), each(0, self.orbits - self.first) as lane, when(chosen.lane(lane)):
             target[lane] = value.lane(lane)

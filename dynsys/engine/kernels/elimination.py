@@ -1,111 +1,97 @@
-"""Gaussian elimination for the small dense systems of Newton's method.
+"""Gaussian elimination inside a kernel, for the small dense systems of Newton's method."""
 
-LLVM leaves a loop over a short row unvectorised, so rows are padded and combined by vectors.
-"""
+from typing import NamedTuple
 
-from typing import Any
+from dynsys.engine.arithmetic.lanes import Lanes, Operand, spread, where
+from dynsys.engine.kernels.statements import (
+    Doubles,
+    Indices,
+    Variable,
+    each,
+    repeatedly,
+    when,
+    whole,
+)
 
-import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, register_jitable
-
-VECTOR = 8  # a row's length is a multiple of this
+VECTOR = 8  # a padded row's length is a multiple of this, so that rows are combined by vectors
 SINGULAR = 1e-9
 WEAK = 1e-6  # below this, a column's best pivot gives way to the best of all that remain
 
-# Counting references to arrays would cost more than the arithmetic on them.
-allocation_free = register_jitable(error_model="numpy", _nrt=False)
-_inlined = register_jitable(error_model="numpy", _nrt=False, forceinline=True)
+
+class Matrix(NamedTuple):
+    entries: Doubles
+    width: Lanes
+
+    def row(self, i: Operand) -> Doubles:
+        return self.entries + self.width * i
+
+    def add_row(self, i: Lanes, factor: Lanes, source: Doubles, first: Operand = 0) -> None:
+        """Row i += factor·source, from the vector that holds the column `first`."""
+        target = self.row(i).rows(VECTOR)
+        with each(whole(first) / VECTOR, self.width / VECTOR) as k:
+            target[k] += factor * source.rows(VECTOR)[k]
 
 
-@intrinsic
-def _add_vector(_: Any, target: Any, at: Any, factor: Any, source: Any, start: Any) -> Any:
-    """target += factor·source, on VECTOR entries from a flat position in each."""
-
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        vector = ir.VectorType(ir.DoubleType(), VECTOR)
-
-        def address(k: int) -> ir.Value:
-            data = context.make_array(signature.args[k])(context, builder, arguments[k]).data
-            return builder.bitcast(builder.gep(data, [arguments[k + 1]]), vector.as_pointer())
-
-        factors = ir.Constant(vector, ir.Undefined)
-        for lane in range(VECTOR):
-            factors = builder.insert_element(factors, arguments[2], ir.IntType(32)(lane))
-        term = builder.fmul(factors, builder.load(address(3), align=8))
-        builder.store(builder.fadd(builder.load(address(0), align=8), term), address(0), align=8)
-
-    return types.void(target, types.intp, types.float64, source, types.intp), generate
+def padded_width(size: int) -> int:
+    """For `size` unknowns and a right side."""
+    return (size // VECTOR + 1) * VECTOR
 
 
-def padded(size: int) -> np.ndarray:
-    """Room for `size` equations with their right sides. Each row begins on a cache line."""
-    width = (size // VECTOR + 1) * VECTOR
-    room = np.zeros(size * width + VECTOR)
-    first = -room.ctypes.data // room.itemsize % VECTOR
-    return room[first : first + size * width].reshape(size, width)
-
-
-@_inlined
-def add_row(
-    target: np.ndarray, row: int, factor: float, source: np.ndarray, other: int, first: int
-) -> None:
-    """target[row] += factor·source[other], from the vector that holds the column `first`."""
-    width = target.shape[1]
-    for column in range(first & -VECTOR, width, VECTOR):
-        _add_vector(target, row * width + column, factor, source, other * width + column)
-
-
-@allocation_free
-def solve(rows: np.ndarray, order: np.ndarray, solution: np.ndarray) -> int:
+def solve(equations: Matrix, size: Lanes, order: Indices, solution: Doubles) -> Lanes:
     """Returns the rank. Unknowns beyond it are 0. `order` is room for the columns' order."""
-    size = len(rows)
-    rank = _triangulate(rows, order)
-    for k in range(rank, size):
+    rank = _triangulate(equations, size, order)
+    with each(rank, size) as k:
         solution[order[k]] = 0.0
-    for k in range(rank - 1, -1, -1):
-        value = rows[k, size] / rows[k, k]
-        solution[order[k]] = value
-        for i in range(k):
-            rows[i, size] -= rows[i, k] * value
+    with each(0, rank) as solved:
+        k = rank - 1 - solved
+        value = solution[order[k]] = equations.row(k)[size] / equations.row(k)[k]
+        with each(0, k) as i:
+            equations.row(i)[size] -= equations.row(i)[k] * value
     return rank
 
 
-@_inlined
-def _triangulate(rows: np.ndarray, order: np.ndarray) -> int:
-    size = len(rows)
-    for j in range(size):
+def _triangulate(equations: Matrix, size: Lanes, order: Indices) -> Lanes:
+    with each(0, size) as j:
         order[j] = j
-    for k in range(size):
-        row, column = _pivot(rows, k, k + 1)
-        if not abs(rows[row, column]) > WEAK:
-            row, column = _pivot(rows, k, size)
-        if not abs(rows[row, column]) > SINGULAR:
-            return k
-        if row != k:
-            for j in range(k, size + 1):
-                rows[k, j], rows[row, j] = rows[row, j], rows[k, j]
-        if column != k:
-            for i in range(size):
-                rows[i, k], rows[i, column] = rows[i, column], rows[i, k]
+    rank = Variable(whole(0))
+    with repeatedly() as columns:
+        k = rank.value
+        columns.go_on_if(k < size)
+        pivot = _Pivot(equations, k, size)
+        pivot.look_in(k, k + 1)
+        with when(pivot.greatest.value <= WEAK):
+            pivot.look_in(k + 1, size)
+        columns.go_on_if(pivot.greatest.value > SINGULAR)
+        top = equations.row(k)
+        with when(pivot.row.value.differs(k)), each(k, size + 1) as j:
+            other = equations.row(pivot.row.value)
+            top[j], other[j] = other[j], top[j]
+        column = pivot.column.value
+        with when(column.differs(k)):
+            with each(0, size) as i:
+                row = equations.row(i)
+                row[k], row[column] = row[column], row[k]
             order[k], order[column] = order[column], order[k]
-        inverse = -1 / rows[k, k]
-        for i in range(k + 1, size):
-            if rows[i, k]:
-                add_row(rows, i, rows[i, k] * inverse, rows, k, k + 1)
-    return size
+        inverse = -1.0 / top[k]
+        with each(k + 1, size) as i, when(~equations.row(i)[k].equals(0.0)):
+            equations.add_row(i, equations.row(i)[k] * inverse, top, k + 1)
+        rank.value = k + 1
+    return rank.value
 
 
-@_inlined
-def _pivot(rows: np.ndarray, k: int, end: int) -> tuple[int, int]:
-    """The place of the greatest entry from row k down, in the columns from k up to `end`."""
-    row = column = k
-    greatest = 0.0
-    for j in range(k, end):
-        for i in range(k, len(rows)):
-            if abs(rows[i, j]) > greatest:
-                greatest = abs(rows[i, j])
-                row = i
-                column = j
-    return row, column
+class _Pivot:
+    """The greatest entry from row k down, in the columns that have been looked in."""
+
+    def __init__(self, equations: Matrix, k: Lanes, size: Lanes) -> None:
+        self.equations = equations
+        self.rows = (k, size)
+        self.row = Variable(k)
+        self.column = Variable(k)
+        self.greatest = Variable(spread(0.0, 1))
+
+    def look_in(self, first: Lanes, beyond: Lanes) -> None:
+        with each(first, beyond) as j, each(*self.rows) as i:
+            size = abs(self.equations.row(i)[j])
+            is_greater = size > self.greatest.value
+            for best, value in ((self.greatest, size), (self.row, i), (self.column, j)):
+                best.value = where(is_greater, value, best.value)

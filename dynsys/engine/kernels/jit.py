@@ -31,9 +31,10 @@ class Processor(NamedTuple):
 
 
 def _processor() -> Processor:
-    """This one, unless Numba's settings name another."""
-    if name := os.environ.get("NUMBA_CPU_NAME"):
-        return Processor(name, os.environ.get("NUMBA_CPU_FEATURES", ""))
+    """This one, unless $DYNSYS_CPU has LLVM's name for a lesser one, and then its features."""
+    if chosen := os.environ.get("DYNSYS_CPU"):
+        name, _, features = chosen.partition(",")
+        return Processor(name, features)
     return Processor(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
 

@@ -3,6 +3,7 @@
 import functools
 import threading
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,14 +11,15 @@ from dynsys.engine.arithmetic.operations import ELEMENTARY
 from dynsys.engine.arithmetic.wide_arrays import narrow, pairs
 from dynsys.engine.kernels import jit
 from dynsys.engine.kernels.assembly import assemble
-from dynsys.engine.kernels.blocks import FLOAT_BLOCK, ONE_WIDE, Block
+from dynsys.engine.kernels.blocks import FLOAT_BLOCK, ONE_FLOAT, ONE_WIDE, Block
 from dynsys.engine.kernels.interpreter import interpreter
 from dynsys.engine.kernels.written_out import ELEMENTARY_COST, written_out
 from dynsys.engine.tracing.program import Program
 
 # Compiling and interpreting both cost in proportion to the code, so what decides is the steps.
-WORTH_COMPILING = {FLOAT_BLOCK: 200_000, ONE_WIDE: 500_000}
-LONGEST_COMPILED = {FLOAT_BLOCK: 1500, ONE_WIDE: 2000}  # longer code is no quicker compiled
+WORTH_COMPILING = {FLOAT_BLOCK: 200_000, ONE_WIDE: 500_000, ONE_FLOAT: 300_000}
+# Longer code is hardly quicker compiled.
+LONGEST_COMPILED = {FLOAT_BLOCK: 1500, ONE_WIDE: 2000, ONE_FLOAT: 5000}
 
 
 class Machine:
@@ -60,3 +62,13 @@ class Machine:
 def machine_for(program: Program, size: int, own: int) -> Machine:
     """For a step with `size` states, whose first `own` parameters differ from orbit to orbit."""
     return Machine(program, size, own)
+
+
+def machine_at_points(program: Program, outputs: Sequence[int]) -> Machine:
+    """For any program. Its inputs stay in the first rows, and these outputs follow them."""
+    size = program.inputs
+    moved = [*range(size), *range(size + 1, program.first_result + len(program.code) + 1)]  # past t
+    code = tuple([(name, moved[a], moved[b]) for name, a, b in program.code])
+    results = (*range(size), *(moved[k] for k in outputs))
+    step = Program(size + 1, program.parameters, program.constants, code, program.setup, results)
+    return machine_for(step, size, 0)

@@ -50,7 +50,8 @@ class Array:
         builder = building.get()
         stored = spread(value, self.width, self.kind).value
         if self.stored != self.kind:
-            stored = builder.fptrunc(stored, self.stored)
+            narrowed = builder.fptrunc if self.kind == DOUBLE else builder.trunc
+            stored = narrowed(stored, self.stored)
         builder.store(stored, (self + row * self.stride).address, align=4)
 
 
@@ -68,8 +69,6 @@ class Singles(Array):
 
 
 class Indices(Array):
-    """For reading only."""
-
     dtype = np.int32
     stored = ir.IntType(32)
     kind = WHOLE

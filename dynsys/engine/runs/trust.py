@@ -107,7 +107,7 @@ def burst_alike(run: TracedRun, finer: TracedRun) -> bool:
         if len(late) < FEWEST_BURSTS:
             return False
         found.append((len(late), late.mean(), np.quantile(late, 0.9)))
-    return bool(np.allclose(*found, rtol=ALIKE, atol=0))
+    return bool(np.allclose(found[0], found[1], rtol=ALIKE, atol=0))
 
 
 def _ties(run: TracedRun) -> Ties:

@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from dynsys.engine.arithmetic.operations import OPERATIONS, Arithmetic
+from dynsys.engine.arithmetic.operations import Arithmetic
 from dynsys.engine.resources import without_collection
 from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.expressions import Node, below
@@ -129,13 +127,6 @@ class Program:
     def timed(self) -> bool:
         """Whether a step uses t."""
         return not self.downstream([self.layout.t]).isdisjoint(self.outputs)
-
-    @functools.cached_property
-    def tables(self) -> tuple[np.ndarray, np.ndarray]:
-        """The code and the outputs as arrays, for the interpreter."""
-        index = {name: i for i, name in enumerate(OPERATIONS)}
-        code = np.array([(index[name], a, b) for name, a, b in self.code], np.uint32)
-        return code.reshape(-1, 3), np.array(self.outputs, np.uint32)
 
     def to_data(self) -> dict[str, Any]:
         """Plain data for JSON; `from_data` reads it back. These keys are part of format 1."""

@@ -11,9 +11,9 @@ import numpy as np
 
 from dynsys.checks.cycles import Nodes
 from dynsys.engine.arithmetic.wide_arrays import floats
-from dynsys.engine.kernels import newton
 from dynsys.engine.kernels.batches import batched
 from dynsys.engine.kernels.newton import Pending, Solutions, Starts
+from dynsys.engine.kernels.newton_steps import TIGHT
 from dynsys.engine.progress import Budget, progress
 from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.tracer import trace
@@ -124,7 +124,7 @@ class Census:
         keys = _key(first)
         reach = 2 * _key(tolerance)
         is_waiting = np.ones(len(first), bool)
-        is_clean = (fresh.error < newton.TIGHT) & ~fresh.singular
+        is_clean = (fresh.error < TIGHT) & ~fresh.singular
         seen = [(self._points, self._owners)]
         for index, points in enumerate(fresh.nodes):
             if not is_waiting[index] or (self._doubtful >= MOST_DOUBTFUL and not is_clean[index]):

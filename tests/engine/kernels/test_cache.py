@@ -10,7 +10,6 @@ import pytest
 import dynsys
 from dynsys.engine import resources
 from dynsys.engine.kernels import cache
-from dynsys.engine.kernels.numba_cache import compile_kernel
 
 RUN = "analyze --map gd -a trajectory --steps 3 --json"
 
@@ -77,8 +76,6 @@ def test_a_file_system_without_locks(folder, monkeypatch, code):
         raise OSError(code, os.strerror(code))
 
     monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
-    monkeypatch.setenv("DYNSYS_CACHE", str(folder))
-    assert compile_kernel(f"def kernel(x):\n    return x + {code}\n", "int64(int64)")(0) == code
     cells = dynsys.sweep(dynsys.system("gd"), {"eta": [0.5]}, "w_mean", steps=5, out="run")
     assert cells.w_mean == 0.5
 
