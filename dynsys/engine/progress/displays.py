@@ -19,13 +19,12 @@ class Display(Protocol):
 def choose_display() -> Display | None:
     """None if nobody is watching, or if this process is another's worker and shares its screen."""
     # A module that has not been imported is not in use, and importing it would take long.
-    with suppress(AttributeError):
-        if sys.modules.get("multiprocessing").parent_process():  # type: ignore[union-attr]
-            return None
-    with suppress(AttributeError):
-        shell = sys.modules.get("IPython").get_ipython()  # type: ignore[union-attr]
-        if shell.kernel is not None:
-            return _Notebook(shell)
+    processes = sys.modules.get("multiprocessing.process")
+    if processes is not None and processes.parent_process() is not None:
+        return None
+    get_shell = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    if get_shell is not None and getattr(get_shell(), "kernel", None) is not None:
+        return _Notebook(get_shell())
     return _Terminal(sys.stderr) if _is_terminal(sys.stderr) else None
 
 

@@ -24,6 +24,7 @@ from dynsys.checks.steps import (
 from dynsys.engine.arithmetic.balls import ZERO, ball, points, precision
 from dynsys.engine.arithmetic.enclosures import Enclosure, as_ball, enclosures
 from dynsys.engine.arithmetic.multipliers import MARGINAL, by_modulus, eigenvalues
+from dynsys.engine.arithmetic.operations import JUMPS
 from dynsys.engine.progress import Budget
 from dynsys.engine.tracing.circles import SEAM, Space
 from dynsys.engine.tracing.layout import Layout
@@ -262,10 +263,11 @@ def _multipliers(
     seen: list[np.ndarray] = []
     unknown = np.full(len(scale), complex(np.nan))
     following = np.roll(np.array(nodes, float), -1, axis=0)
-    directions = np.random.default_rng(0).uniform(-1, 1, (6, *following.shape))
-    sides = [step]
-    if any(name in ORDERINGS for name, _, _ in traced.linearised.code):
-        sides.append(step_of(traced, _on_other_side))
+    switches = JUMPS.intersection(name for name, _, _ in traced.linearised.code)
+    # A switch may matter in only a few sectors, but a root's slope changes with any turn.
+    count = 6 if switches else 2
+    directions = np.random.default_rng(0).uniform(-1, 1, (count, *following.shape))
+    sides = [step] if switches.isdisjoint(ORDERINGS) else [step, step_of(traced, _on_other_side)]
     for direction, side in itertools.product([*directions, *-directions], sides):
         budget.spend(cost)
         direction = np.where(np.isfinite(lower), abs(direction), direction) * nudge
