@@ -113,7 +113,7 @@ def test_ctrl_c_stops_newtons_threads():
     system = dynsys.system("henon")
     solver = Seeds(system, trace(system)).solver
     solver.solve(Starts(np.zeros((1, 1, 2)), np.ones((1, 2)), np.array([0])))
-    endless = Starts(np.zeros((4, 1, 2)), np.ones((4, 2)), np.full(4, 10**15))
+    endless = Starts(np.zeros((400, 1, 2)), np.ones((400, 2)), np.full(400, 10**9))
     theirs = signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.2, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
     try:

@@ -16,6 +16,8 @@ from llvmlite import ir
 from dynsys.engine.arithmetic.lanes import WHOLE, building
 from dynsys.engine.kernels.cache import remembered
 from dynsys.engine.kernels.statements import Array
+from dynsys.engine.progress import stage
+from dynsys.engine.resources import without_collection
 
 Definition = Callable[..., None]
 _compiling = threading.RLock()
@@ -110,6 +112,8 @@ def _target() -> llvm.TargetMachine:
     return target.create_target_machine(*PROCESSOR, codemodel="jitdefault", jit=True)
 
 
+@stage("compiling")
+@without_collection()
 def _machine_code(definition: Definition) -> bytes:
     kinds = _kinds_of(definition)
     module = ir.Module()

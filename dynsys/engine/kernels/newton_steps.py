@@ -72,18 +72,27 @@ def solve_all(
     with each(0, count) as start:
         z = Matrix(nodes + start * period * size, size)
         burn_in = burn_ins[start]
-        with each(0, where(burn_in >= 0, burn_in + period - 1, 0)) as k, when(stopped[0].equals(0)):
-            with each(0, size) as j:
-                plain.rows[j] = z.row(at_least(k - burn_in, 0))[j]
-            plain.run()
-            with each(0, size) as j:
-                z.row(at_least(k + 1 - burn_in, 0))[j] = plain.rows[size + j]
+        with when(burn_in >= 0):
+            _run_in(plain, z, burn_in, period, stopped)
         cycle = _Cycle(z, period, Matrix(bounds, size), places, slopes, room, width)
         given = scales + start * size
         errors[start], is_singular = _newton(cycle, plain, linearised, given, order, stopped)
         singular[start] = where(is_singular, whole(1), 0)
         with each(0, size) as j:
             given[j] = cycle.scale[j]
+
+
+def _run_in(plain: _Map, z: Matrix, burn_in: Lanes, period: Lanes, stopped: Indices) -> None:
+    """Iterate the first node so often, and then fill the others from it."""
+    row = Variable(0 - burn_in)
+    with repeatedly() as steps:
+        steps.go_on_if((row.value < period - 1) & stopped[0].equals(0))
+        with each(0, z.width) as j:
+            plain.rows[j] = z.row(at_least(row.value, 0))[j]
+        plain.run()
+        row.value += 1
+        with each(0, z.width) as j:
+            z.row(at_least(row.value, 0))[j] = plain.rows[z.width + j]
 
 
 def room_for(period: int, size: int, slopes: int) -> int:

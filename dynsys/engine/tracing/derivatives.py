@@ -113,8 +113,10 @@ def _forward(
 
 
 def _dense(rows: list[dict[int, Node]], width: int) -> Array:
-    entries = wrapped(row.get(column, ZERO) for row in rows for column in range(width))
-    return entries.reshape(len(rows), width).view(Array)
+    entries = np.repeat(np.asarray(wrapped([ZERO])), len(rows) * width).reshape(len(rows), width)
+    for entries_of_row, row in zip(entries, rows):
+        entries_of_row[list(row)] = wrapped(row.values())
+    return entries.view(Array)
 
 
 def jacobian(outputs: Iterable[Symbolic], inputs: Sequence[Symbolic]) -> Array:
