@@ -9,8 +9,8 @@ from dynsys.checks.cycles import Proof
 from dynsys.engine.arithmetic import intervals
 from dynsys.engine.arithmetic.intervals import SMOOTH, Graded, graded
 from dynsys.engine.arithmetic.operations import ELEMENTARY
-from dynsys.engine.progress import Budget, watched
 from dynsys.engine.tracing.trace import Trace
+from dynsys.progress import Budget, watched
 
 BATCH = 20_000
 BATCH_WORK = 1e7  # bounds a batch's memory, and the time between two steps of the bar

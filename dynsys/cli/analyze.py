@@ -20,6 +20,7 @@ from dynsys.output.files import write_file, writing_to
 from dynsys.output.plain_data import as_data
 from dynsys.output.storage import save
 from dynsys.output.titles import describe_system
+from dynsys.progress import stage
 
 DEFAULT = ("trajectory", "stability", "certificate", "orbits", "cones", "regimes")
 
@@ -73,15 +74,16 @@ def run(
         raise InputError("; ".join(failed))
 
     folder = folders.make_folder(out, system.name)
-    for name, analysis in chosen.items():
-        if name in results:
-            _store(folder, analysis, results[name], overwrite, failed)
-        elif name in declined and overwrite:
-            _remove(folder, folders.files_of(analysis))
     sections = []
-    for name, result in results.items():
-        picture = _write_pictures(folder, chosen[name], pictures[name], overwrite, failed)
-        sections.append(report.section_of(name, result, picture, failed))
+    with stage("saving and drawing"):
+        for name, analysis in chosen.items():
+            if name in results:
+                _store(folder, analysis, results[name], overwrite, failed)
+            elif name in declined and overwrite:
+                _remove(folder, folders.files_of(analysis))
+        for name, result in results.items():
+            picture = _write_pictures(folder, chosen[name], pictures[name], overwrite, failed)
+            sections.append(report.section_of(name, result, picture, failed))
     opening = overview(*results.values())
     left_out = _not_applicable(declined)
     everything = sections + folders.earlier_sections(folder, chosen)

@@ -13,6 +13,7 @@ import psutil
 from dynsys.model.errors import InputError
 
 BATCH_ENTRIES = 2_000_000  # bounds the memory of one batch of outputs
+BYTES_PER_OPERATION = 5000  # of a loss, with its derivatives and twins
 GROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
 T = TypeVar("T")
@@ -28,6 +29,14 @@ def require_memory(size: int, what: str, remedy: str) -> None:
             f"{what} would need {needed} GB of memory, and {available / 2**30:.1f} GB is free; "
             f"{remedy}"
         )
+
+
+def require_room_to_trace(operations: int, what: str) -> None:
+    require_memory(
+        operations * BYTES_PER_OPERATION,
+        f"tracing {what} of {operations:,} operations",
+        "give a larger loss as a PyTorch model, with dynsys.torch_loss",
+    )
 
 
 def _room_in_container() -> float:

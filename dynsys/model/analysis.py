@@ -7,12 +7,12 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from dynsys.engine.progress import stage
 from dynsys.model import registry
 from dynsys.model.errors import InputError, unknown
 from dynsys.model.presentation import Presentation
 from dynsys.model.provenance import provenance
 from dynsys.model.system import System
+from dynsys.progress import stage
 
 if TYPE_CHECKING:
     from xarray import Dataset

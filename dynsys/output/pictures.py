@@ -18,6 +18,7 @@ from dynsys.output.fallback import panels_for
 from dynsys.output.style import plain
 from dynsys.output.theme import font_size, is_set, setting
 from dynsys.output.titles import title
+from dynsys.progress import stage
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,6 +31,7 @@ SAVING = tuple(
 )
 
 
+@stage("drawing")
 def plot(result: xr.Dataset, ax: "Axes | Sequence[Axes] | np.ndarray | None" = None) -> "Figure":
     """The picture of a result, fresh or loaded. Save it with `.savefig`, as PNG, SVG or PDF.
 
@@ -146,6 +148,7 @@ def _is_plain_png(file: object, options: Mapping[str, Any]) -> bool:
     return is_png and not is_set(*SAVING)
 
 
+@stage("drawing")
 def rendered(figure: "Figure", form: str) -> bytes:
     buffer = io.BytesIO()
     with warnings.catch_warnings(), np.errstate(all="ignore"):

@@ -12,12 +12,14 @@ from dynsys.model.errors import InputError
 from dynsys.model.provenance import as_json
 from dynsys.output.chunks import first_damage
 from dynsys.output.files import write_file
+from dynsys.progress import stage
 from dynsys.version import FORMAT_VERSION, VERSION
 
 ENCODED = "json_attributes"  # names the attributes that NetCDF cannot hold as they are
 COMPRESSED_FROM = 10_000  # entries of text
 
 
+@stage("saving")
 def save(result: xr.Dataset, path: str | Path, *, overwrite: bool = False) -> Path:
     """Write a result as NetCDF, atomically.
 
@@ -57,6 +59,7 @@ def save(result: xr.Dataset, path: str | Path, *, overwrite: bool = False) -> Pa
     return path
 
 
+@stage("loading")
 def load(path: str | Path) -> xr.Dataset:
     """Read a stored result. A sweep's Zarr store is read lazily.
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from dynsys.engine.progress import progress, stage
 from dynsys.model.findings import Finding
 from dynsys.model.presentation import Presentation
 from dynsys.model.provenance import provenance
 from dynsys.model.system import system
 from dynsys.model.wording import plural
 from dynsys.paper.claims import CLAIMS, Claim
+from dynsys.progress import progress, stage
 from dynsys.toolkit.datasets import described, texts
 
 FAILURES = (ValueError, LookupError, ArithmeticError)  # what a wrong rule can lead a check into

@@ -11,7 +11,6 @@ from dynsys.engine.arithmetic.balls import MAX_DIGITS, ball, fraction, points, p
 from dynsys.engine.frozen.cone import Cone, height
 from dynsys.engine.frozen.edge import EDGE
 from dynsys.engine.frozen.frozen_map import frozen
-from dynsys.engine.progress import Budget, watched
 from dynsys.engine.runs.modes import require_fixed_minimum
 from dynsys.engine.runs.simulate import simulate
 from dynsys.engine.runs.traced_run import TracedRun
@@ -21,6 +20,7 @@ from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
 from dynsys.model.values import whole
+from dynsys.progress import Budget, watched
 
 GUARD = 30  # digits beyond those that tell the bracket's ends apart
 MOST_INTERVALS = 40

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dynsys.engine.kernels.rescaling import LANES
-from dynsys.engine.progress import progress
 from dynsys.engine.resources import cores
 from dynsys.model.errors import InputError
+from dynsys.progress import progress
 from dynsys.sweeps.cells import Cells, starts_of
 from dynsys.sweeps.grid import Axis, Region, cells_in, chunk_shape, regions
 from dynsys.sweeps.plan import Plan

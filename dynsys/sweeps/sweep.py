@@ -12,7 +12,6 @@ import numpy as np
 import xarray as xr
 from filelock import FileLock, Timeout
 
-from dynsys.engine.progress import stage
 from dynsys.engine.resources import require_memory
 from dynsys.engine.runs.run import STATUS, WIDE
 from dynsys.engine.tracing.tangents import read_steps
@@ -23,6 +22,7 @@ from dynsys.model.system import System
 from dynsys.model.values import whole
 from dynsys.output.files import writing_to
 from dynsys.output.storage import load
+from dynsys.progress import stage
 from dynsys.sweeps import measures
 from dynsys.sweeps.behaviour import BEHAVIOURS
 from dynsys.sweeps.grid import Axis, chunk_shape, read_axes

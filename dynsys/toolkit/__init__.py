@@ -17,7 +17,6 @@ from dynsys.engine.frozen.regimes import (
     optimizer_regime,
 )
 from dynsys.engine.frozen.step_maps import changes_with_t, require_w
-from dynsys.engine.progress import progress, stage
 from dynsys.engine.runs.bursts import Bursts, bursts_of
 from dynsys.engine.runs.follow import follow, follow_states
 from dynsys.engine.runs.modes import cone_coordinates
@@ -45,6 +44,7 @@ from dynsys.model.wording import (
     share,
 )
 from dynsys.output.tables import table_by
+from dynsys.progress import progress, stage
 from dynsys.searches.continuation.diagram import Diagram, follow_cycles
 from dynsys.searches.cycles.listing import Cycles, find_cycles
 from dynsys.searches.lyapunov.certificate import Certificate, find_certificate, recheck_certificate

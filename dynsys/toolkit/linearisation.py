@@ -16,7 +16,6 @@ from dynsys.engine.frozen.core import core_of
 from dynsys.engine.frozen.frozen_map import Frozen, evaluate, frozen, frozen_from
 from dynsys.engine.frozen.stand_in import at_full_size
 from dynsys.engine.kernels.jacobians import jacobians
-from dynsys.engine.progress import stage
 from dynsys.engine.resources import require_memory
 from dynsys.engine.tracing.trace import Trace
 from dynsys.engine.tracing.tracer import trace
@@ -26,6 +25,7 @@ from dynsys.model.network import Network
 from dynsys.model.system import System
 from dynsys.model.values import exact_array
 from dynsys.model.wording import plural
+from dynsys.progress import stage
 from dynsys.toolkit.datasets import state_names
 
 MAX_JACOBIAN_STATES = 2000

@@ -8,11 +8,11 @@ from fractions import Fraction
 import numpy as np
 import xarray as xr
 
-from dynsys.engine.progress import stage
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.errors import DynsysError, InputError, blame
 from dynsys.model.findings import findings, stored_overview
 from dynsys.model.presentation import Check, Presentation, presentation_of
+from dynsys.progress import stage
 from dynsys.toolkit.proofs import graph_of, is_same
 from dynsys.verification import first_release
 from dynsys.version import VERSION

@@ -18,8 +18,10 @@ Pair = tuple[float, float]
 def pair(value: Fraction | arb) -> Pair:
     """The wide number nearest to a rational, or to a ball's midpoint."""
     if isinstance(value, Fraction):
-        blocks = round((value.numerator.bit_length() - value.denominator.bit_length()) / BITS)
-        return _in_range(float(value / Fraction(2) ** (BITS * blocks)), blocks)
+        top, bottom = value.as_integer_ratio()
+        blocks = round((top.bit_length() - bottom.bit_length()) / BITS)
+        shift = BITS * blocks
+        return _in_range((top << max(-shift, 0)) / (bottom << max(shift, 0)), blocks)
     plain = float(value)
     if LOW <= abs(plain) < HIGH or value.is_zero() or not value.is_finite():
         return plain, 0.0

@@ -14,6 +14,7 @@ from dynsys.engine.kernels.blocks import FLOAT_BLOCK
 from dynsys.engine.kernels.columns import Columns
 from dynsys.engine.kernels.machine import machine_at_points
 from dynsys.engine.kernels.statements import Doubles, Function, Indices, each
+from dynsys.engine.resources import without_collection
 from dynsys.engine.tracing.derivatives import tangents
 from dynsys.engine.tracing.expressions import below, downstream
 from dynsys.engine.tracing.program import Program, record
@@ -75,6 +76,7 @@ def _evaluate_blocks(
             Columns(outputs, count, first).write(j, block[size + j])
 
 
+@without_collection()
 def batched_hessian(loss: Program, values: Sequence[Fraction]) -> Hessian:
     """For a program from x to a loss and its gradient.
 

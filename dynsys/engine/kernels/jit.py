@@ -16,8 +16,8 @@ from llvmlite import ir
 from dynsys.engine.arithmetic.lanes import WHOLE, building
 from dynsys.engine.kernels.cache import remembered
 from dynsys.engine.kernels.statements import Array
-from dynsys.engine.progress import stage
 from dynsys.engine.resources import without_collection
+from dynsys.progress import stage
 
 Definition = Callable[..., None]
 _compiling = threading.RLock()

@@ -14,6 +14,7 @@ from dynsys.engine.kernels.assembly import assemble
 from dynsys.engine.kernels.blocks import FLOAT_BLOCK, ONE_FLOAT, ONE_WIDE, Block
 from dynsys.engine.kernels.interpreter import interpreter
 from dynsys.engine.kernels.written_out import ELEMENTARY_COST, written_out
+from dynsys.engine.resources import without_collection
 from dynsys.engine.tracing.program import Program
 
 # Compiling and interpreting both cost in proportion to the code, so what decides is the steps.
@@ -64,6 +65,7 @@ def machine_for(program: Program, size: int, own: int) -> Machine:
     return Machine(program, size, own)
 
 
+@without_collection()
 def machine_at_points(program: Program, outputs: Sequence[int]) -> Machine:
     """For any program. Its inputs stay in the first rows, and these outputs follow them."""
     size = program.inputs

@@ -67,7 +67,10 @@ def _written_out(program: Program, entries: frozenset[int]) -> CodeType:
     first = program.first_result + program.setup
     state = ", ".join(f"r{k}" for k in range(program.layout.size))
     lines = [f"def step({state}, r{program.layout.t}):"]
+    needed = program.upstream(program.outputs)
     for k, (name, a, b) in enumerate(program.code[program.setup :], first):
+        if k not in needed:
+            continue
         operands = [
             f"ball{j}" if k in balls and program.inputs <= j < first else f"r{j}" for j in (a, b)
         ]

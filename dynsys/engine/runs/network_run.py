@@ -10,13 +10,13 @@ from dynsys.engine.arithmetic.wide_arrays import Wide
 from dynsys.engine.frozen.edge import side_of_edge
 from dynsys.engine.frozen.sharpness import Scaling, Spectrum
 from dynsys.engine.frozen.stand_in import NetworkMaps
-from dynsys.engine.progress import progress
 from dynsys.engine.resources import require_memory
 from dynsys.engine.runs.lanczos import Lanczos
 from dynsys.engine.runs.run import Run, Sharpness, Trust
 from dynsys.engine.tracing.calling import call_rule, plain_parameters
 from dynsys.model.network import Evaluation, Network, Training
 from dynsys.model.system import System
+from dynsys.progress import progress
 
 EVERY = 10
 

@@ -12,7 +12,6 @@ from dynsys.engine.arithmetic.wide_arrays import Wide, pairs
 from dynsys.engine.frozen.core import guard_holds, guard_of
 from dynsys.engine.kernels.precise_orbit import PreciseOrbit, Ties
 from dynsys.engine.kernels.wide_orbits import blank, iterate
-from dynsys.engine.progress import progress
 from dynsys.engine.resources import require_memory
 from dynsys.engine.runs.run import failure
 from dynsys.engine.runs.traced_run import TracedRun
@@ -24,8 +23,10 @@ from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.symbols import Symbolic, Symbols
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.system import System
+from dynsys.progress import progress
 
 TWIN_DIGITS = 2  # a precise twin has this many fewer
+_OF_A_TWIN = ("states", "p", "loss")  # the first groups
 _OF_THE_STEP = ("p", "unclipped")  # these belong to the row that the step leads to
 
 
@@ -120,6 +121,14 @@ def _in_wide(
 
 def recorder(system: System, is_twin: bool = False) -> tuple[Program, dict[str, int]]:
     """The program that a run iterates, and the width of each group of its outputs."""
+    program, widths = system.derived("recorder", lambda: _recorder(system))
+    if not is_twin:
+        return program, widths
+    widths = {name: width for name, width in widths.items() if name in _OF_A_TWIN}
+    return replace(program, outputs=program.outputs[: sum(widths.values())]), widths
+
+
+def _recorder(system: System) -> tuple[Program, dict[str, int]]:
     traced = trace(system)
     widths = {}
 
@@ -130,14 +139,12 @@ def recorder(system: System, is_twin: bool = False) -> tuple[Program, dict[str, 
         groups = {"states": following}
         if traced.loss is not None:
             loss, gradient = traced.loss_at(x, parameters)
-            groups |= {"p": p, "loss": [loss]}
-            if not is_twin:
-                groups["gradient"] = gradient
-                if len(x) == 1:
-                    groups["curvature"] = jacobian(gradient, x)[0]
-                if guard := guard_of(system):
-                    groups["unclipped"] = [guard_holds(guard, traced.loss, inputs, parameters)]
+            groups |= {"p": p, "loss": [loss], "gradient": gradient}
+            if len(x) == 1:
+                groups["curvature"] = jacobian(gradient, x)[0]
+            if guard := guard_of(system):
+                groups["unclipped"] = [guard_holds(guard, traced.loss, inputs, parameters)]
         widths.update({name: len(group) for name, group in groups.items()})
         return [entry for group in groups.values() for entry in group]
 
-    return system.derived(f"recorder {is_twin}", lambda: (traced.program.derive(build), widths))
+    return traced.program.derive(build), widths

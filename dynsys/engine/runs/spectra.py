@@ -12,12 +12,12 @@ from dynsys.engine.frozen.sharpness import Scaling, Spectrum
 from dynsys.engine.frozen.step_maps import changes_with_t, step_maps
 from dynsys.engine.frozen.step_thresholds import StepMaps
 from dynsys.engine.kernels.batches import Hessian, batched_hessian
-from dynsys.engine.progress import progress
 from dynsys.engine.resources import in_threads, slices
 from dynsys.engine.runs.run import Sharpness
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
+from dynsys.progress import progress
 
 if TYPE_CHECKING:
     from dynsys.engine.runs.traced_run import TracedRun

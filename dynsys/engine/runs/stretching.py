@@ -11,7 +11,6 @@ from dynsys.engine.arithmetic.balls import MAX_DIGITS, precision, rational
 from dynsys.engine.arithmetic.wide import BITS
 from dynsys.engine.arithmetic.wide_arrays import Wide, narrow, pairs
 from dynsys.engine.kernels.precise_orbit import PreciseOrbit
-from dynsys.engine.progress import progress
 from dynsys.engine.runs.digits import reliable_run
 from dynsys.engine.runs.frames import PreciseFrame, WideFrame, frame_programs, fresh_frame
 from dynsys.engine.runs.run import failure
@@ -20,6 +19,7 @@ from dynsys.engine.tracing.tangents import is_orthonormal
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.system import System
 from dynsys.model.values import whole
+from dynsys.progress import progress
 
 REHEARSAL = 1_000_000  # entries of a first run, which finds the precision that the orbit needs
 CRUSHED = -0.5  # an exponent below this may be rounding's: log(1e-16), spread over a long cycle

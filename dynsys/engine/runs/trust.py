@@ -13,7 +13,7 @@ from dynsys.engine.resources import alongside
 from dynsys.engine.runs import parting
 from dynsys.engine.runs.bursts import bursts_of
 from dynsys.engine.runs.run import Trust
-from dynsys.engine.runs.simulate import simulate
+from dynsys.engine.runs.simulate import recorder, simulate
 from dynsys.engine.runs.traced_run import TracedRun
 from dynsys.engine.runs.twins import is_abrupt
 from dynsys.engine.tracing.circles import Space
@@ -43,6 +43,7 @@ def tried(
     is_long = steps * len(trace(system).program.code) > WORTH_A_THREAD
     if digits is not None or not is_long:  # Arb holds Python's lock
         return _compared(replace(simulate(system, steps, digits), every=every), None)
+    recorder(system)  # once, for both
     with alongside(lambda poll: simulate(system, steps, push=1, poll=poll)) as untied:
         return _compared(replace(simulate(system, steps), every=every), untied)
 

@@ -4,6 +4,7 @@ Every sum, elementary function and new state is moved by a few hundred units in 
 The move is never 0, so a twin cannot be held where rounding holds the run.
 """
 
+import functools
 import math
 import random
 from collections.abc import Collection, Sequence
@@ -86,12 +87,20 @@ def _counts(
 def nudged(values: Sequence[Fraction], push: int) -> list[Fraction]:
     """Those that float64 cannot hold are moved, each by an amount that depends on it alone."""
 
+    factors = _nudges(push)
+
     def moved(value: Fraction) -> Fraction:
         is_held = value.denominator.bit_count() == 1 and value.numerator.bit_length() <= 53
-        share = Fraction(hash(abs(value)) * 2654435761 % 1009, 1009)
-        return value if is_held else value * (1 - push * NOISE * (1 + share) / 16)
+        if is_held:
+            return value
+        return value * factors[hash(abs(value)) * 2654435761 % len(factors)]
 
     return list(map(moved, values))
+
+
+@functools.cache
+def _nudges(push: int) -> list[Fraction]:
+    return [1 - push * NOISE * (1 + Fraction(k, 1009)) / 16 for k in range(1009)]
 
 
 @without_collection()

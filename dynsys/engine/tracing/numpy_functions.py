@@ -9,6 +9,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dynsys.engine.resources import require_room_to_trace
 from dynsys.engine.tracing.symbols import Array, Scalar, Symbolic, is_mask, node_of, symbolic
 from dynsys.model.errors import InputError
 from dynsys.model.values import exact
@@ -206,6 +207,7 @@ def universal(ufunc: np.ufunc, method: str, inputs: tuple, options: dict[str, An
     if method == "reduce" and name in _IDENTITIES and not operands[0].size:
         options.setdefault("initial", _IDENTITIES[name])
     if name in ("matmul", "vecdot", "matvec", "vecmat"):
+        require_room_to_trace(2 * max(operand.size for operand in operands), "a product")
         result = ufunc(*operands, **options)
     elif name in UFUNCS:
         entrywise = np.frompyfunc(

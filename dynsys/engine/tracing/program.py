@@ -123,6 +123,14 @@ class Program:
                 found.add(index)
         return found
 
+    def upstream(self, registers: Iterable[int]) -> set[int]:
+        """These registers, and every one that any of them depends on."""
+        found = set(registers)
+        for index, (_, a, b) in reversed(list(enumerate(self.code, self.first_result))):
+            if index in found:
+                found.update((a, b))
+        return found
+
     @functools.cached_property
     def timed(self) -> bool:
         """Whether a step uses t."""

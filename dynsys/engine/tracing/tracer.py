@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dynsys.engine.progress import stage
-from dynsys.engine.resources import without_collection
+from dynsys.engine.resources import require_room_to_trace, without_collection
 from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.calling import call_loss, call_rule
 from dynsys.engine.tracing.circles import Circles, find_circles
@@ -25,6 +24,7 @@ from dynsys.model.definitions import Definition
 from dynsys.model.errors import InputError, NotApplicable, blame
 from dynsys.model.network import Network
 from dynsys.model.system import LOSS, System, arguments
+from dynsys.progress import stage
 
 MAX_TRACED_STATES = 20_000
 LARGEST_NETWORK, STAND_IN = 2000, 2  # a larger network's rule is traced on this many coordinates
@@ -123,7 +123,9 @@ def _trace(system: System) -> Trace:
     if system.loss is None:
         traced = Trace(rule.program, rule.layout, slots, rule.values)
     else:
-        loss = _with_gradient(record(x, parameters.nodes, [value], parameters.exact))
+        loss = record(x, parameters.nodes, [value], parameters.exact)
+        require_room_to_trace(len(loss.code), "a loss")
+        loss = _with_gradient(loss)
         traced = Trace.of_optimizer(rule, loss, slots)
     traced = replace(traced, pinned=frozenset(parameters.pinned), circles=circles)
     check_around_start(system, traced)

@@ -11,7 +11,6 @@ from dynsys.engine.arithmetic.multipliers import by_modulus
 from dynsys.engine.frozen.core import core, guard_holds
 from dynsys.engine.frozen.frozen_map import frozen_or_none
 from dynsys.engine.frozen.step_thresholds import Edges
-from dynsys.engine.progress import Budget, stage, watched
 from dynsys.engine.tracing.circles import SEAM
 from dynsys.engine.tracing.layout import Inputs
 from dynsys.engine.tracing.schedules import LATE
@@ -21,6 +20,7 @@ from dynsys.model import values
 from dynsys.model.errors import InputError, NotApplicable
 from dynsys.model.system import System
 from dynsys.model.wording import plural
+from dynsys.progress import Budget, stage, watched
 from dynsys.searches.continuation.arclength import OUT_OF_BUDGET, Follower, Point
 from dynsys.searches.continuation.branches import EDGE_CROSSING, Branch, Tracker, multiplicity
 from dynsys.searches.continuation.doubling import census_cost, doubled

@@ -9,12 +9,12 @@ import numpy as np
 from dynsys.engine.arithmetic.operations import JUMPS
 from dynsys.engine.kernels.batches import Batched, batched
 from dynsys.engine.kernels.jacobians import off_zero
-from dynsys.engine.progress import Budget
 from dynsys.engine.tracing.circles import SEAM
 from dynsys.engine.tracing.derivatives import jacobian
 from dynsys.engine.tracing.program import record
 from dynsys.engine.tracing.symbols import Symbolic, symbols
 from dynsys.engine.tracing.trace import Trace
+from dynsys.progress import Budget
 
 # With more entries than this, determinants of all the multipliers overflow or cost size⁶.
 MOST_FOR_DETERMINANTS = 20

@@ -14,11 +14,11 @@ from dynsys.engine.arithmetic.wide_arrays import floats
 from dynsys.engine.kernels.batches import batched
 from dynsys.engine.kernels.newton import Pending, Solutions, Starts
 from dynsys.engine.kernels.newton_steps import TIGHT
-from dynsys.engine.progress import Budget, progress
 from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
+from dynsys.progress import Budget, progress
 from dynsys.searches.cycles.costs import require_affordable_jacobian
 from dynsys.searches.cycles.refine import Cycle, examine, refine
 from dynsys.searches.cycles.seeds import Seeds

@@ -13,7 +13,6 @@ from dynsys.engine.arithmetic.multipliers import MARGINAL
 from dynsys.engine.frozen.frozen_map import Frozen, frozen_or_none
 from dynsys.engine.frozen.step_maps import maps_of, unclipped
 from dynsys.engine.kernels.batches import batched, batched_hessian
-from dynsys.engine.progress import progress, stage
 from dynsys.engine.tracing import cross_check
 from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.schedules import LATE
@@ -22,6 +21,7 @@ from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import InputError, NotApplicable
 from dynsys.model.system import System
 from dynsys.model.values import whole
+from dynsys.progress import progress, stage
 from dynsys.searches.cycles.census import MOST_CYCLES, Census, census_of
 from dynsys.searches.cycles.refine import Cycle
 from dynsys.searches.cycles.seeds import read_box

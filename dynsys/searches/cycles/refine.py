@@ -25,11 +25,11 @@ from dynsys.engine.arithmetic.balls import ZERO, ball, points, precision
 from dynsys.engine.arithmetic.enclosures import Enclosure, as_ball, enclosures
 from dynsys.engine.arithmetic.multipliers import MARGINAL, by_modulus, eigenvalues
 from dynsys.engine.arithmetic.operations import JUMPS
-from dynsys.engine.progress import Budget
 from dynsys.engine.tracing.circles import SEAM, Space
 from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.trace import Trace
+from dynsys.progress import Budget
 from dynsys.searches.cycles.corrections import Rough, precise_changes
 from dynsys.searches.cycles.costs import linearising_cost
 

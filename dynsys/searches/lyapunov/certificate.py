@@ -22,7 +22,6 @@ from dynsys.engine.arithmetic.wide_arrays import Wide, floats
 from dynsys.engine.frozen.edge import EDGE
 from dynsys.engine.frozen.frozen_map import evaluate, frozen, frozen_of, frozen_or_none
 from dynsys.engine.frozen.preconditioner_bounds import buffers_from_zero_up
-from dynsys.engine.progress import stage
 from dynsys.engine.resources import slices
 from dynsys.engine.runs.modes import mode_states
 from dynsys.engine.runs.traced_run import TracedRun
@@ -31,6 +30,7 @@ from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
 from dynsys.model.wording import number, power_of_ten
+from dynsys.progress import stage
 from dynsys.searches.lyapunov.derived import Derived, derive, proposed_weight
 from dynsys.searches.lyapunov.equation import solve
 from dynsys.searches.lyapunov.search import Searched

@@ -13,8 +13,8 @@ from dynsys.checks import piecewise
 from dynsys.checks.admissible import Admissible
 from dynsys.engine.frozen.edge import EDGE
 from dynsys.engine.frozen.frozen_map import evaluate
-from dynsys.engine.progress import Budget, stage, watched
 from dynsys.model.errors import NotApplicable
+from dynsys.progress import Budget, stage, watched
 
 BISECTIONS = 8
 CLOSEST = 1e-3  # the search stops this close to its ceiling, as a share of the whole gap

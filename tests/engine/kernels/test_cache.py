@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -99,3 +100,12 @@ def test_the_hash_covers_every_module_that_a_kernel_can_inline():
     inlined = [module for name, module in sys.modules.items() if name.startswith("dynsys.engine.")]
     hashed = set(cache.ENGINE.rglob("*.py"))
     assert len(inlined) > 3 and all(Path(module.__file__) in hashed for module in inlined)
+
+
+@pytest.mark.parametrize("product", [np.matmul, lambda data, x: np.sum(data * x, axis=1)])
+def test_a_loss_that_would_not_fit_in_memory_is_refused(product, monkeypatch):
+    monkeypatch.setattr(resources, "_room_in_container", lambda: 2**24)
+    data = np.random.default_rng(0).normal(size=(100, 40))
+    loss = dynsys.loss(x0=np.ones(40))(lambda x: np.sum(product(data, x) ** 2))
+    with pytest.raises(dynsys.InputError, match=r"operations would need.*torch_loss"):
+        dynsys.trajectory(dynsys.system("gd", loss=loss), steps=1)

@@ -11,7 +11,7 @@ import pytest
 import xarray as xr
 
 import dynsys
-from dynsys.engine.progress import watcher
+from dynsys.progress import watcher
 from dynsys.toolkit import Analysis, progress, stage
 
 
@@ -123,7 +123,7 @@ def test_a_quick_call_and_a_pipe_get_nothing(open_terminal, monkeypatch):
 
 CELL = """
 import time
-from dynsys.engine.progress import stage
+from dynsys.progress import stage
 with stage("waiting"):
     time.sleep(1.6)
 """

@@ -13,8 +13,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dynsys.engine.progress.budgets import Budget
-from dynsys.engine.progress.displays import Display, choose_display
+from dynsys.progress.budgets import Budget
+from dynsys.progress.displays import Display, choose_display
 
 PATIENCE = 1.0  # seconds before a call is shown
 TICK = 0.2  # between two drawings; a younger stage is left out, since it would only flicker

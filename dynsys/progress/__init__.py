@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from dynsys.engine.progress.budgets import Budget
-from dynsys.engine.progress.watcher import watched
+from dynsys.progress.budgets import Budget
+from dynsys.progress.watcher import watched
 
 __all__ = ["Budget", "progress", "stage", "watched"]
 
