@@ -80,44 +80,53 @@ class Assembly:
 @without_collection()
 def assemble(program: Program, size: int, own: int) -> Assembly:
     """For a step with `size` states, whose first `own` parameters differ from orbit to orbit."""
-    first = program.first_result
-    t = program.inputs - 1
     in_rows = [*range(size), *range(program.inputs, program.inputs + own)]
+    in_shared = [program.layout.t, *range(program.inputs + own, program.first_result)]
+    slots = {k: slot for place in (in_rows, in_shared) for slot, k in enumerate(place)}
     varying = program.downstream(in_rows)
-    slots = {register: row for row, register in enumerate(in_rows)}
-    in_shared = [t, *range(program.inputs + own, first)]
-    slots |= {register: slot for slot, register in enumerate(in_shared)}
-    homes = [*range(size), *range(len(in_rows), len(in_rows) + len(program.outputs) - size)]
+    uses = _uses(program)
+    order = _order(program, uses)
+    stepping = program.first_result + program.setup
+    once = [k for k in order if k < stepping]
+    timed = [k for k in order if k >= stepping and k not in varying]
+    moving = [k for k in order if k >= stepping and k in varying]
+    setup, clock, body = (
+        _accumulated(program, part, varying, uses) for part in (once, timed, moving)
+    )
+    read = {k for _, reads, _, _ in (*setup, *clock, *body) for k in reads}.union(program.outputs)
 
-    uses = [0] * (first + len(program.code))
+    rows = len(program.outputs) + own
+    homes = [*range(size), *range(size + own, rows)]
+    shared = len(in_shared)
+    for k in filter(read.__contains__, (*once, *timed)):
+        if k in varying:
+            slots[k] = rows
+            rows += 1
+        else:
+            slots[k] = shared
+            shared += 1
+    placer = _Placer(slots, varying, read, rows)
+    constants = zip(range(program.inputs + program.parameters, stepping), program.constants)
+    return Assembly(
+        setup=placer.lines(setup),
+        clock=placer.lines(clock),
+        body=placer.lines_with_outputs(body, list(zip(program.outputs, homes)), size),
+        lasting=rows,
+        rows=placer.rows,
+        shared=shared,
+        one=next((slots[k] for k, value in constants if value == 1), -1),
+    )
+
+
+def _uses(program: Program) -> list[int]:
+    """For each register, how many instructions and outputs read it."""
+    uses = [0] * (program.first_result + len(program.code))
     for k in program.outputs:
         uses[k] += 1
     for _, a, b in program.code:
         uses[a] += 1
         uses[b] += a != b
-    order = _order(program, uses)
-    stepping = first + program.setup
-    sections = (
-        [k for k in order if k < stepping],
-        [k for k in order if k >= stepping and k not in varying],
-        [k for k in order if k >= stepping and k in varying],
-    )
-    steps = [_accumulated(program, section, varying, uses) for section in sections]
-    read = {k for section in steps for _, reads, _, _ in section for k in reads} | set(
-        program.outputs
-    )
-
-    rows = size + own + len(program.outputs) - size
-    shared = len(in_shared)
-    for k in (k for section in sections[:2] for k in section if k in read):
-        slots[k] = rows if k in varying else shared
-        rows += k in varying
-        shared += k not in varying
-    placer = _Placer(slots, varying, read, rows)
-    setup, clock = (placer.lines(section) for section in steps[:2])
-    body = placer.lines_with_outputs(steps[2], list(zip(program.outputs, homes)), size)
-    ones = (len(in_shared) - k for k, value in enumerate(program.constants[::-1], 1) if value == 1)
-    return Assembly(setup, clock, body, rows, placer.rows, shared, next(ones, -1))
+    return uses
 
 
 def _order(program: Program, uses: Sequence[int]) -> list[int]:
@@ -149,7 +158,7 @@ def _order(program: Program, uses: Sequence[int]) -> list[int]:
         return own, needed
 
     order: list[int] = []
-    # Shallow outputs come first, so that Adam's new m and v are there when x needs them.
+    # Shallow outputs come first, so that new buffers are in their rows when x needs them.
     tasks: list[int | list[int]] = [*sorted(program.outputs, key=depths.__getitem__, reverse=True)]
     while tasks:
         task = tasks.pop()
