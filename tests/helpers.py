@@ -53,5 +53,5 @@ def without_floats(monkeypatch):
     """Sweeps then run wholly in the wide arithmetic."""
     monkeypatch.setattr(
         "dynsys.engine.kernels.ensembles.Ensemble._in_floats",
-        lambda self, states, *_: np.zeros(len(states), int),
+        lambda self, with_dips, repeats, states, *_: np.zeros(len(states), int),
     )

@@ -1,13 +1,14 @@
 """Which entries of a state shrink together in a dip, and how fast, for `rescaling`."""
 
+import itertools
 import math
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 
 from dynsys.engine.tracing.expressions import below
+from dynsys.engine.tracing.homogeneity import THROUGH_ZERO
 from dynsys.engine.tracing.symbols import Symbols, node_of
 from dynsys.engine.tracing.trace import Trace
-
-_THROUGH_ZERO = ("neg", "abs", "sin", "tanh", "atan", "expm1", "log1p")
 
 
 def groups_of(z: Symbols, following: Symbols) -> list[list[int]]:
@@ -38,7 +39,7 @@ def groups_of(z: Symbols, following: Symbols) -> list[list[int]]:
 
 
 def degrees_of(traced: Trace) -> list[int]:
-    """2 for a buffer that shrinks as the gradient's square does, and 1 for any other entry."""
+    """1 or 2 for an entry that shrinks as the gradient or its square does, and else 0."""
     rule = traced.rule
     if rule is None:
         return [1] * traced.size
@@ -48,7 +49,19 @@ def degrees_of(traced: Trace) -> list[int]:
     for _ in rule.layout.states:  # a buffer may be fed by another
         orders = rule.evaluate(_order, parameters, x + buffers, 0.0, lambda point: x, list)
         buffers = orders[len(x) : rule.size]
-    return [2 if order == 2 else 1 for order in x + buffers]
+    return [int(order) if order in (1, 2) else 0 for order in x + buffers]
+
+
+def with_frame(groups: Sequence[Mapping[int, int]], size: int, first: int) -> dict[int, int]:
+    """The one group of a state and of its frame, whose rows begin at `first`.
+
+    In a dip the leading vectors lie along the slow entries, and the others along those of degree 1.
+    Each one's components in the other kind shrink with the dip.
+    """
+    degrees = {entry: degree for group in groups for entry, degree in group.items()}
+    is_slow = [degrees.get(entry) != 1 for entry in range(size)]
+    crossed = itertools.product(sorted(is_slow, reverse=True), is_slow)
+    return degrees | {k: 1 for k, (row, column) in enumerate(crossed, first) if row != column}
 
 
 def _order(name: str, a: float | Fraction, b: float | Fraction) -> float:
@@ -66,4 +79,4 @@ def _order(name: str, a: float | Fraction, b: float | Fraction) -> float:
             return float(a / 2)
         case "keep":
             return float(b)
-    return float(a) if name in _THROUGH_ZERO else 0.0
+    return float(a) if name in ("neg", "abs", *THROUGH_ZERO) else 0.0

@@ -22,6 +22,7 @@ class Plan:
     programs: Programs
     main: Ensemble  # the programs' main one, or a twin
     slots: Mapping[str, Slot]
+    positions: int
     start: np.ndarray  # wide
     denominators: frozenset[int]  # of its exact values
     first: int  # t at the start. The stages below count from there:
@@ -34,10 +35,6 @@ class Plan:
     @property
     def size(self) -> int:
         return len(self.start)
-
-    @property
-    def positions(self) -> int:
-        return self.main.positions
 
     @property
     def twins(self) -> list["Plan"]:
@@ -89,6 +86,7 @@ def make_plan(
         programs=programs,
         main=programs.main.ensemble,
         slots=programs.main.slots,
+        positions=system.positions,
         start=pairs(system.state),
         denominators=frozenset(value.denominator for value in system.state),
         first=system.t,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dynsys.engine.arithmetic.wide_arrays import pairs, widen
-from dynsys.engine.kernels.ensembles import Ensemble
+from dynsys.engine.kernels.ensembles import Ensemble, Entries
 from dynsys.engine.resources import without_collection
 from dynsys.engine.runs.twins import is_abrupt, twin_program
 from dynsys.engine.tracing.derivatives import jacobian
@@ -26,7 +26,7 @@ from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
 from dynsys.model.values import exact
 from dynsys.sweeps import tallies
-from dynsys.sweeps.dips import degrees_of, groups_of
+from dynsys.sweeps.dips import degrees_of, groups_of, with_frame
 from dynsys.sweeps.grid import Axis
 from dynsys.sweeps.records import Extent, Return, Window, flattened, layout_of, unflattened
 from dynsys.sweeps.step import Step
@@ -175,13 +175,17 @@ def _programs(
     updates = _updates(step, needs.tallies, needs_twins)
     alone = program([], step.following)
     values = pairs(traced.values[k] for k in shared)
-    bare = Ensemble(alone, values, degrees_of(traced), system.positions, groups)
-    main = _tallied(step, updates, program, bare)
+    degrees = degrees_of(typical)
+    dipping = [{j: degrees[j] for j in group if degrees[j]} for group in groups]
+    bare = Ensemble(alone, values, size, dipping)
+    main = _tallied(step, updates, program, bare, groups)
     twins = []
     if needs_twins:
         compared = {name: update for name, update in updates.items() if name not in OF_TANGENTS}
         ensemble, slots = (
-            main if compared.keys() == updates.keys() else _tallied(step, compared, program, bare)
+            main
+            if compared.keys() == updates.keys()
+            else _tallied(step, compared, program, bare, groups)
         )
         for push in (1, -1) if has_jumps else (1,):
             moved = twin_program(ensemble.program, size, push, whole_in(ensemble.program))
@@ -261,7 +265,7 @@ def _updates(step: Step, wanted: Mapping[str, Tally], needs_twins: bool) -> dict
 
 
 def _tallied(
-    step: Step, updates: Mapping[str, _Update], program: Recorder, bare: Ensemble
+    step: Step, updates: Mapping[str, _Update], program: Recorder, bare: Ensemble, groups: Entries
 ) -> Tallied:
     slots: dict[str, Slot] = {}
     old: list[Symbolic] = []
@@ -274,15 +278,13 @@ def _tallied(
     ensemble = replace(bare, program=program(old, [*step.following, *new])) if updates else bare
     rays = []
     if "spectrum" in slots:
-        # QR mixes all the entries, and the frame's small components shrink with the dip.
-        vectors, stretches = (slots["spectrum"].columns(name) for name in ("vectors", "stretches"))
-        together = [*range(len(step.z)), *range(vectors.start, vectors.stop)]
-        ensemble = replace(ensemble, groups=[together])
+        vectors, stretches = map(slots["spectrum"].columns, ("vectors", "stretches"))
+        ensemble = replace(ensemble, groups=[with_frame(bare.groups, bare.size, vectors.start)])
         rays += [[k] for k in range(stretches.start, stretches.stop)]
     if "tangent" in slots:
         first = slots["tangent"].entries.start
         ensemble = replace(ensemble, tangent=first)
-        rays += [[first + entry for entry in group] for group in bare.groups]
+        rays += [[first + entry for entry in group] for group in groups]
     return Tallied(replace(ensemble, rays=rays), slots)
 
 
@@ -300,7 +302,7 @@ def _weighing(step: Step, program: Recorder) -> Program:
     """Sums the squared moves under a smooth window, whose place runs from 0 to 1."""
     (pace,) = symbols(1)
     old = Window(*symbols(2))
-    weighted = (old.place * (1 - old.place)) ** 6 * (np.sum(step.moves**2) + UNSEEN**2)
+    weighted = (old.place * (1 - old.place)) ** 6 * np.sum(np.maximum(abs(step.moves), UNSEEN) ** 2)
     new = Window(old.place + pace, old.weighted_moves + weighted)
     return program(old, [*step.following, *new], [pace])
 
@@ -313,7 +315,7 @@ def _returns(step: Step, program: Recorder) -> Program:
     entries = symbols(layout_of(first).size)
     old = unflattened(first, entries)
     offsets = step.shortest(step.following - reference)
-    distance = np.maximum(np.max(abs(offsets) * weight), UNSEEN)
+    distance = np.max(np.maximum(abs(offsets) * weight, UNSEEN))
     returned = (old.period == 0) & (distance < RETURN) & (distance < CLEAR * old.closest)
     new = Return(
         old.taken + 1,

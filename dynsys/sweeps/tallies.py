@@ -80,7 +80,7 @@ def _first_burst(step: Step, old: Burst) -> Burst:
 
 def _envelope(step: Step, old: Envelope) -> Envelope:
     noise = FEW_DIGITS * abs(step.z[step.moving])
-    move = np.maximum(np.max(np.maximum(abs(step.moves), noise)), UNSEEN)
+    move = np.max(np.maximum(np.maximum(abs(step.moves), noise), UNSEEN))
     size = np.maximum(move, old.last_move)  # one move alone can be small by chance
     crest = np.maximum(old.crest, np.where(size > REGROWTH * old.trough, size, 0))
     return Envelope(

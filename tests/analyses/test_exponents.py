@@ -67,3 +67,25 @@ def test_moving_the_minimum_does_not_change_the_exponents():
 def test_a_diverging_run_has_no_exponents():
     found = dynsys.exponents(dynsys.system("logistic", r=4.5))
     assert found.status == "diverged" and np.isnan(found.exponent).all()
+
+
+def test_exponents_keep_float64_only_where_more_digits_leave_the_bursts_alike():
+    coupled = dynsys.system("adam", beta1=0.5, beta2=0.99, curvature=[[2, 1], [1, 3]])
+    found, precise = (dynsys.exponents(coupled, steps=12_000, digits=d) for d in (None, 80))
+    assert "float64" in found.arithmetic and found.status == "ok"
+    assert (abs(found.exponent - precise.exponent) < 1e-3 + 3 * precise.standard_error).all()
+    centred, at_zero = (
+        dynsys.exponents(dynsys.system("adam", beta1=0.5, beta2=0.99, center=c), steps=6000)
+        for c in (1, 0)
+    )
+    assert "digits" in centred.arithmetic
+    assert abs(centred.exponent[0] - at_zero.exponent[0]) < 2e-3
+
+
+def test_putting_off_qr_changes_no_exponent():
+    """Gradient descent on a diagonal quadratic has the exponents log|1 − ηλ|."""
+    curvatures = np.array([1, 3, 5, 7, 9, 9.99, 15, 18])
+    found = dynsys.exponents(dynsys.system("gd", eta=0.1, curvature=curvatures), steps=3000)
+    np.testing.assert_allclose(
+        found.exponent, -np.sort(-np.log(abs(1 - curvatures / 10))), atol=1e-3
+    )

@@ -121,3 +121,10 @@ def test_ctrl_c_stops_newtons_threads():
             solver.solve(endless)
     finally:
         signal.signal(signal.SIGINT, theirs)
+
+
+def test_a_handful_of_starts_saturates_nothing():
+    found = dynsys.orbits(
+        dynsys.system("henon"), period=7, starts=1, box={"x": (-2, 2), "y": (-2, 2)}
+    )
+    assert found.sizes["orbit"] < 6 and not found.saturated

@@ -1,7 +1,7 @@
 """The table of operations in float64 lanes. The C library's functions take one number at a time.
 
 Each function is good to two units in the last place, and gives the same bits on every processor.
-Arguments and results below float64's normal range count as 0.
+One that leaves float64's range raises the processor's flag for that, as a product would.
 """
 
 import functools
@@ -22,12 +22,12 @@ from dynsys.engine.arithmetic.lanes import (
     at_most,
     fused,
     intrinsic,
+    spread,
     unless,
     where,
 )
 
 LARGEST_ANGLE = 2.0**29  # up to here, three floats hold enough of π/2
-SMALLEST = 2.0**-1022
 ROUNDER = 2.0**52  # a whole number that is added to this sits in the sum's last bits
 BIAS = 1023
 
@@ -83,7 +83,9 @@ class Scaled(NamedTuple):
     exponent: Lanes
 
     def float(self) -> Lanes:
-        return self.mantissa * power_of_two(at_most(at_least(self.exponent, -BIAS), BIAS + 1))
+        exponent = at_most(at_least(self.exponent, 2.0 - 2 * BIAS), 2.0 * BIAS)
+        half = floor(0.5 * exponent)
+        return self.mantissa * power_of_two(half) * power_of_two(exponent - half)
 
 
 def floor(x: Lanes) -> Lanes:
@@ -115,8 +117,9 @@ def _reduced(x: Lanes, correction: Lanes | None = None) -> tuple[Lanes, Lanes, L
 
 
 def exp(x: Lanes) -> Lanes:
-    n, head, tail = _reduced(at_most(at_least(x, -709.0), 710.0))
-    return (1.0 + (head + tail)) * power_of_two(n)
+    n, head, tail = _reduced(x)
+    usual = (1.0 + (head + tail)) * power_of_two(n)
+    return unless(abs(x) > 700.0, (usual,), lambda: (scaled_exp(x).float(),))[0]
 
 
 def scaled_exp(x: Lanes, correction: Lanes | None = None) -> Scaled:
@@ -132,8 +135,15 @@ def _expm1_in_parts(x: Lanes) -> tuple[Lanes, Lanes]:
 
 
 def expm1(x: Lanes) -> Lanes:
-    head, tail = _expm1_in_parts(at_least(x, -40.0))
-    return where(x > 709.0, math.inf, head + tail)
+    head, tail = _expm1_in_parts(at_most(at_least(x, -40.0), 700.0))
+    return _if_large(x, 700.0, head + tail, exp)
+
+
+def _if_large(x: Lanes, bound: float, usual: Lanes, large: Callable[[Lanes], Lanes]) -> Lanes:
+    is_large = x > bound
+    return unless(is_large, (usual,), lambda: (where(is_large, large(at_least(x, bound)), usual),))[
+        0
+    ]
 
 
 def tanh(x: Lanes) -> Lanes:
@@ -160,21 +170,34 @@ def _log_of(f: Lanes, n: Lanes) -> Lanes:
 
 
 def _with_limits_of_log(x: Lanes, value: Lanes) -> Lanes:
-    special = where(x < 0.0, math.nan, where(x < SMALLEST, -math.inf, x * math.inf))
-    return where((x >= SMALLEST) & (x < 1 / SMALLEST), value, special)
+    special = where(x < 0.0, math.nan, where(x.equals(0.0), -math.inf, x))
+    return where((x > 0.0) & (x < math.inf), value, special)
+
+
+def _reduced_for_log(x: Lanes) -> tuple[Lanes, Lanes]:
+    """f and n, such that x = 2ⁿ(1 + f)."""
+
+    def moved() -> tuple[Lanes, Lanes]:
+        octaves = where(x < 1.0, -256.0, 256.0)
+        return x * power_of_two(-octaves), octaves
+
+    is_extreme = (x < 2.0**-1000) | (x > 2.0**1000)
+    middling, octaves = unless(is_extreme, (x, spread(0.0, x.width)), moved)
+    n = _octave(middling)
+    return fused(middling, power_of_two(-n), -1.0), n + octaves
 
 
 def log(x: Lanes, octaves: Lanes | None = None) -> Lanes:
     """Of x·2^octaves."""
-    n = _octave(x)
-    f = fused(x, power_of_two(-n), -1.0)
+    f, n = _reduced_for_log(x)
     return _with_limits_of_log(x, _log_of(f, n if octaves is None else n + octaves))
 
 
 def log1p(x: Lanes) -> Lanes:
     n = _octave(1.0 + x)
     scale = power_of_two(-n)
-    return _with_limits_of_log(1.0 + x, _log_of(fused(x, scale, scale - 1.0), n))
+    usual = _with_limits_of_log(1.0 + x, _log_of(fused(x, scale, scale - 1.0), n))
+    return _if_large(x, 2.0**1000, usual, log)
 
 
 def _sum_in_parts(larger: Lanes, smaller: Lanes) -> tuple[Lanes, Lanes]:
@@ -189,8 +212,7 @@ def _product_in_parts(a: Lanes, b: Operand) -> tuple[Lanes, Lanes]:
 
 def _log_in_parts(x: Lanes, octaves: Operand) -> tuple[Lanes, Lanes]:
     """The logarithm to 64 bits, since a power magnifies its error up to 700 times."""
-    n = _octave(x)
-    f = fused(x, power_of_two(-n), -1.0)
+    f, n = _reduced_for_log(x)
     n = n + octaves
     inverse = 1.0 / (2.0 + f)
     s = f * inverse

@@ -170,7 +170,7 @@ WIDE: dict[str, Callable[..., Pair]] = {
     "sqrt": sqrt,
     "pow": power,
     "exp": exp,
-    "expm1": _for_large(_through_zero("expm1"), exp, 709.0),
+    "expm1": _for_large(_through_zero("expm1"), exp, 700.0),
     "log": log,
     "log1p": _for_large(_through_zero("log1p"), log, HIGH),
     "sin": _through_zero("sin"),

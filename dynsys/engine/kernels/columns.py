@@ -15,12 +15,16 @@ from dynsys.engine.kernels.statements import Doubles, each, when
 
 
 @contextmanager
-def in_columns(array: np.ndarray) -> Iterator[np.ndarray]:
-    """The array as a kernel takes it. Changes reach the original."""
-    ordered = np.asfortranarray(array)
+def in_columns(states: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    """Wide states as a kernel takes them, with zeros up to `size` entries. Changes reach them."""
+    count, entries, _ = states.shape
+    if states.flags.f_contiguous and entries == size:
+        yield states.T
+        return
+    ordered = np.zeros((count, size, 2), order="F")
+    ordered[:, :entries] = states
     yield ordered.T
-    if ordered is not array:
-        array[...] = ordered
+    states[...] = ordered[:, :entries]
 
 
 class Columns(NamedTuple):

@@ -11,16 +11,16 @@ from dynsys.engine.arithmetic.operations import ELEMENTARY
 from dynsys.engine.arithmetic.wide_arrays import narrow, pairs
 from dynsys.engine.kernels import jit
 from dynsys.engine.kernels.assembly import assemble
-from dynsys.engine.kernels.blocks import FLOAT_BLOCK, ONE_FLOAT, ONE_WIDE, Block
+from dynsys.engine.kernels.blocks import FLOAT_BLOCK, ONE_FLOAT, ONE_WIDE, WIDE_BLOCK, Block
 from dynsys.engine.kernels.interpreter import interpreter
 from dynsys.engine.kernels.written_out import ELEMENTARY_COST, written_out
 from dynsys.engine.resources import without_collection
 from dynsys.engine.tracing.program import Program
 
 # Compiling and interpreting both cost in proportion to the code, so what decides is the steps.
-WORTH_COMPILING = {FLOAT_BLOCK: 200_000, ONE_WIDE: 500_000, ONE_FLOAT: 300_000}
+WORTH_COMPILING = {FLOAT_BLOCK: 200_000, ONE_WIDE: 500_000, ONE_FLOAT: 300_000, WIDE_BLOCK: 500_000}
 # Longer code is hardly quicker compiled.
-LONGEST_COMPILED = {FLOAT_BLOCK: 1500, ONE_WIDE: 2000, ONE_FLOAT: 5000}
+LONGEST_COMPILED = {FLOAT_BLOCK: 1500, ONE_WIDE: 2000, ONE_FLOAT: 5000, WIDE_BLOCK: 300}
 
 
 class Machine:
@@ -50,7 +50,7 @@ class Machine:
         with self._lock:
             self._steps[block] += steps
             is_worthwhile = (
-                self._length <= LONGEST_COMPILED.get(block, -1)
+                self._length <= LONGEST_COMPILED[block]
                 and max(self._steps[block], expected) >= WORTH_COMPILING[block]
             )
             if is_worthwhile and block not in self._compiled:

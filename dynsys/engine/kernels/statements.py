@@ -95,6 +95,15 @@ class Variable:
         building.get().store(spread(new, self.like.width, self.like.kind).value, self.address)
 
 
+def c_function(name: str, argument: int) -> Lanes:
+    """A call of one in the C library that takes an `int` and gives one."""
+    builder = building.get()
+    c_int = ir.IntType(32)
+    signature = ir.FunctionType(c_int, [c_int])
+    function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
+    return Lanes(builder.call(function, [c_int(argument)]))
+
+
 def whole(number: Operand) -> Lanes:
     return spread(number, 1, WHOLE)
 

@@ -75,7 +75,7 @@ def iterate(
     for taken in range(0, steps, stride):
         length = min(stride, steps - taken)
         rows = blank(0, program) if record is None else record[taken : taken + length]
-        with in_columns(states) as ordered:
+        with in_columns(states, size) as ordered:
             arrays = (ordered, own.T, done, rows.mantissa, rows.blocks)
             run(step, *memory, *arrays, *sizes, before + taken, length)
         if not (done == before + taken + length).any():

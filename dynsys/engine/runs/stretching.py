@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from flint import arb
 
-from dynsys.engine.arithmetic.balls import MAX_DIGITS, precision, rational
+from dynsys.engine.arithmetic.balls import MAX_DIGITS, precision
 from dynsys.engine.arithmetic.wide import BITS
 from dynsys.engine.arithmetic.wide_arrays import Wide, narrow, pairs
 from dynsys.engine.kernels.precise_orbit import PreciseOrbit
 from dynsys.engine.runs.digits import reliable_run
-from dynsys.engine.runs.frames import PreciseFrame, WideFrame, frame_programs, fresh_frame
+from dynsys.engine.runs.frames import PreciseFrame, WideFrame, frame_programs
 from dynsys.engine.runs.run import failure
 from dynsys.engine.runs.trust import Verdict
 from dynsys.engine.tracing.tangents import is_orthonormal
@@ -101,19 +101,18 @@ def _growth(
             # A frame that the transient has crushed, at a critical point, starts again.
             is_whole = k or is_orthonormal(narrow(state[size:-modes]).reshape(modes, size))
             frame.restart(modes if is_whole else len(state) - size)
-    return growth[1:], "ok", int(times[-1]), frame.state[:size]
+    return growth[1:], "ok", int(times[-1]), frame.state
 
 
 def _is_crushed(system: System, modes: int, state: np.ndarray, steps: int) -> np.ndarray:
-    """Which modes shrink without limit as the digits rise, over a short run on from `state`."""
+    """Which modes shrink without limit as the digits rise, in a short run on from this frame."""
     traced = trace(system)
     program = frame_programs(system, modes).with_qr
     rates = []
     for digits in TRIAL_DIGITS:
         with precision(digits):
             start = [arb(m) * arb(2) ** (BITS * int(k)) for m, k in state.tolist()]
-            frame = [arb(rational(value)) for value in fresh_frame(traced.size, modes)]
-            orbit = PreciseOrbit(traced.values, [*start, *frame])
+            orbit = PreciseOrbit(traced.values, start)
             orbit.advance(program, system.t + steps, TRIAL_STEPS, traced.size)
             stretches = pairs(map(arb, orbit.state[-modes:]))
         rates.append(Wide(*stretches.T).log10() / TRIAL_STEPS)

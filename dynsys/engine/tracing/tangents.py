@@ -24,16 +24,35 @@ def carried(following: Iterable[Any], z: Any, rows: Any) -> Any:
 
 
 def orthonormalised(rows: Any) -> tuple[list[Any], list[Any]]:
-    """Q's rows and R's diagonal, by modified Gram–Schmidt. A row that vanishes stays 0."""
+    """Q's rows and R's diagonal. A row that vanishes stays 0.
+
+    Badly scaled states leave a row inside the span of those before it to hundreds of digits, which
+    Gram–Schmidt alone would lose. So their largest entries are first eliminated from it, exactly.
+    """
+    pivots: list[tuple[Any, Any]] = []
     units: list[Any] = []
     lengths = []
     for row in rows:
-        # Twice, since badly scaled states leave a row almost inside the span of those before it.
-        for unit in units * 2:
+        for is_pivot, earlier in pivots:
+            row = np.where(is_pivot, 0, row - np.sum(np.where(is_pivot, row, 0)) * earlier)
+        if len(units) < len(rows) - 1:
+            is_pivot = _is_first_largest(abs(row))
+            pivots.append((is_pivot, row * _inverse(np.sum(np.where(is_pivot, row, 0)))))
+        for unit in reversed(units):  # these fill the zeros before a dip's tiny terms reach them
             row = row - (unit @ row) * unit
         lengths.append(np.linalg.norm(row))
-        units.append(row * np.where(lengths[-1] == 0, 0, 1 / lengths[-1]))
+        units.append(row * _inverse(lengths[-1]))
     return units, lengths
+
+
+def _is_first_largest(sizes: Any) -> Any:
+    """1 at one entry, and 0 at the others."""
+    is_largest = 1.0 * (sizes == np.max(sizes))
+    return is_largest * (np.cumsum(is_largest) == 1)
+
+
+def _inverse(value: Any) -> Any:
+    return np.where(value == 0, 0, 1 / value)
 
 
 def is_orthonormal(rows: np.ndarray) -> np.ndarray:

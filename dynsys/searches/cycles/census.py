@@ -32,6 +32,7 @@ DROPPED, NEW = -1, -2  # in place of the index of a cycle
 MOST_CYCLES = 20_000
 MOST_DOUBTFUL = 40  # candidates refined in vain before doubtful ones are ignored
 FAMILY_MEMBERS = 3  # listed for each period, where cycles form a continuum
+FEWEST_STARTS = 100  # from which a search may be called saturated
 RARE = 3  # while some cycle has been hit fewer times than this, others are probably unseen
 
 
@@ -71,9 +72,9 @@ class Census:
         size = self.seeds.size
         cost = period * (len(self.seeds.traced.linearised.code) + size**3 + 50)
         cost *= 1 if size < 6 and self.seeds.traced.period == 1 else 20  # Newton takes longer there
-        most = most or int(np.clip(WORK / cost, 100, 3_000_000))
+        most = most or int(np.clip(WORK / cost, FEWEST_STARTS, 3_000_000))
         most = min(most, STARTS_PER_CYCLE * self.most)
-        least = min(most, 1000 * min(period, 16))
+        least = min(max(most, FEWEST_STARTS), 1000 * min(period, 16))
         done = last_new = self._doubtful = 0
 
         def count_after(done: int) -> int:

@@ -51,7 +51,7 @@ def test_every_kernel_gives_numpys_bits(seed, monkeypatch):
     program = random_step(seed)
     states, own = np.split(np.random.default_rng(seed).normal(size=(70, SIZE + 2)), [SIZE], axis=1)
     expected = by_numpy(program, states, own, 2)
-    ensemble = Ensemble(program, pairs(SHARED), [1] * SIZE, SIZE, [range(SIZE)])
+    ensemble = Ensemble(program, pairs(SHARED), SIZE, [dict.fromkeys(range(SIZE), 1)])
     found = widen(states)
     assert ensemble.advance(found, widen(own), 7, 2, 1, lambda _: None).all()
     np.testing.assert_array_equal(narrow(found), expected)

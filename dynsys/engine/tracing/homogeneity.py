@@ -1,0 +1,151 @@
+"""A step that notices when it is not homogeneous, so that a dip can be scaled up without doubt.
+
+Let some entries be multiplied by a power of a small factor. A value has the *order* k if it is then
+multiplied by the k-th power, to the last bit. Where two orders meet, as in v + x², that holds only
+while the higher one is too small to have any effect. A *guard* is a further state that sums those
+effects. If it stays 0 at one scale, it would at every smaller one, so the two runs are the same.
+"""
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dynsys.engine.arithmetic.operations import COMPARISONS, on_floats, to_float
+from dynsys.engine.resources import without_collection
+from dynsys.engine.tracing.expressions import ONE, Node, apply, below, leaf
+from dynsys.engine.tracing.layout import Layout
+from dynsys.engine.tracing.program import Graph, Program, record
+
+THROUGH_ZERO = ("sin", "tanh", "atan", "expm1", "log1p")  # each equals a tiny argument
+_KEEP_ZERO = ("mul", "add", "sub", "neg", "abs")
+
+
+class Scale(NamedTuple):
+    """Of a value: its order in the factor of one group of entries. That of 0 is infinite."""
+
+    order: float
+    group: int = -1
+
+
+UNSCALED = Scale(0)
+OF_ZERO = Scale(math.inf)
+
+
+class _NotHomogeneous(Exception):
+    pass
+
+
+@without_collection()
+def guarded(
+    step: Program, shared: np.ndarray, groups: int, scalings: Sequence[Sequence[Scale]]
+) -> tuple[Program, list[bool]]:
+    """The step with a guard for each scaling of its entries and each group, in that order.
+
+    Also says of each scaling whether the step's form allows it at all. `shared` has the values of
+    the last parameters.
+    """
+    graph = step.graph()
+    guards = [[leaf() for _ in range(groups)] for _ in scalings]
+    following = []
+    allowed = []
+    for scales, own in zip(scalings, guards):
+        try:
+            effects = _Orders(graph, shared, scales).effects
+        except _NotHomogeneous:
+            effects = None
+        allowed.append(effects is not None)
+        for group, guard in enumerate(own):
+            terms = (
+                [apply("abs", effect) for effect in effects[group]] if effects is not None else []
+            )
+            following.append(functools.reduce(functools.partial(apply, "add"), terms, guard))
+    states = [*graph.inputs.state, *(guard for own in guards for guard in own)]
+    inputs = Layout.join(states, graph.inputs.t)
+    return record(inputs, graph.parameters, [*graph.outputs, *following]), allowed
+
+
+class _Orders:
+    """Each node's scale, and by group the `effects` that must be 0 for those to be right."""
+
+    def __init__(self, graph: Graph, shared: np.ndarray, scales: Sequence[Scale]) -> None:
+        self.effects = defaultdict[int, list[Node]](list)
+        self.scales = dict(zip(graph.inputs.state, scales))
+        self.known = dict(zip(graph.parameters[::-1], shared[::-1].tolist()))
+        for node in below(graph.outputs):
+            if node.name == "const" and node.value is not None:
+                self.known[node] = to_float(node.value)
+            elif node.a in self.known and node.b in self.known:
+                self.known[node] = float(
+                    on_floats(node.name, self.known[node.a], self.known[node.b])
+                )
+            elif node.a is not None:
+                self.scales[node] = self._of_operation(node)
+            if node.equals(0):
+                self.scales[node] = OF_ZERO
+        for output, scale in zip(graph.outputs, scales):
+            if self._of(output) not in (scale, OF_ZERO):
+                raise _NotHomogeneous
+
+    def _of(self, node: Node) -> Scale:
+        return self.scales.get(node, UNSCALED)
+
+    def _of_operation(self, node: Node) -> Scale:
+        name = node.name
+        a = self._of(node.a)
+        b = self._of(node.b)
+        if name == "keep":
+            return OF_ZERO if a == OF_ZERO else b
+        if ({a, b} <= {UNSCALED, OF_ZERO} and name not in _KEEP_ZERO) or name == "sign":
+            return UNSCALED
+        group = max(a.group, b.group)
+        if min(a.group, b.group) not in (-1, group):
+            raise _NotHomogeneous
+
+        def of_order(order: float) -> Scale:
+            if order != math.inf and 2 * order % 1 != 0:  # an even shift keeps a half exact
+                raise _NotHomogeneous
+            return Scale(order, group if 0 < abs(order) < math.inf else -1)
+
+        match name:
+            case "neg" | "abs":
+                return a
+            case "sqrt":
+                return of_order(a.order / 2)
+            case "mul":
+                return of_order(a.order + b.order)
+            case "div":
+                return of_order(a.order - b.order)
+            case "add" | "sub" | "min" | "max" | "lt" | "le" | "eq":
+                if a != b and OF_ZERO not in (a, b):
+                    return self._where_orders_meet(node, group)
+                return UNSCALED if name in COMPARISONS else min(a, b)
+        if a.order <= 0 or name not in (*THROUGH_ZERO, "exp", "cos"):
+            raise _NotHomogeneous
+        limit = node.a if name in THROUGH_ZERO else ONE
+        self.effects[group].append(apply("sub", node, limit))
+        return self._of(limit)
+
+    def _where_orders_meet(self, node: Node, group: int) -> Scale:
+        large, small = sorted((node.a, node.b), key=self._of)
+        effects = self.effects[group]
+        if node.name in ("add", "sub"):
+            is_subtracted = node.name == "sub" and large is node.b
+            effects.append(apply("add" if is_subtracted else "sub", node, large))
+            return self._of(large)
+        effects.append(apply("le", apply("abs", large), apply("abs", small)))
+        if node.name in COMPARISONS:
+            if large in self.known or large.nonnegative:
+                operands = [
+                    self.known.get(large, 1.0) * (each is large) for each in (node.a, node.b)
+                ]
+                if not on_floats(node.name, *operands):
+                    return OF_ZERO
+            return UNSCALED
+        # A sign that is not known is taken to be positive, and the guard tells if it was not.
+        chosen = large if (node.name == "max") == (self.known.get(large, 1) > 0) else small
+        effects.append(apply("sub", node, chosen))
+        return self._of(chosen)
