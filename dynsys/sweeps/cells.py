@@ -18,7 +18,7 @@ from dynsys.engine.runs.run import failure
 from dynsys.engine.runs.twins import NOISE
 from dynsys.engine.tracing.circles import shortest
 from dynsys.engine.tracing.program import Program
-from dynsys.engine.tracing.tangents import is_orthonormal
+from dynsys.engine.tracing.tangents import first_frame, is_crushed
 from dynsys.sweeps.grid import Axis
 from dynsys.sweeps.plan import Plan
 from dynsys.sweeps.programs import Chosen
@@ -127,14 +127,13 @@ class Cells:
         """Vectors that the transient has crushed, at a critical point, start again."""
         size = self.plan.size
         if slot := self.plan.slots.get("tangent"):
-            is_whole = abs(states[:, slot.entries, 0]).max(axis=1) > 0
-            slot.restart(states, ~is_whole)
+            slot.restart(states, is_crushed(states[:, slot.entries, 0]))
         if slot := self.plan.slots.get("spectrum"):
-            frames = narrow(states[:, slot.columns("vectors")]).reshape(-1, size, size)
-            is_whole = is_orthonormal(frames) & (states[:, slot.columns("stretches"), 0] != 0).all(
-                1
-            )
-            slot.restart(states, ~is_whole)
+            vectors = states[:, slot.columns("vectors")]
+            is_lost = np.repeat(is_crushed(vectors[..., 0].reshape(-1, size, size)), size, axis=1)
+            fresh = widen(first_frame(size, size).ravel())
+            vectors[:] = np.where(is_lost[..., None], fresh, vectors)
+            slot.restart(states, slice(None), keeping=["vectors"])
 
     def state(self, t: int) -> np.ndarray:
         return narrow(self.snapshots[t][:, : self.plan.size])

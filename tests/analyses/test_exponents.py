@@ -89,3 +89,17 @@ def test_putting_off_qr_changes_no_exponent():
     np.testing.assert_allclose(
         found.exponent, -np.sort(-np.log(abs(1 - curvatures / 10))), atol=1e-3
     )
+
+
+def test_a_frame_that_cancels_by_rounding_is_not_lost():
+    rule = dynsys.discrete_map(x=0, y=0, z=0)(
+        lambda x, y, z: (x / 2 + 1e100 * y, y / 10 + 1e100 * z, 0.9 * z)
+    )
+    found = dynsys.exponents(dynsys.system(rule), steps=4000)
+    np.testing.assert_allclose(found.exponent, np.log([0.9, 0.5, 0.1]), atol=1e-3)
+
+
+@pytest.mark.parametrize("digits", [None, 100])
+def test_a_singular_step_leaves_the_other_vectors_their_transient(digits):
+    found = dynsys.exponents(dynsys.system("torch-sgd"), steps=300, transient=300, digits=digits)
+    assert found.exponent.values.tolist() == [pytest.approx(np.log(0.999), rel=1e-9), -np.inf]

@@ -177,3 +177,11 @@ def test_random_maps_that_shrink_are_the_same_in_floats(seed, monkeypatch):
         return a * x + values[-1] / 2000 + y / 50, slow * y - values[-2] / 2000 - x / 50
 
     in_both(monkeypatch, dynsys.system(rule), {"a": [0.3, 0.8, 0.9]}, ["exponent", "last"], 4000)
+
+
+@pytest.mark.parametrize(
+    "rule", [lambda x, *, a=1: 1 / x - a, lambda x, *, a=1: np.where(x > -5, np.sqrt(x) - a, 0.5)]
+)
+def test_an_orbit_does_not_come_back_from_having_no_value(rule):
+    found = dynsys.sweep(dynsys.system(dynsys.discrete_map(x=1)(rule)), {"a": [1, -1]}, "last")
+    assert list(found.status) == ["undefined", "ok"]

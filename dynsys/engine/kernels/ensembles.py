@@ -21,6 +21,7 @@ from dynsys.engine.kernels.float_blocks import CHECKPOINT, run_blocks
 from dynsys.engine.kernels.machine import machine_for
 from dynsys.engine.kernels.rescaling import LANES, Ledger
 from dynsys.engine.kernels.wide_orbits import iterate
+from dynsys.engine.tracing.expressions import apply
 from dynsys.engine.tracing.homogeneity import UNSCALED, Scale, guarded
 from dynsys.engine.tracing.program import Program
 
@@ -157,7 +158,10 @@ class Ensemble:
             return None
         unscaled = sorted(set(range(program.layout.size)).difference(*dipping, *self.rays))
         tables = map(_table, (dipping, self.rays, [unscaled]))
-        return _InFloats(program, (*tables, self._leaders, self.program.layout.size))
+        return _InFloats(
+            _never_recovering(program, self.size),
+            (*tables, self._leaders, self.program.layout.size),
+        )
 
     @functools.cached_property
     def _plain(self) -> _InFloats | None:
@@ -183,6 +187,26 @@ class Ensemble:
             for group in self.groups
         ]
         return self._variant(program, dipping) if allowed[0] else None
+
+
+def _never_recovering(step: Program, size: int) -> Program:
+    """The same step, but for good without a value once one of the first entries has none.
+
+    Blocks are looked at only now and then, and 1/x would bring an orbit back from infinity.
+    """
+    passed_on = set(step.outputs[:size])
+    for k, (name, a, b) in reversed(list(enumerate(step.code, step.first_result))):
+        if k in passed_on and name in ("add", "sub", "mul", "div", "neg", "abs", "sqrt"):
+            passed_on.update([a] if name == "div" else [a, b])
+    forgotten = [entry for entry in range(size) if entry not in passed_on]
+    if not forgotten:
+        return step
+    graph = step.graph()
+    first, *others = graph.outputs
+    for entry in forgotten:
+        value = graph.inputs.state[entry]
+        first = apply("sub", first, apply("sub", value, value))
+    return graph.recorded([first, *others], step.exact)
 
 
 def _catch_up(

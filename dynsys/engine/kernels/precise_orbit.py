@@ -45,7 +45,7 @@ class PreciseOrbit:
         self.last_bit = arb(2) ** -ctx.prec
         draw = random.Random(0).uniform
         self.shares = [arb(-self.push * draw(2, 4)) for _ in range(251)] if self.push else []
-        self._steps: dict[Program, Step] = {}
+        self._steps: dict[Program, tuple[Step, frozenset[int]]] = {}
         self._balls = frozenset[int]()
         self._taken = 0
         self._next_look = SETTLING
@@ -59,8 +59,12 @@ class PreciseOrbit:
                 self._steps.clear()
         if program not in self._steps:
             balls = lasting_balls(program, self._balls)
-            self._steps[program] = precise_step(program, self.values, balls)
-        return self._steps[program]
+            self._steps[program] = precise_step(program, self.values, balls), balls
+        step, balls = self._steps[program]
+        for entry in balls:  # another program may have left a rational there
+            if type(self.state[entry]) is not arb:
+                self.state[entry] = arb(self.state[entry])
+        return step
 
     def advance(
         self,

@@ -84,9 +84,9 @@ class WideFrame:
         self.wait = 2
         self._cheapened = functools.cache(cheapened)
 
-    def restart(self, entries: int) -> None:
-        """So many last entries: the stretches, or the vectors too."""
-        self.state[-entries:] = self.fresh[-entries:]
+    def restart(self, entries: list[int]) -> None:
+        """Give these entries of the frame and the stretches their first values."""
+        self.state[entries] = self.fresh[np.array(entries) - self.size]
 
     def advance(self, before: int, steps: int) -> int:
         """Returns how many steps left the orbit finite."""
@@ -148,8 +148,9 @@ class PreciseFrame:
     def state(self) -> np.ndarray:
         return pairs(map(arb, self.orbit.state))
 
-    def restart(self, entries: int) -> None:
-        self.orbit.state[-entries:] = self.fresh[-entries:]
+    def restart(self, entries: list[int]) -> None:
+        for entry in entries:
+            self.orbit.state[entry] = self.fresh[entry - self.size]
 
     def advance(self, before: int, steps: int) -> int:
         for first in range(0, steps, self.wait):

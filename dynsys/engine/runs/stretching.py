@@ -9,13 +9,13 @@ from flint import arb
 
 from dynsys.engine.arithmetic.balls import MAX_DIGITS, precision
 from dynsys.engine.arithmetic.wide import BITS
-from dynsys.engine.arithmetic.wide_arrays import Wide, narrow, pairs
+from dynsys.engine.arithmetic.wide_arrays import Wide, pairs
 from dynsys.engine.kernels.precise_orbit import PreciseOrbit
 from dynsys.engine.runs.digits import reliable_run
 from dynsys.engine.runs.frames import PreciseFrame, WideFrame, frame_programs
 from dynsys.engine.runs.run import failure
 from dynsys.engine.runs.trust import Verdict
-from dynsys.engine.tracing.tangents import is_orthonormal
+from dynsys.engine.tracing.tangents import is_crushed
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.system import System
 from dynsys.model.values import whole
@@ -73,7 +73,7 @@ def stretching(
         last = rehearsal.usable if status == "stalled" else last
     rates = growth.sum(axis=0) / (end - begin)
     if (np.isfinite(rates) & (rates < CRUSHED)).any():
-        growth[:, _is_crushed(system, modes, state, end)] = -np.inf
+        growth[:, _shrinks_without_limit(system, modes, state, end)] = -np.inf
     return Stretching(growth, status, last, rehearsal.arithmetic)
 
 
@@ -98,13 +98,15 @@ def _growth(
                 return growth[1:] * np.nan, str(failure(state[:size])), before + done, state
             advance(after - before)
             growth[k] = Wide(*state[-modes:].T).log10() * math.log(10)
-            # A frame that the transient has crushed, at a critical point, starts again.
-            is_whole = k or is_orthonormal(narrow(state[size:-modes]).reshape(modes, size))
-            frame.restart(modes if is_whole else len(state) - size)
+            afresh = np.arange(len(state)) >= len(state) - modes
+            if not k:  # vectors that the transient has crushed, at a critical point, start again
+                vectors = state[size:-modes, 0].reshape(modes, size)
+                afresh[size:-modes] = np.repeat(is_crushed(vectors), size)
+            frame.restart(np.flatnonzero(afresh).tolist())
     return growth[1:], "ok", int(times[-1]), frame.state
 
 
-def _is_crushed(system: System, modes: int, state: np.ndarray, steps: int) -> np.ndarray:
+def _shrinks_without_limit(system: System, modes: int, state: np.ndarray, steps: int) -> np.ndarray:
     """Which modes shrink without limit as the digits rise, in a short run on from this frame."""
     traced = trace(system)
     program = frame_programs(system, modes).with_qr

@@ -32,12 +32,16 @@ def orthonormalised(rows: Any) -> tuple[list[Any], list[Any]]:
     pivots: list[tuple[Any, Any]] = []
     units: list[Any] = []
     lengths = []
-    for row in rows:
+    for given in rows:
+        row = given
         for is_pivot, earlier in pivots:
             row = np.where(is_pivot, 0, row - np.sum(np.where(is_pivot, row, 0)) * earlier)
         if len(units) < len(rows) - 1:
             is_pivot = _is_first_largest(abs(row))
             pivots.append((is_pivot, row * _inverse(np.sum(np.where(is_pivot, row, 0)))))
+        if units:
+            # A row that cancels wholly may do so by rounding. Its error then starts it afresh.
+            row = np.where(np.max(abs(row)) == 0, given, row)
         for unit in reversed(units):  # these fill the zeros before a dip's tiny terms reach them
             row = row - (unit @ row) * unit
         lengths.append(np.linalg.norm(row))
@@ -55,10 +59,9 @@ def _inverse(value: Any) -> Any:
     return np.where(value == 0, 0, 1 / value)
 
 
-def is_orthonormal(rows: np.ndarray) -> np.ndarray:
-    """For frames by their last two axes. A singular Jacobian can crush one for good."""
-    products = rows @ rows.swapaxes(-1, -2)
-    return abs(products - np.eye(rows.shape[-2])).max(axis=(-2, -1)) < 1e-6
+def is_crushed(rows: np.ndarray) -> np.ndarray:
+    """For rows of mantissas. A singular Jacobian can make one 0 for good."""
+    return ~(abs(rows).max(axis=-1) > 0)
 
 
 def read_steps(steps: Any, transient: Any) -> tuple[int, int | None]:
