@@ -123,6 +123,9 @@ def calls():
         "Basins of Lessard's example, 500 × 500": lambda: dynsys.basins(
             lessard, over={"x": "-5:5:500", "m": "-50:50:500"}
         ),
+        "`exponents`, Adam in 10 dimensions": lambda: dynsys.exponents(
+            adam(curvature=list(range(1, 11)))
+        ),
         "Hénon's spectrum, a million steps": lambda: dynsys.exponents(
             dynsys.system("henon"), steps=10**6
         ),

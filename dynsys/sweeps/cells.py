@@ -127,10 +127,10 @@ class Cells:
         """Vectors that the transient has crushed, at a critical point, start again."""
         size = self.plan.size
         if slot := self.plan.slots.get("tangent"):
-            slot.restart(states, is_crushed(states[:, slot.entries, 0]))
+            slot.restart(states, ~(abs(states[:, slot.entries, 0]).max(axis=1) > 0))
         if slot := self.plan.slots.get("spectrum"):
             vectors = states[:, slot.columns("vectors")]
-            is_lost = np.repeat(is_crushed(vectors[..., 0].reshape(-1, size, size)), size, axis=1)
+            is_lost = np.repeat(is_crushed(narrow(vectors).reshape(-1, size, size)), size, axis=1)
             fresh = widen(first_frame(size, size).ravel())
             vectors[:] = np.where(is_lost[..., None], fresh, vectors)
             slot.restart(states, slice(None), keeping=["vectors"])

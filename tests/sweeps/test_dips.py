@@ -15,6 +15,7 @@ DIPS = {
     "v vanishes more slowly": (adam(0.9, 0.95, eps=1, eta=0.5), MOMENTA),
     "with bias correction": (dynsys.system("torch-adam", beta2=0.9, eps=1, eta=0.3), MOMENTA),
     "only the buffers vanish": (adam(0.9, 0.9, center=1, eps=1, eta=0.5), MOMENTA),
+    "on a loss in pieces": (dynsys.system("heavy-ball", loss="lessard", eta=0.03), MOMENTA),
     "two coordinates apart": (adam(curvature=[1, 3]), MOMENTA),
     "two coordinates coupled": (
         adam(0.9, 0.9, curvature=[[2, 1], [1, 3]], eps=1, eta=0.1),

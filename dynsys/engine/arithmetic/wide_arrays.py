@@ -46,7 +46,8 @@ def widen(values: np.ndarray) -> np.ndarray:
     """Floats as wide numbers, on a new last axis. The first is the fastest in memory."""
     found = np.zeros((*values.shape, 2), order="F")
     found[..., 0] = values
-    is_outside = (abs(values) >= HIGH) | ((abs(values) < LOW) & (values != 0))
+    sizes = abs(values)
+    is_outside = (sizes >= HIGH) | ((sizes < LOW) & (sizes > 0))
     if is_outside.any():
         blocks = (np.frexp(values[is_outside])[1] - 1 + BITS // 2) // BITS
         found[is_outside] = np.column_stack([np.ldexp(values[is_outside], -BITS * blocks), blocks])

@@ -125,7 +125,9 @@ class Ensemble:
         blocks = math.ceil(count / LANES)
         machine = machine_for(variant.program, size, own.shape[1])
         reached = np.full(blocks * LANES, -1.0)
-        reached[:count][_fit_in_floats(own).all(axis=1)] = 0
+        reached[:count] = 0
+        if own[..., 1].any():
+            reached[:count][~_fit_in_floats(own).all(axis=1)] = -1
         with in_columns(states, size) as ordered:
             jit.kept(run_blocks)(
                 machine.step(FLOAT_BLOCK, blocks * steps, blocks * steps * repeats),
@@ -179,7 +181,8 @@ class Ensemble:
                         found[j] = Scale(degree, number)
             return [found[j if leader < 0 else leader] for j, leader in enumerate(self._leaders)]
 
-        scalings = [scales(1), scales(2)]
+        has_squares = any(2 in group.values() for group in self.groups)
+        scalings = [scales(1), scales(2 if has_squares else 0)]
         program, allowed = guarded(self.program, narrow(self.shared), len(self.groups), scalings)
         dipping = [
             [j for j in group if group[j] == degree and is_allowed]

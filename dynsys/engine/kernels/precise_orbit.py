@@ -12,9 +12,9 @@ from fractions import Fraction
 import numpy as np
 from flint import arb, ctx, fmpq
 
-from dynsys.engine.arithmetic.balls import rational
+from dynsys.engine.arithmetic.balls import ONE, rational
 from dynsys.engine.arithmetic.many_digits import OVERFLOW, Number
-from dynsys.engine.arithmetic.wide import HIGH, LOW
+from dynsys.engine.arithmetic.wide import BITS, HIGH, LOW
 from dynsys.engine.arithmetic.wide_arrays import Wide, pair
 from dynsys.engine.kernels.precise_step import Step, lasting_balls, precise_step
 from dynsys.engine.tracing.program import Program
@@ -121,7 +121,15 @@ def _write(rows: list[list[Number]], record: Wide) -> None:
     numbers = [value if type(value) is arb else arb(value) for row in rows for value in row]
     plain = np.fromiter(map(float, numbers), float, len(numbers))
     blocks = np.zeros(len(numbers))
+    # A column stays in one block for long, and scaling is far quicker than finding the block.
+    latest = [(0.0, ONE)] * len(rows[0])
     for k in np.flatnonzero(~((abs(plain) >= LOW) & (abs(plain) < HIGH))).tolist():
-        plain[k], blocks[k] = pair(numbers[k].mid())
+        block, scale = latest[k % len(latest)]
+        mantissa = float(numbers[k] * scale)
+        if not LOW <= abs(mantissa) < HIGH:
+            mantissa, block = pair(numbers[k].mid())
+            latest[k % len(latest)] = block, arb((1, -BITS * int(block)))
+        plain[k] = mantissa
+        blocks[k] = block
     record.mantissa[:] = plain.reshape(len(rows), -1)
     record.blocks[:] = blocks.reshape(len(rows), -1)

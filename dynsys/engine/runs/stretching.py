@@ -9,7 +9,7 @@ from flint import arb
 
 from dynsys.engine.arithmetic.balls import MAX_DIGITS, precision
 from dynsys.engine.arithmetic.wide import BITS
-from dynsys.engine.arithmetic.wide_arrays import Wide, pairs
+from dynsys.engine.arithmetic.wide_arrays import Wide, narrow, pairs
 from dynsys.engine.kernels.precise_orbit import PreciseOrbit
 from dynsys.engine.runs.digits import reliable_run
 from dynsys.engine.runs.frames import PreciseFrame, WideFrame, frame_programs
@@ -100,7 +100,7 @@ def _growth(
             growth[k] = Wide(*state[-modes:].T).log10() * math.log(10)
             afresh = np.arange(len(state)) >= len(state) - modes
             if not k:  # vectors that the transient has crushed, at a critical point, start again
-                vectors = state[size:-modes, 0].reshape(modes, size)
+                vectors = narrow(state[size:-modes]).reshape(modes, size)
                 afresh[size:-modes] = np.repeat(is_crushed(vectors), size)
             frame.restart(np.flatnonzero(afresh).tolist())
     return growth[1:], "ok", int(times[-1]), frame.state

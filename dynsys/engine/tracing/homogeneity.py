@@ -72,10 +72,11 @@ class _Orders:
     """Each node's scale, and by group the `effects` that must be 0 for those to be right."""
 
     def __init__(self, graph: Graph, shared: np.ndarray, scales: Sequence[Scale]) -> None:
-        self.effects = defaultdict[int, list[Node]](list)
+        self._effects = defaultdict[Node, list[tuple[int, Node]]](list)  # with their groups
         self.scales = dict(zip(graph.inputs.state, scales))
         self.known = dict(zip(graph.parameters[::-1], shared[::-1].tolist()))
-        for node in below(graph.outputs):
+        nodes = below(graph.outputs)
+        for node in nodes:
             if node.name == "const" and node.value is not None:
                 self.known[node] = to_float(node.value)
             elif node.a in self.known and node.b in self.known:
@@ -84,11 +85,19 @@ class _Orders:
                 )
             elif node.a is not None:
                 self.scales[node] = self._of_operation(node)
-            if node.equals(0):
+            if self.known.get(node) == 0:
                 self.scales[node] = OF_ZERO
         for output, scale in zip(graph.outputs, scales):
             if self._of(output) not in (scale, OF_ZERO):
                 raise _NotHomogeneous
+        self.effects = defaultdict[int, list[Node]](list)
+        needed = set(graph.outputs)
+        for node in reversed(nodes):
+            if node in needed:  # a branch that is never taken in a dip needs no guard
+                is_dropped = node.name == "keep" and self._of(node.a) == OF_ZERO
+                needed.update([node.a] if is_dropped else [node.a, node.b])
+                for group, effect in self._effects[node]:
+                    self.effects[group].append(effect)
 
     def _of(self, node: Node) -> Scale:
         return self.scales.get(node, UNSCALED)
@@ -126,26 +135,27 @@ class _Orders:
         if a.order <= 0 or name not in (*THROUGH_ZERO, "exp", "cos"):
             raise _NotHomogeneous
         limit = node.a if name in THROUGH_ZERO else ONE
-        self.effects[group].append(apply("sub", node, limit))
+        self._effects[node].append((group, apply("sub", node, limit)))
         return self._of(limit)
 
     def _where_orders_meet(self, node: Node, group: int) -> Scale:
         large, small = sorted((node.a, node.b), key=self._of)
-        effects = self.effects[group]
+
+        def require_zero(effect: Node) -> None:
+            self._effects[node].append((group, effect))
+
         if node.name in ("add", "sub"):
             is_subtracted = node.name == "sub" and large is node.b
-            effects.append(apply("add" if is_subtracted else "sub", node, large))
+            require_zero(apply("add" if is_subtracted else "sub", node, large))
             return self._of(large)
-        effects.append(apply("le", apply("abs", large), apply("abs", small)))
+        require_zero(apply("sub", ONE, apply("lt", apply("abs", small), apply("abs", large))))
         if node.name in COMPARISONS:
             if large in self.known or large.nonnegative:
-                operands = [
-                    self.known.get(large, 1.0) * (each is large) for each in (node.a, node.b)
-                ]
-                if not on_floats(node.name, *operands):
-                    return OF_ZERO
+                size = self.known.get(large, 1.0)
+                operands = (size, 0.0) if large is node.a else (0.0, size)
+                self.known[node] = float(on_floats(node.name, *operands))
             return UNSCALED
         # A sign that is not known is taken to be positive, and the guard tells if it was not.
         chosen = large if (node.name == "max") == (self.known.get(large, 1) > 0) else small
-        effects.append(apply("sub", node, chosen))
+        require_zero(apply("sub", node, chosen))
         return self._of(chosen)

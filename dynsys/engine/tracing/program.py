@@ -1,7 +1,9 @@
 """A traced graph as a list of primitive operations, which any arithmetic can evaluate."""
 
 import functools
+import hashlib
 import itertools
+import marshal
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -41,9 +43,19 @@ class Program:
     outputs: tuple[int, ...]
     exact: bool = True  # false if a constant was rounded on the way here
 
+    # Programs are the keys of caches, so these two are quick for any length.
     def __hash__(self) -> int:
-        """Quick for any length, since programs are the keys of caches."""
-        return hash((self.inputs, self.parameters, len(self.code), self.outputs))
+        return hash(self._digest)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Program) and self._digest == other._digest
+
+    @functools.cached_property
+    def _digest(self) -> bytes:
+        constants = [value.as_integer_ratio() for value in self.constants]
+        fields = (self.inputs, self.parameters, constants, self.code, self.setup, self.outputs)
+        # Version 2 writes equal values alike, whether or not they are one object.
+        return hashlib.sha256(marshal.dumps((*fields, self.exact), 2)).digest()
 
     @property
     def first_result(self) -> int:

@@ -59,9 +59,10 @@ def _inverse(value: Any) -> Any:
     return np.where(value == 0, 0, 1 / value)
 
 
-def is_crushed(rows: np.ndarray) -> np.ndarray:
-    """For rows of mantissas. A singular Jacobian can make one 0 for good."""
-    return ~(abs(rows).max(axis=-1) > 0)
+def is_crushed(frames: np.ndarray) -> np.ndarray:
+    """For each row. A singular Jacobian can leave one 0, or along an earlier one, for good."""
+    products = np.tril(frames @ frames.swapaxes(-1, -2))
+    return ~(abs(products - np.eye(frames.shape[-2])).max(axis=-1) < 1e-6)
 
 
 def read_steps(steps: Any, transient: Any) -> tuple[int, int | None]:
