@@ -1,5 +1,6 @@
 """Programs, and a loss's Hessian, evaluated in float64 at many points."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
@@ -8,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from dynsys.engine.arithmetic.lanes import Lanes
-from dynsys.engine.arithmetic.wide_arrays import pairs
+from dynsys.engine.arithmetic.wide_arrays import narrow, pairs, widen
 from dynsys.engine.kernels import jit
 from dynsys.engine.kernels.blocks import FLOAT_BLOCK
 from dynsys.engine.kernels.columns import Columns
-from dynsys.engine.kernels.machine import machine_at_points
+from dynsys.engine.kernels.machine import as_a_step, machine_at_points
 from dynsys.engine.kernels.statements import Doubles, Function, Indices, each
+from dynsys.engine.kernels.wide_orbits import iterate
 from dynsys.engine.resources import without_collection
 from dynsys.engine.tracing.derivatives import tangents
 from dynsys.engine.tracing.expressions import below, downstream
@@ -35,21 +37,30 @@ def batched(program: Program, values: Sequence[Fraction]) -> Batched:
     # Most outputs of a large Jacobian are the same few constants.
     distinct, places = np.unique(np.array(program.outputs, int), return_inverse=True)
     machine = machine_at_points(program, distinct.tolist())
-    shared = machine.shared(FLOAT_BLOCK, pairs(values))
+    parameters = pairs(values)
+    shared = machine.shared(FLOAT_BLOCK, parameters)
+    in_wide = functools.cache(lambda: as_a_step(program, distinct.tolist(), len(distinct)))
 
     def evaluate(rows: np.ndarray) -> np.ndarray:
+        rows = np.asarray(rows, float).reshape(len(rows), program.inputs)
         results = np.empty((len(distinct), len(rows)))
         jit.kept(_evaluate_blocks)(
             machine.step(FLOAT_BLOCK, math.ceil(len(rows) / FLOAT_BLOCK.lanes)),
             machine.rows(FLOAT_BLOCK),
             shared.copy(),
             machine.assembly.table,
-            np.ascontiguousarray(np.reshape(rows, (len(rows), program.inputs)).T, float),
+            np.ascontiguousarray(rows.T),
             results,
             len(rows),
             program.inputs,
             len(distinct),
         )
+        # A value on the way may overflow where the result does not, as in log(1 + exp(800)).
+        again = ~np.isfinite(results).all(axis=0) & np.isfinite(rows).all(axis=1)
+        if again.any():
+            states = widen(np.pad(rows[again], [(0, 0), (0, len(distinct))]))
+            iterate(in_wide(), parameters, states, 0, 1, watched=0)
+            results[:, again] = narrow(states[:, program.inputs :]).T
         return results[places].T
 
     return evaluate

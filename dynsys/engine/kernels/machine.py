@@ -25,7 +25,6 @@ LONGEST_COMPILED = {FLOAT_BLOCK: 1500, ONE_WIDE: 2000, ONE_FLOAT: 5000, WIDE_BLO
 
 class Machine:
     def __init__(self, program: Program, size: int, own: int) -> None:
-        self.program = program
         self.assembly = assemble(program, size, own)
         self._constants = pairs(program.constants)
         self._length = sum(
@@ -65,12 +64,18 @@ def machine_for(program: Program, size: int, own: int) -> Machine:
     return Machine(program, size, own)
 
 
-@without_collection()
 def machine_at_points(program: Program, outputs: Sequence[int]) -> Machine:
     """For any program. Its inputs stay in the first rows, and these outputs follow them."""
+    return machine_for(as_a_step(program, outputs), program.inputs, 0)
+
+
+@without_collection()
+def as_a_step(program: Program, outputs: Sequence[int], spare: int = 0) -> Program:
+    """One that keeps the inputs and then gives the outputs. It ignores t and `spare` states."""
     size = program.inputs
-    moved = [*range(size), *range(size + 1, program.first_result + len(program.code) + 1)]  # past t
+    inputs = size + spare + 1
+    later = program.first_result + len(program.code) - size
+    moved = [*range(size), *range(inputs, inputs + later)]
     code = tuple([(name, moved[a], moved[b]) for name, a, b in program.code])
     results = (*range(size), *(moved[k] for k in outputs))
-    step = Program(size + 1, program.parameters, program.constants, code, program.setup, results)
-    return machine_for(step, size, 0)
+    return Program(inputs, program.parameters, program.constants, code, program.setup, results)

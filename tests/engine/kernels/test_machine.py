@@ -5,6 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+import dynsys
 from dynsys.engine.arithmetic.operations import OPERATIONS, on_floats
 from dynsys.engine.arithmetic.wide_arrays import narrow, pairs, widen
 from dynsys.engine.kernels import eigenvalues, machine
@@ -125,3 +126,10 @@ def test_hessians_are_the_closed_forms():
     apart = hessian(lambda x, y, c: x**2 + c * x * y - 2 * y**2, [Fraction(0)])
     assert apart.is_diagonal and apart.is_constant
     assert apart.at(points).tolist() == [[2, -4], [2, -4]]
+
+
+def test_derivatives_survive_an_overflow_on_the_way():
+    loss = dynsys.loss(x0=[1, 2])(lambda x: np.sum(np.log1p(np.exp(x + 800))) + x @ x / 2)
+    system = dynsys.system("gd", loss=loss, eta=0.25)
+    np.testing.assert_allclose(dynsys.trajectory(system, steps=3).w[1:], 0.25)
+    np.testing.assert_allclose(dynsys.jacobian(system, [1, 2]), 0.75 * np.eye(2), atol=1e-12)
