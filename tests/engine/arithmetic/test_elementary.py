@@ -9,12 +9,11 @@ import mpmath
 import numpy as np
 import pytest
 
-from dynsys.engine.arithmetic.elementary import quotient
+from dynsys.engine.arithmetic.elementary import FLOATS, quotient
 from dynsys.engine.arithmetic.lanes import Lanes
 from dynsys.engine.arithmetic.operations import OPERATIONS, on_floats
 from dynsys.engine.arithmetic.wide_arrays import narrow, pairs, widen
 from dynsys.engine.kernels import jit
-from dynsys.engine.kernels.batches import batched
 from dynsys.engine.kernels.statements import Doubles, each
 from dynsys.engine.kernels.wide_orbits import iterate
 from dynsys.engine.tracing.program import Program
@@ -46,7 +45,13 @@ def step_of(name):
 
 
 def in_floats(name, a, b):
-    return batched(step_of(name), [])(np.column_stack([a, b, a]))[:, 0]
+    def apply(a: Doubles, b: Doubles, count: Lanes):
+        with each(0, count) as k:
+            a[k] = FLOATS[name](*(a[k], b[k])[: OPERATIONS[name].arity])
+
+    found = a.copy()
+    jit.compiled(apply)(found, b.copy(), len(a))
+    return found
 
 
 def in_wide(name, states):
