@@ -19,6 +19,7 @@ from dynsys.defining import (
     loss,
     optimizer,
     preconditioner,
+    scalar,
     system,
 )
 from dynsys.model import registry
@@ -67,6 +68,7 @@ __all__ = [
     "regime_graph",
     "regimes",
     "save",
+    "scalar",
     "stability",
     "sweep",
     "system",

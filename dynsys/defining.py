@@ -1,7 +1,7 @@
 """The public names with which a system is defined and made. They need no library but NumPy."""
 
 import dynsys.catalog  # noqa: F401  (registers the built-in definitions)
-from dynsys.model.definitions import discrete_map, loss, optimizer, preconditioner
+from dynsys.model.definitions import discrete_map, loss, optimizer, preconditioner, scalar
 from dynsys.model.errors import DynsysError, InputError, NotApplicable
 from dynsys.model.system import System, system
 from dynsys.model.values import Range
@@ -16,5 +16,6 @@ __all__ = [
     "loss",
     "optimizer",
     "preconditioner",
+    "scalar",
     "system",
 ]

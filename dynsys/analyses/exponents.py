@@ -64,7 +64,7 @@ def exponents(
         [0.4, -1.6]
     """
     system = system.starting_at(init)
-    size = len(system.start) * system.dimension
+    size = sum(system.sizes)
     most = min(size, max(1, math.isqrt(MAX_WORK // size)))
     modes = most if modes is None else whole(modes, "modes", most=most)
     begin, end = measured_steps(steps, transient)

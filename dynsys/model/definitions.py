@@ -3,9 +3,9 @@
 import inspect
 import textwrap
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar, overload
 
 import numpy as np
@@ -16,7 +16,7 @@ from dynsys.model.values import ANYWHERE, Range, exact, exact_array, tidy, truth
 
 Kind = Literal["map", "optimizer", "loss"]
 Form = Literal["number", "array", "count", "switch", "setting"]
-Start = ArrayLike | Callable[..., ArrayLike]  # a value, or a function of parameters
+Start = ArrayLike | Callable[..., ArrayLike]  # a value, or a function of parameters and states
 Decorator = Callable[[Callable[..., Any]], "Definition"]
 Divisor = TypeVar("Divisor")
 REQUIRED = inspect.Parameter.empty
@@ -42,6 +42,32 @@ def preconditioner(p: Divisor) -> Divisor:
 
 
 @dataclass(frozen=True, eq=False)
+class Shared:
+    """The start of a buffer that is one number for all coordinates."""
+
+    start: Start
+
+
+def scalar(start: Start) -> Shared:
+    """Declare a buffer that is one number for all coordinates, such as an estimated step size.
+
+    Args:
+        start: Where it starts: a number, or a function of the parameters and of x, which then
+            follows them.
+
+    Examples:
+        >>> @dynsys.optimizer(total=dynsys.scalar(0))
+        ... def adagrad_norm(grad, x, total, *, eta=1.0):
+        ...     total = total + np.sum(grad(x) ** 2)
+        ...     return x - eta * grad(x) / dynsys.preconditioner(np.sqrt(total)), total
+        >>> system = dynsys.system(adagrad_norm, curvature=[3, 4])
+        >>> dynsys.trajectory(system, steps=1).total.values.tolist()
+        [0.0, 25.0]
+    """
+    return Shared(start)
+
+
+@dataclass(frozen=True, eq=False)
 class Variable:
     """A state or a parameter. Numbers and arrays are traced; the other forms shape the trace."""
 
@@ -49,6 +75,8 @@ class Variable:
     default: Any
     range: Range = ANYWHERE
     form: Form = "number"
+    made_from: tuple[str, ...] = ()  # the parameters and states that a start's function names
+    follows: bool = False  # whether the start is made again when one of those changes
 
     def read(self, value: Any, *, is_list: bool = False) -> Any:
         """`value` in this variable's form, checked against its range."""
@@ -95,13 +123,14 @@ class Definition:
         return _place(self.function)
 
 
-def discrete_map(**start: Start) -> Decorator:
+def discrete_map(**start: Start | Shared) -> Decorator:
     """Define a map `f(*states, **parameters)`, which returns the next states in order.
 
     Parameters follow a `*`. One that is named `t` receives the step's number, from 1.
 
     Args:
-        **start: Where each state starts: a number, or a function of the parameters that it names.
+        **start: Where each state starts, which also fixes its shape: a number, an array, or a
+            function of the parameters and the earlier states that it names.
 
     Examples:
         >>> @dynsys.discrete_map(x=1.0)
@@ -114,20 +143,22 @@ def discrete_map(**start: Start) -> Decorator:
 
 
 @overload
-def optimizer(function: Callable[..., Any], /, **buffers: Start) -> Definition: ...
+def optimizer(function: Callable[..., Any], /, **buffers: Start | Shared) -> Definition: ...
 @overload
-def optimizer(function: None = None, /, **buffers: Start) -> Decorator: ...
+def optimizer(function: None = None, /, **buffers: Start | Shared) -> Decorator: ...
 def optimizer(
-    function: Callable[..., Any] | None = None, /, **buffers: Start
+    function: Callable[..., Any] | None = None, /, **buffers: Start | Shared
 ) -> Definition | Decorator:
     """Define a rule `f(grad, x, *buffers, **parameters)`, which returns the next x and buffers.
 
-    x and each buffer have one entry for each coordinate, and `grad` gives the loss's gradient at
-    any point. Parameters follow a `*`. One that is named `t` receives the step's number, from 1.
+    x and each buffer have one entry for each coordinate, unless the buffer is a `scalar`. `grad`
+    gives the loss's gradient at any point, and `grad.value` the loss itself. Parameters follow a
+    `*`. One that is named `t` receives the step's number, from 1.
 
     Args:
         function: The rule, where the decorator is used without brackets.
-        **buffers: Where each buffer starts: a value, or a function of the parameters that it names.
+        **buffers: Where each buffer starts: a value, or a function of the parameters and the
+            earlier states that it names, as in `z=lambda x: x`.
 
     Examples:
         >>> @dynsys.optimizer(m=0.0)
@@ -190,7 +221,9 @@ def _define(kind: Kind, function: Callable[..., Any], start: dict, skip: int) ->
             "and put parameters after a `*`"
         )
     timed = kind != "loss" and keywords.pop("t", None) is not None
-    form: Form = "number" if kind == "map" else "array"
+    variables: list[Variable] = []
+    for state in states:
+        variables.append(_state(function, state, start[state.name], variables, keywords))
     try:
         source = textwrap.dedent(inspect.getsource(function))
     except OSError:  # typed at a prompt
@@ -199,11 +232,42 @@ def _define(kind: Kind, function: Callable[..., Any], start: dict, skip: int) ->
         kind,
         function.__name__,
         function,
-        tuple(Variable(s.name, start[s.name], _declared(function, s)[1], form) for s in states),
+        tuple(variables),
         {name: _parameter(function, argument) for name, argument in keywords.items()},
         timed,
         source,
     )
+
+
+def _state(
+    function: Callable[..., Any],
+    argument: inspect.Parameter,
+    start: Start | Shared,
+    earlier: Sequence[Variable],
+    parameters: Collection[str],
+) -> Variable:
+    is_shared = isinstance(start, Shared)
+    default = start.start if isinstance(start, Shared) else start
+    allowed = _declared(function, argument)[1]
+    state = Variable(argument.name, default, allowed, "number" if is_shared else "array")
+    if not callable(default):
+        return state
+    states = [each.name for each in earlier]
+    known = [*states, *parameters]
+    try:
+        wanted = inspect.signature(default).parameters.values()
+    except ValueError:  # compiled code, whose arguments have no names
+        wanted = inspect.signature(lambda *unnamed: None).parameters.values()
+    for each in wanted:
+        is_named = each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
+        if not (is_named and (each.name in known or each.default is not REQUIRED)):
+            takes = repr(each.name) if is_named else "arguments that have no names"
+            raise BadDefinition(
+                f"{_place(function)}: the start of {state.name} takes {takes}; write it as a "
+                f"lambda of parameters and earlier states ({', '.join(known) or 'there are none'})"
+            )
+    names = tuple(each.name for each in wanted if each.name in known)
+    return replace(state, made_from=names, follows=is_shared or not set(states).isdisjoint(names))
 
 
 def _parameter(function: Callable[..., Any], argument: inspect.Parameter) -> Variable:

@@ -1,9 +1,9 @@
 """A definition bound to its loss, its parameters and its start."""
 
 import html
-import inspect
+import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from types import MappingProxyType
@@ -15,13 +15,16 @@ from dynsys.model import registry
 from dynsys.model.definitions import REQUIRED, Definition, Variable
 from dynsys.model.errors import InputError, NotApplicable, unknown
 from dynsys.model.network import Network
+from dynsys.model.starts import made_start
 from dynsys.model.values import exact_array, tidy, typed, whole
 
 T = TypeVar("T")
+Shape = tuple[int, ...]
 
 DEFAULT_STEPS = 30_000
 LATEST_START = 10**12
 LOSS = "loss."
+MOST_ENTRIES = 1_000_000  # of a plain map's state
 MOST_SHOWN = 8  # entries of an array, in a notebook
 # Other spellings of a parameter. One counts only where no parameter has that name itself.
 ALIASES = {
@@ -44,15 +47,19 @@ class System:
         definition: The map or the optimizer.
         loss: An optimizer's loss; None for a plain map.
         parameters: The exact value of each. The loss's own are under `loss.NAME`.
-        start: Each state's exact start, with one entry for each coordinate.
+        start: Each state's exact start, as a flat array.
         t: How many steps were taken before the start.
+        shapes: Each state's shape as the rule receives it, which is () for a single number.
+        given: The states whose starts were given with `starting_at`, and so follow no other.
     """
 
     definition: Definition
     loss: Definition | Network | None
     parameters: Mapping[str, Any]  # exact; the loss's own are under "loss.NAME"
-    start: Mapping[str, np.ndarray]  # one entry per coordinate
-    t: int = 0  # the steps that were taken before the start
+    start: Mapping[str, np.ndarray]
+    t: int = 0
+    shapes: Mapping[str, Shape] = field(default_factory=dict)
+    given: frozenset[str] = frozenset()
     _derived: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @property
@@ -68,7 +75,7 @@ class System:
     @property
     def dimension(self) -> int:
         """The loss's dimension; 1 for a plain map."""
-        return len(next(iter(self.start.values())))
+        return len(next(iter(self.start.values()))) if self.is_optimizer else 1
 
     @property
     def state(self) -> list[Fraction]:
@@ -76,9 +83,14 @@ class System:
         return [entry for values in self.start.values() for entry in values]
 
     @property
+    def sizes(self) -> list[int]:
+        """How many entries each state has."""
+        return [len(values) for values in self.start.values()]
+
+    @property
     def positions(self) -> int:
         """How many entries of `state` say where it is (those of x, or all of a plain map's)."""
-        return self.dimension if self.is_optimizer else len(self.start)
+        return self.dimension if self.is_optimizer else sum(self.sizes)
 
     @property
     def variables(self) -> dict[str, Variable]:
@@ -114,7 +126,9 @@ class System:
         return _resolve(name, self.variables, self.name)
 
     def with_parameters(self, changes: Mapping[str, Any]) -> "System":
-        """A copy with other values for some parameters, and the same start.
+        """A copy with other values for some parameters.
+
+        The start stays, except for a state that follows one of them, or whose length one sets.
 
         Args:
             changes: The new values, by name.
@@ -123,11 +137,17 @@ class System:
             >>> dynsys.system("adam").with_parameters({"beta1": "2/3"}).parameters["beta1"]
             Fraction(2, 3)
         """
-        parameters = {**self.parameters, **_read(changes, self.variables, self.name)}
-        return replace(self, parameters=MappingProxyType(parameters), _derived={})
+        values = _read(changes, self.variables, self.name)
+        parameters = MappingProxyType({**self.parameters, **values})
+        if not self.is_optimizer and any(self.variables[key].form == "count" for key in values):
+            resized = _started(self.definition, None, parameters)
+            if resized.shapes != self.shapes:
+                kept = {name: _one_if_alike(self.start[name]) for name in self.given}
+                return replace(resized, t=self.t).starting_at(kept)
+        return replace(self, parameters=parameters, _derived={})._following(values)
 
     def starting_at(self, init: Mapping[str, Any] | None) -> "System":
-        """A copy that starts elsewhere. Omitted states keep their values.
+        """A copy that starts elsewhere. Omitted states keep their values, or follow x.
 
         Args:
             init: The new start, by state, or None for no change. `t` gives the number of steps
@@ -143,13 +163,37 @@ class System:
             raise InputError(f"a state is given by name, as in {{'{next(iter(self.start))}': 0.5}}")
         start = dict(self.start)
         t = self.t
+        changed = set()
         for name, value in init.items():
             if tidy(str(name)) in ("t", "t0") and "t" not in start and name not in start:
                 t = whole(value, "t", 0, LATEST_START)
                 continue
             state = self.state_variable(name)
-            start[state.name] = _coordinates(state, value, self.dimension)
-        return replace(self, start=MappingProxyType(start), t=t)
+            start[state.name] = _entries(state, value, self.shapes[state.name])
+            changed.add(state.name)
+        moved = replace(self, start=MappingProxyType(start), t=t, given=self.given | changed)
+        return moved._following(changed)
+
+    def followers(self, changed: Collection[str]) -> list[Variable]:
+        """The states whose starts are made again when these change, in order.
+
+        Args:
+            changed: Names of states, and keys of `parameters`.
+        """
+        moved = set(changed)
+        found = []
+        for state in self.definition.states:
+            if state.follows and state.name not in self.given and moved & set(state.made_from):
+                found.append(state)
+                moved.add(state.name)
+        return found
+
+    def _following(self, changed: Collection[str]) -> "System":
+        start = dict(self.start)
+        for state in self.followers(changed):
+            made = made_start(state, _known(self.parameters, start, self.shapes))
+            start[state.name] = _own_entries(state, made, self.shapes[state.name], self.loss)
+        return replace(self, start=MappingProxyType(start))
 
     def state_variable(self, name: str) -> Variable:
         """The declaration of a state, with its `name`, `default` and `range`.
@@ -165,7 +209,8 @@ class System:
 
     def __reduce__(self) -> tuple:
         """Send it to a worker without what was derived from it."""
-        return System, (self.definition, self.loss, dict(self.parameters), dict(self.start), self.t)
+        start = (dict(self.start), self.t, dict(self.shapes), self.given)
+        return System, (self.definition, self.loss, dict(self.parameters), *start)
 
     def __repr__(self) -> str:
         values = ", ".join(f"{name}={typed(value)}" for name, value in self.parameters.items())
@@ -238,17 +283,31 @@ def bind(definition: Any, loss: Any, given: Mapping[str, Any]) -> System:
             raise InputError(f"{name} has no default; give it a value")
         if name not in values:
             values[name] = None if variable.default is None else variable.read(variable.default)
-    values = {name: values[name] for name in variables}
+    return _started(definition, loss, MappingProxyType({name: values[name] for name in variables}))
 
-    states = definition.states
+
+def _started(
+    definition: Definition, loss: Definition | Network | None, values: Mapping[str, Any]
+) -> System:
+    """The system at its own start, which also fixes the shape of each state."""
     start: dict[str, np.ndarray] = {}
+    shapes: dict[str, Shape] = {}
+    x = definition.states[0].name
     if loss is not None:
-        start[states[0].name] = _first_point(loss, values)
-    dimension = len(start[states[0].name]) if start else 1
-    for state in states:
-        if state.default is not None:
-            start[state.name] = _coordinates(state, _start(state.default, values, ""), dimension)
-    return System(definition, loss, MappingProxyType(values), MappingProxyType(start))
+        start[x] = _first_point(loss, values)
+        shapes[x] = start[x].shape
+    for state in definition.states[len(start) :]:
+        made = state.default
+        if callable(made):
+            made = made_start(state, _known(values, start, shapes))
+        if state.form == "number":
+            shapes[state.name] = ()
+        elif loss is not None:
+            shapes[state.name] = shapes[x]
+        else:
+            shapes[state.name] = _shape_of(state, made)
+        start[state.name] = _own_entries(state, made, shapes[state.name], loss)
+    return System(definition, loss, values, MappingProxyType(start), 0, MappingProxyType(shapes))
 
 
 def arguments(values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
@@ -303,22 +362,54 @@ def _read(given: Mapping[str, Any], variables: Mapping[str, Variable], rule: str
     return values
 
 
-def _start(default: Any, values: Mapping[str, Any], prefix: str) -> Any:
-    if not callable(default):
-        return default
-    own = arguments(values, prefix)
-    return default(**{name: own[name] for name in inspect.signature(default).parameters})
+def _known(
+    values: Mapping[str, Any], start: Mapping[str, np.ndarray], shapes: Mapping[str, Shape]
+) -> dict[str, Any]:
+    """What a start's function may name."""
+    states = {name: entries.reshape(shapes[name])[()] for name, entries in start.items()}
+    return arguments(values, "") | states
 
 
 def _first_point(loss: Definition | Network, values: Mapping[str, Any]) -> np.ndarray:
     if isinstance(loss, Network):
         return loss.start
     state = loss.states[0]
-    return np.ravel(state.read(_start(state.default, values, LOSS)))
+    made = made_start(state, arguments(values, LOSS)) if callable(state.default) else state.default
+    return np.ravel(state.read(made))
 
 
-def _coordinates(state: Variable, value: Any, dimension: int) -> np.ndarray:
-    entries = np.ravel(state.read(value, is_list=dimension > 1))
-    if len(entries) not in (1, dimension):
-        raise InputError(f"{state.name} has {dimension} coordinates here, not {len(entries)}")
-    return np.broadcast_to(entries, dimension)
+def _shape_of(state: Variable, value: Any) -> Shape:
+    if getattr(value, "size", 0) > MOST_ENTRIES:
+        raise InputError(
+            f"{state.name} has {value.size:,} entries, and at most {MOST_ENTRIES:,} fit"
+        )
+    return np.shape(state.read(value))
+
+
+def _own_entries(
+    state: Variable, made: Any, shape: Shape, loss: Definition | Network | None
+) -> np.ndarray:
+    """Those of a start that the definition gives. A network's are too many to make rationals."""
+    are_floats = isinstance(made, np.ndarray) and made.dtype.kind == "f"
+    if isinstance(loss, Network) and are_floats and made.shape == shape != ():
+        for end in (made.min(), made.max()):
+            state.read(end)
+        return made
+    return _entries(state, made, shape)
+
+
+def _entries(state: Variable, value: Any, shape: Shape) -> np.ndarray:
+    """A state's value as a flat array. One number stands for all its entries."""
+    size = math.prod(shape)
+    is_number = not shape and isinstance(value, str) and "[" not in value
+    entries = replace(state, form="number" if is_number else "array").read(value, is_list=size > 1)
+    if np.size(entries) not in (1, size):
+        has = f"has {size} coordinates here" if shape else "is one number"
+        raise InputError(f"{state.name} {has}, not {np.size(entries)}")
+    if min(len(shape), np.ndim(entries)) > 1 and np.size(entries) > 1 and entries.shape != shape:
+        raise InputError(f"{state.name} has the shape {shape}, not {entries.shape}")
+    return np.broadcast_to(np.ravel(entries), size)
+
+
+def _one_if_alike(entries: np.ndarray) -> np.ndarray:
+    return entries[:1] if (entries == entries[0]).all() else entries

@@ -45,7 +45,7 @@ def exact(value: SupportsFloat | str, name: str = "a value") -> Fraction:
         (Fraction(1, 10), Fraction(2, 3), Fraction(1, 12))
     """
     if isinstance(value, Fraction):
-        return value
+        return value if type(value) is Fraction else Fraction(value)
     if getattr(value, "shape", None) == () and not isinstance(value, np.generic):
         value = np.asarray(value)[()]
     if isinstance(value, int | np.integer | np.bool_):

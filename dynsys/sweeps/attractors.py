@@ -110,8 +110,9 @@ def _attractor(system: System, ends: Ends, leader: int, slack: float, space: Spa
     if period == 1:
         x = np.array([ends.final[leader, : system.positions], ends.following[leader]])
     else:
-        state = np.array(list(map(Fraction, ends.final[leader]))).reshape(len(system.start), -1)
-        run = simulate(replace(system, start=dict(zip(system.start, state))), period or CLOUD)
+        state = np.array(list(map(Fraction, ends.final[leader])))
+        parts = np.split(state, np.cumsum(system.sizes)[:-1])
+        run = simulate(replace(system, start=dict(zip(system.start, parts))), period or CLOUD)
         x = run.states[: max(run.last + 1, 2), : system.positions].floats()
     points = _unrolled(np.nan_to_num(np.hstack([x[:-1], x[1:]])), space)
     tree = KDTree(points)

@@ -130,13 +130,11 @@ def basins(
 
 def _default_grid(system: System) -> dict[str, np.ndarray]:
     reach = 2 * max(1.0, *(abs(float(value)) for value in system.state))
-    names = [
-        f"{name}[{k}]" if system.dimension > 1 else name
-        for name in system.start
-        for k in range(system.dimension)
-    ]
     free = [
-        name for name in names if system.state_variable(name.partition("[")[0]).range.low is None
+        f"{state.name}[{k}]" if size > 1 else state.name
+        for state, size in zip(system.definition.states, system.sizes)
+        for k in range(min(size, 2))
+        if state.range.low is None and (state.name in system.given or not state.follows)
     ]
     return dict.fromkeys(free[:2], np.linspace(-reach, reach, 300))
 

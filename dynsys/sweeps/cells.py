@@ -49,7 +49,11 @@ def starts_of(plan: Plan, axes: Sequence[Axis]) -> tuple[np.ndarray, np.ndarray]
     if programs.thresholds:
         constants = programs.thresholds.constants(own, shape, programs.uses_cone)
         own += [*constants.inverses, *constants.covector]
-    return states, widen(np.array(list(map(by_cell, own))).reshape(len(own), len(states)).T)
+    values = widen(np.array(list(map(by_cell, own))).reshape(len(own), len(states)).T)
+    if plan.following:
+        varied = values[:, : len(programs.varied)]
+        iterate(plan.following, np.empty((0, 2)), states, 0, 1, own=varied, watched=0)
+    return states, values
 
 
 class Cells:

@@ -46,8 +46,12 @@ def degrees_of(traced: Trace) -> list[int]:
     parameters = [_order("const", value, value) for value in rule.values]
     x = [1.0] * rule.dimension
     buffers = [math.inf] * (rule.size - len(x))
+    assert traced.loss is not None
+    value = traced.loss.bind(_order, parameters)(x)[0] if rule.reads_value else 0.0
     for _ in rule.layout.states:  # a buffer may be fed by another
-        orders = rule.evaluate(_order, parameters, x + buffers, 0.0, lambda point: x, list)
+        orders = rule.evaluate(
+            _order, parameters, x + buffers, 0.0, lambda _: x, list, lambda _: value
+        )
         buffers = orders[len(x) : rule.size]
     return [int(order) if order in (1, 2) else 0 for order in x + buffers]
 

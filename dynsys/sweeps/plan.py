@@ -10,6 +10,8 @@ import numpy as np
 from dynsys.engine.arithmetic.wide_arrays import pairs
 from dynsys.engine.kernels.ensembles import Ensemble
 from dynsys.engine.runs.parting import EARLY
+from dynsys.engine.tracing.program import Program
+from dynsys.engine.tracing.starts import start_program
 from dynsys.engine.tracing.tangents import window
 from dynsys.model.system import System
 from dynsys.sweeps.grid import Axis
@@ -31,6 +33,7 @@ class Plan:
     end: int  # and where the run ends
     keep: int
     max_period: int  # 0 if no period is sought
+    following: Program | None  # makes the part of a cell's start that follows its axes
 
     @property
     def size(self) -> int:
@@ -67,6 +70,8 @@ class Plan:
         digest = hashlib.sha256(self.programs.digest + json.dumps([stages, grid]).encode())
         for array in (self.start, *(axis.values for axis in axes)):
             digest.update(array.tobytes())
+        if self.following:
+            digest.update(json.dumps(self.following.to_data()).encode())
         return digest.hexdigest()
 
 
@@ -82,6 +87,7 @@ def make_plan(
 ) -> Plan:
     programs = programs_for(system, axes, Needs(wanted, max_period > 0, reads_loss))
     settled, end = window(steps, transient)
+    swept = {k for axis in axes if axis.is_state for k in axis.targets}
     return Plan(
         programs=programs,
         main=programs.main.ensemble,
@@ -95,4 +101,5 @@ def make_plan(
         end=end,
         keep=keep,
         max_period=max_period,
+        following=start_program(system, swept, programs.varied),
     )

@@ -19,6 +19,7 @@ from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.linearity import affine_part
 from dynsys.engine.tracing.powers import cheapened
 from dynsys.engine.tracing.program import Program, record
+from dynsys.engine.tracing.starts import followers
 from dynsys.engine.tracing.symbols import Symbolic, Symbols, node_of, symbols
 from dynsys.engine.tracing.trace import Trace
 from dynsys.engine.tracing.tracer import trace
@@ -128,6 +129,8 @@ def programs_for(system: System, axes: Sequence[Axis], needs: Needs) -> Programs
     varied = tuple(k for axis in axes if not axis.is_state for k in axis.targets)
     typical = _typical(trace(system), axes)
     swept = {k for axis in axes if axis.is_state for k in axis.targets}
+    for state in followers(system, swept, varied):
+        swept.update(typical.layout.entries(state.name))
     counts = [
         k for k, value in enumerate(system.state) if value.denominator == 1 and k not in swept
     ]

@@ -112,7 +112,8 @@ def add_states(
     """Add each state by name, from an array whose last axis is the whole state vector.
 
     A state whose name the result already uses becomes `state_NAME`. The first call sets what
-    `state_names` gives.
+    `state_names` gives. A vector's entries lie along `coordinate`. A plain map's vector of another
+    length has `coordinate_NAME`, and a matrix has `coordinate_NAME_0` and `coordinate_NAME_1`.
 
     Args:
         result: The Dataset, which is changed in place.
@@ -132,17 +133,44 @@ def add_states(
     """
     layout = Layout.of(system)
     names = []
-    for state in layout.names:
+    for state, extra in zip(layout.names, _own_dims(system)):
         name = prefix + state
-        while name in result.variables or name in (*result.dims, *dims, *RESERVED):
+        while name in result.variables or name in (*result.dims, *dims, *extra, *RESERVED):
             name = f"state_{name}"
         part = values[..., layout.columns(state)]
-        extra = ("coordinate",) if part.shape[-1] > 1 else ()
-        result[name] = described(what.format(state), part if extra else part[..., 0], dims + extra)
+        shape = part.shape[:-1] + (system.shapes[state] if extra else ())
+        result[name] = described(what.format(state), part.reshape(shape), dims + extra)
         names.append(name)
     if "states" not in result.attrs:
         result.attrs["states"] = json.dumps(names)
     return names
+
+
+def _own_dims(system: System) -> list[tuple[str, ...]]:
+    """The names of each state's axes. States of one shape share them."""
+    named: dict[tuple[int, ...], tuple[str, ...]] = {(1,): ()} if system.is_optimizer else {}
+    for name, shape in system.shapes.items():
+        if len(shape) != 1:
+            named.setdefault(shape, tuple(f"coordinate_{name}_{k}" for k in range(len(shape))))
+        elif ("coordinate",) in named.values():
+            named.setdefault(shape, (f"coordinate_{name}",))
+        else:
+            named.setdefault(shape, ("coordinate",))
+    return [named[shape] for shape in system.shapes.values()]
+
+
+def entry_dims(state: xr.DataArray) -> list[str]:
+    """The dimensions along which a stored state's own entries lie.
+
+    Args:
+        state: A variable that `add_states` made.
+
+    Examples:
+        >>> from dynsys.toolkit import entry_dims
+        >>> entry_dims(dynsys.trajectory(dynsys.system("gd", curvature=[1, 2]), steps=2).x)
+        ['coordinate']
+    """
+    return [str(dim) for dim in state.dims if str(dim).partition("_")[0] == "coordinate"]
 
 
 def state_names(result: xr.Dataset) -> list[str]:
@@ -261,8 +289,8 @@ def state_entries(result: xr.Dataset, prefix: str = "") -> list[tuple[str, np.nd
     found = []
     for name in state_names(result):
         variable = result.get(prefix + name, result[name])
-        if "coordinate" in variable.dims:
-            found += [(f"{name}[{k}]", variable.values[..., k]) for k in range(variable.shape[-1])]
-        else:
-            found.append((name, variable.values))
+        own = entry_dims(variable)
+        values = variable.transpose(..., *own).values
+        for index in np.ndindex(values.shape[values.ndim - len(own) :]):
+            found.append((f"{name}{list(index) or ''}", values[(..., *index)]))
     return found

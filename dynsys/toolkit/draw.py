@@ -103,7 +103,7 @@ def sizes_panel(result: xr.Dataset, ax: "Axes") -> None:
     ]
     for index, name in enumerate(names):
         values = result[name].values
-        largest = values.max(axis=1) if values.ndim > 1 else values
+        largest = values.reshape(len(values), -1).max(axis=1)
         line(
             ax,
             result["t"],

@@ -26,7 +26,7 @@ from dynsys.model.system import System
 from dynsys.model.values import exact_array
 from dynsys.model.wording import plural
 from dynsys.progress import stage
-from dynsys.toolkit.datasets import state_names
+from dynsys.toolkit.datasets import entry_dims, state_names
 
 MAX_JACOBIAN_STATES = 2000
 
@@ -108,17 +108,17 @@ def _common_shape(what: str, *shapes: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _arrays_of(system: System, result: xr.Dataset) -> dict[str, np.ndarray]:
-    """A Dataset's states and t on the same axes, in its own order but with `coordinate` last."""
+    """A Dataset's states and t on the same axes, in its own order but with entries last."""
     stored = dict(zip(system.start, state_names(result) or system.start))
     found = {name: result[key] for name, key in stored.items() if key in result}
     if not found:
         raise InputError(f"this result holds none of the states {', '.join(system.start)}")
-    spread = [array.isel(coordinate=0, missing_dims="ignore") for array in found.values()]
-    cases = xr.broadcast(*spread)[0].drop_vars("coordinate", errors="ignore")
+    spread = [each.isel(dict.fromkeys(entry_dims(each), 0), drop=True) for each in found.values()]
+    cases = xr.broadcast(*spread)[0]
     arrays = {}
     for name, array in found.items():
-        array = array if "coordinate" in array.dims else array.expand_dims("coordinate")
-        arrays[name] = array.broadcast_like(cases).transpose(*cases.dims, "coordinate").values
+        ordered = array.broadcast_like(cases).transpose(*cases.dims, *entry_dims(array))
+        arrays[name] = ordered.values.reshape(*cases.shape, -1)
     if "t" in cases.coords and "t" not in arrays:
         arrays["t"] = cases["t"].broadcast_like(cases).transpose(*cases.dims).values
     return arrays
@@ -132,6 +132,9 @@ def _by_name(system: System, states: Mapping[str, Any]) -> np.ndarray:
         name = system.state_variable(key).name
         part = _floats(value, key)
         width = len(parts[name])
+        own = system.shapes[name]
+        if len(own) > 1 and part.shape[-len(own) :] == own:
+            part = part.reshape(*part.shape[: -len(own)], width)
         if not part.ndim or (width == 1 and part.shape[-1] != 1):
             part = part[..., None]
         if part.shape[-1] not in (1, width):

@@ -32,6 +32,7 @@ from dynsys.toolkit import (
 )
 
 from . import sentences
+from .map_pictures import map_panels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -102,7 +103,7 @@ trajectory.overview(sentences.overview, priority=2)
 @trajectory.panels
 def _panels(result: xr.Dataset) -> Iterator[Panel]:
     if "sharpness" not in result:
-        yield from [Panel(_portrait), Panel(_opening, 2.3), Panel(draw.sizes_panel, 2.3)]
+        yield from map_panels(result)
         return
     yield Panel(draw.w_panel if has_w(result) else draw.sharpness_panel)
     if "t" in result[state_names(result)[0]].dims:
@@ -114,28 +115,6 @@ def _loss(result: xr.Dataset, ax: "Axes") -> None:
     is_positive = not (result["loss"] < 0).any()
     draw.line(ax, result["t"], result["log10_abs_loss" if is_positive else "loss"])
     draw.finish(ax, draw.STEP, "log₁₀ loss" if is_positive else "loss")
-
-
-def _portrait(result: xr.Dataset, ax: "Axes") -> None:
-    names = state_names(result)
-    x = result[names[0]].values
-    if len(names) > 1:
-        draw.dots(ax, x, result[names[1]])
-    else:
-        draw.dots(ax, x[:-1], x[1:])
-    draw.finish(ax, names[0], names[1] if len(names) > 1 else f"the next {names[0]}")
-
-
-def _opening(result: xr.Dataset, ax: "Axes") -> None:
-    for index, name in enumerate(state_names(result)[:6]):
-        draw.line(
-            ax,
-            result["t"][:120],
-            result[name][:120],
-            color=draw.colour(index),
-            label=draw.plain(name),
-        )
-    draw.finish(ax, f"{draw.STEP}, at the start of the run", "state")
 
 
 @trajectory.table

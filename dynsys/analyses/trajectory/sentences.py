@@ -21,6 +21,7 @@ from dynsys.toolkit import (
 from .w_sentences import SAME, describe_w, period_of, w_in_brief
 
 UNSEEN = 1e-8  # beside the sizes that a run has had, rounding can hide a value this small
+MOST_LISTED = 4  # entries of an array
 
 
 def summary(result: xr.Dataset) -> Iterator[Finding | str]:
@@ -74,7 +75,7 @@ def _how_it_ends(run: xr.Dataset, is_chaotic: bool) -> str | None:
     if "t" not in run[state_names(run)[0]].dims:
         return None
     names = state_names(run)[:1] if "sharpness" in run else state_names(run)
-    states = np.column_stack([run[name].values for name in names])
+    states = np.hstack([run[name].values.reshape(run.sizes["t"], -1) for name in names])
     size = abs(states[-max(1, len(states) // 10) :]).max()
     if size <= SAME * abs(states).max() and size < abs(states).max():
         subject = "x" if "sharpness" in run else "Its state"
@@ -97,13 +98,31 @@ def _where_it_goes(run: xr.Dataset, is_chaotic: bool) -> str:
             for name in names
         )
         return f"Over the second half of {plural(steps, 'step')}, {', '.join(ranges)}."
-    shown = ", ".join(f"{name} = {_last_value(run, name)}" for name in names)
+    shown = ", ".join(_last_state(run, name) for name in names)
     return f"After {plural(steps, 'step')}, {shown}."
 
 
-def _last_value(run: xr.Dataset, name: str) -> str:
-    value = run[name].values[-1]
-    size = run[f"log10_abs_{name.removeprefix('state_')}"].values[-1]
+def _last_state(run: xr.Dataset, name: str) -> str:
+    values = run[name].values[-1].ravel()
+    if run[name].ndim == 1:
+        return f"{name} = {_last_value(run, name, 0)}"
+    if len(values) <= MOST_LISTED:
+        return f"{name} = ({', '.join(_last_value(run, name, k) for k in range(len(values)))})"
+    # Entries that underflow are all 0 as floats, and their logarithms then tell them apart.
+    ranks = 1 + _last_sizes(run, name).argsort().argsort()
+    order = np.lexsort((np.copysign(ranks, values), values))
+    least, greatest = (_last_value(run, name, k) for k in order[[0, -1]])
+    where = f"are all {least}" if least == greatest else f"lie from {least} to {greatest}"
+    return f"the {len(values):,} entries of {name} {where}"
+
+
+def _last_sizes(run: xr.Dataset, name: str) -> np.ndarray:
+    return run[f"log10_abs_{name.removeprefix('state_')}"].values[-1].ravel()
+
+
+def _last_value(run: xr.Dataset, name: str, entry: int) -> str:
+    value = run[name].values[-1].flat[entry]
+    size = _last_sizes(run, name)[entry]
     if run["trusted_step"] < run["t"][-1] and abs(value) < UNSEEN * abs(run[name]).max():
         return "0 to within rounding"
     return number(value) if value or size == -np.inf else f"±{power_of_ten(size)}"

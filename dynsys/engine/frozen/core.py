@@ -49,6 +49,11 @@ def core_of(rule: Rule) -> Core:
         return [node if k in needed else expressions.ZERO for k, node in enumerate(nodes)]
 
     x = set(rule.layout.entries(0))
+    if rule.feedback(inputs, outputs, x) & rule.layout.positions("value"):
+        raise NotApplicable(
+            "the step depends on the loss's value, which no frozen map holds fixed unless it acts "
+            "only through what dynsys.preconditioner(...) marks"
+        )
     feeding = sliced(outputs, x)
     branches = _branches(rule, inputs, parameters, feeding)
     all_hold = expressions.ONE

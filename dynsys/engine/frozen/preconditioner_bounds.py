@@ -54,9 +54,12 @@ class Buffers:
         def mark(p: list[Form]) -> list[Form]:
             return [Form.of(Atom(True, UNBOUNDED, away_from_zero=True)) for _ in p]
 
+        def value(point: list[Form]) -> Form:
+            return Form.of(Atom(False, UNBOUNDED))
+
         values = [Form(constant=value) for value in self.rule.values]
         return atoms, self.rule.evaluate(
-            arithmetic, values, map(Form.of, atoms), None, gradient, mark
+            arithmetic, values, map(Form.of, atoms), None, gradient, mark, value
         )
 
     def _stays_nonnegative(self, state: int) -> bool:

@@ -87,7 +87,10 @@ class NetworkMaps:
         def mark(value: np.ndarray) -> np.ndarray:
             return np.ones_like(value) if p is None else p
 
-        following = call_rule(self.system.definition, gradient, states, t, self.parameters, mark)
+        # The loss's value is NaN here, so it shows if it reaches x other than through p.
+        shapes = self.system.shapes.values()
+        own = [state if shape else state[0] for state, shape in zip(states, shapes)]
+        following = call_rule(self.system.definition, gradient, own, t, self.parameters, mark)
         return [np.array(values, float) for values in following]
 
     def _gains(self, t: int) -> np.ndarray:
@@ -103,7 +106,7 @@ class NetworkMaps:
         def stand_in(
             states: list[np.ndarray], gradient: Callable[[np.ndarray], np.ndarray]
         ) -> list[np.ndarray]:
-            entries = [state for state in states for _ in range(rule.dimension)]
+            entries = [states[owner] for owner in rule.layout.owners]
             outputs = rule.evaluate(
                 on_floats,
                 values,
@@ -112,7 +115,8 @@ class NetworkMaps:
                 lambda points: [gradient(points[leader])] * rule.dimension,
                 lambda p: [1.0] * len(p),
             )
-            return outputs[leader : rule.size : rule.dimension]
+            spans = map(rule.layout.entries, rule.layout.names)
+            return [outputs[span[leader % len(span)]] for span in spans]
 
         def after(
             step: Callable[..., list[np.ndarray]],

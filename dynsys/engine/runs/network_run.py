@@ -59,12 +59,23 @@ class _Step:
     at_x: Evaluation
     gradients: list[np.ndarray] = field(default_factory=list)
     marks: list[Any] = field(default_factory=list)
+    latest: tuple[np.ndarray, Evaluation] | None = None  # at a point other than x
 
     def gradient(self, point: np.ndarray) -> np.ndarray:
-        is_x = np.array_equal(np.ravel(point), self.x)
-        found = self.at_x if is_x else self.training.evaluate(np.ravel(point).astype(self.x.dtype))
-        self.gradients.append(found.gradient.reshape(np.shape(point)))
+        self.gradients.append(self._at(point).gradient.reshape(np.shape(point)))
         return self.gradients[-1].copy()
+
+    def value(self, point: np.ndarray) -> np.floating:
+        return self.x.dtype.type(self._at(point).value)
+
+    def _at(self, point: np.ndarray) -> Evaluation:
+        """The value and the gradient at one point come from one pass, as with dropout they must."""
+        flat = np.ravel(point).astype(self.x.dtype, copy=False)
+        if np.array_equal(flat, self.x):
+            return self.at_x
+        if self.latest is None or not np.array_equal(flat, self.latest[0]):
+            self.latest = flat.copy(), self.training.evaluate(flat)
+        return self.latest[1]
 
     def mark(self, p: Any) -> Any:
         self.marks.append(np.copy(p))
@@ -86,7 +97,8 @@ def simulate_network(system: System, steps: int, every: int | None) -> NetworkRu
     parameters = plain_parameters(system)
     # A buffer's start is usually one rational, broadcast: convert it once.
     starts = (values if values.strides[0] else values[:1] for values in system.start.values())
-    states = [np.full(system.dimension, values.astype(dtype)) for values in starts]
+    shapes = list(system.shapes.values())
+    states = [np.full(n, values.astype(dtype)) for n, values in zip(system.sizes, starts)]
     loss = np.full(steps + 1, np.nan)
     eigenvalues = np.full((steps + 1, 2), np.nan)
     w = np.full(steps + 1, np.nan)
@@ -108,16 +120,19 @@ def simulate_network(system: System, steps: int, every: int | None) -> NetworkRu
         for row in range(1, steps + 1):
             t = system.t + row
             step = _Step(training, states[0], at_x)
-            own = [values.copy() for values in states]
+            own = [values.reshape(shape).copy()[()] for values, shape in zip(states, shapes)]
             # torch.optim skips a parameter that has no gradient, and does not count that step.
             is_behind = np.any(skipped * (1 if at_x.unused is None else ~at_x.unused))
-            own_t = t - skipped if is_behind else t
+            own_t = t - skipped if is_behind and all(shapes) else t
             following = call_rule(
-                system.definition, step.gradient, own, own_t, parameters, step.mark
+                system.definition, step.gradient, own, own_t, parameters, step.mark, step.value
             )
             if at_x.unused is not None:
                 skipped = skipped + at_x.unused
-                following = [np.where(at_x.unused, *pair) for pair in zip(states, following)]
+                following = [
+                    np.where(at_x.unused, old, new) if shape else new
+                    for old, new, shape in zip(states, following, shapes)
+                ]
             following = [np.asarray(values, dtype) for values in following]
             is_finite = all(np.isfinite(values).all() for values in following)
             if is_finite and (row % every == 0 or row == steps):

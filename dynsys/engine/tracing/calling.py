@@ -1,16 +1,40 @@
 """Calling a user's function, on symbols or on floats, and naming what goes wrong in it."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from dynsys.engine.arithmetic.wide_arrays import floats
 from dynsys.engine.tracing.symbols import Symbolic
-from dynsys.model.definitions import Definition, on_mark
+from dynsys.model.definitions import Definition, Variable, on_mark
 from dynsys.model.errors import InputError, blame
 from dynsys.model.system import System, arguments
 from dynsys.model.wording import plural
+
+
+@dataclass(frozen=True)
+class Gradient:
+    """What a rule receives as `grad`."""
+
+    _gradient: Callable[[Symbolic], Symbolic]
+    _value: Callable[[Symbolic], Symbolic]
+    _dimension: int
+
+    def __call__(self, point: Symbolic) -> Symbolic:
+        """The loss's gradient at a point."""
+        return self._gradient(self._checked(point, "grad"))
+
+    def value(self, point: Symbolic) -> Symbolic:
+        """The loss at a point."""
+        return self._value(self._checked(point, "grad.value"))
+
+    def _checked(self, point: Symbolic, name: str) -> Symbolic:
+        if np.size(point) != self._dimension:
+            raise InputError(f"{name} takes a point with {plural(self._dimension, 'coordinate')}")
+        return point
 
 
 def plain_parameters(system: System, prefix: str = "") -> dict[str, object]:
@@ -34,6 +58,7 @@ def call_rule(
     t: Symbolic,
     parameters: Mapping[str, object],
     mark: Callable[[Symbolic], Symbolic],
+    value: Callable[[Symbolic], Symbolic] = lambda point: np.float64("nan"),
 ) -> list[Symbolic]:
     """One step of a rule, on symbols or on floats: a flat array for each state."""
     dimension = np.size(states[0])
@@ -48,15 +73,25 @@ def call_rule(
 
     token = on_mark.set(checked_mark if definition.kind == "optimizer" else lambda p: p)
     try:
-        leading = [gradient] if definition.kind == "optimizer" else []
+        is_optimizer = definition.kind == "optimizer"
+        leading = [Gradient(gradient, value, dimension)] if gradient and is_optimizer else []
         keywords = {**parameters, "t": t} if definition.timed else parameters
         result = _call(definition, *leading, *states, **keywords)
     finally:
         on_mark.reset(token)
-    if isinstance(result, tuple | list) or (definition.kind == "map" and np.ndim(result) == 1):
+    return _new_states(definition, result, states)
+
+
+def _new_states(definition: Definition, result: Any, states: Sequence[Symbolic]) -> list[Symbolic]:
+    is_map = definition.kind == "map"
+    if result is None:
+        values = []
+    elif is_map and len(states) == 1 and np.ndim(states[0]):  # its entries may come as a list
+        values = [result[0] if isinstance(result, tuple) and len(result) == 1 else result]
+    elif isinstance(result, tuple | list) or (is_map and np.ndim(result) > np.ndim(states[0])):
         values = list(result)
     else:
-        values = [] if result is None else [result]
+        values = [result]
     names = [state.name for state in definition.states]
     if len(values) != len(names):
         raise InputError(
@@ -65,20 +100,37 @@ def call_rule(
             "new value"
         )
     for name, value, state in zip(names, values, states):
-        if value is None or np.size(value) not in (1, np.size(state)):
-            raise InputError(
-                f"{definition.place}: the new {name} must have {np.size(state)} entries"
-            )
+        if fault := _misfit(value, np.shape(state)):
+            raise InputError(f"{definition.place}: the new {name} must {fault}")
     return [
         np.broadcast_to(np.ravel(value), np.size(state), subok=True)
         for value, state in zip(values, states)
     ]
 
 
-def _call(definition: Definition, /, *args: object, **kwargs: Any) -> Any:
+def _misfit(value: Any, shape: tuple[int, ...]) -> str:
+    """What a state's new value lacks; nothing if it has the state's shape or is one number."""
+    try:
+        found = np.shape(value)
+    except ValueError:
+        return "be one array; join its parts with np.concatenate or np.append"
+    if value is None or math.prod(found) not in (1, math.prod(shape)):
+        return f"have {math.prod(shape)} entries" if shape else "be one number"
+    if min(len(shape), len(found)) > 1 and math.prod(found) > 1 and found != shape:
+        return f"have the shape {shape}, not {found}"
+    return ""
+
+
+def call_start(state: Variable, known: Mapping[str, object], size: int) -> Symbolic:
+    """A start that is a function, on symbols: a flat array."""
+    made = _call(state.default, **{name: known[name] for name in state.made_from})
+    return np.broadcast_to(np.ravel(made), size, subok=True)
+
+
+def _call(function: Callable[..., Any], /, *args: object, **kwargs: Any) -> Any:
     try:
         with np.errstate(all="ignore"):
-            return definition(*args, **kwargs)
+            return function(*args, **kwargs)
     except Exception as error:
         # NumPy replaces an error that is raised while it fills an array.
         cause = error.__cause__ if isinstance(error.__cause__, InputError) else None

@@ -91,8 +91,13 @@ def _plain_step(
             point, np.reshape(of_loss(np.ravel(point).astype(float))[1:], np.shape(point))[()]
         )
 
+    def value(point: np.ndarray) -> np.float64:
+        assert of_loss is not None
+        x = np.ravel(point).astype(float)
+        return note(x, np.full(len(x), of_loss(x)[0]))[0]
+
     own = Layout.of(system).parts(state)
-    following = call_rule(system.definition, grad, own, t, parameters, lambda p: note(p, p))
+    following = call_rule(system.definition, grad, own, t, parameters, lambda p: note(p, p), value)
     outputs = np.concatenate([*following, *called_with])
     if np.iscomplexobj(outputs):  # Python's root of a negative number, where NumPy's is NaN
         raise InputError(f"{system.definition.place} gives a complex number")

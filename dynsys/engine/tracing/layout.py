@@ -11,7 +11,7 @@ import numpy as np
 from dynsys.model.system import System
 
 T = TypeVar("T")
-CallKind = Literal["gradient", "mark"]
+CallKind = Literal["gradient", "value", "mark"]
 
 
 class State(NamedTuple):
@@ -24,7 +24,11 @@ class State(NamedTuple):
 
 
 class Call(NamedTuple):
-    """One call of `grad` or of `dynsys.preconditioner`, with this many entries."""
+    """One call of `grad`, `grad.value` or `dynsys.preconditioner`, with this many entries.
+
+    A value is as wide as its point. The rule reads only its first entry, which depends on the
+    whole point.
+    """
 
     kind: CallKind
     width: int
@@ -60,7 +64,7 @@ class Layout:
 
     @staticmethod
     def of(system: System) -> "Layout":
-        return Layout.uniform(system.start, system.dimension if system.is_optimizer else None)
+        return Layout(tuple(State(name, shape) for name, shape in system.shapes.items()))
 
     @staticmethod
     def uniform(
@@ -74,6 +78,24 @@ class Layout:
     def unnamed(inputs: int) -> "Layout":
         """For any step with this many inputs: all but t are one state."""
         return Layout.uniform(["state"], inputs - 1)
+
+    def to_data(self, dimension: int | None) -> dict[str, Any]:
+        """The shapes as plain data, unless they are those that `uniform` gives."""
+        if self.states == Layout.uniform(self.names, dimension).states:
+            return {}
+        return {"shapes": [state.shape for state in self.states]}
+
+    @staticmethod
+    def from_data(data: dict[str, Any], names: Iterable[str], dimension: int | None) -> "Layout":
+        calls = tuple(Call(*call) for call in data.get("calls", ()))
+        if "shapes" not in data:
+            return Layout.uniform(names, dimension, calls)
+        shapes = zip(names, data["shapes"], strict=True)
+        return Layout(tuple(State(name, tuple(shape)) for name, shape in shapes), calls)
+
+    def with_dimension(self, dimension: int) -> "Layout":
+        """An optimizer's states on another number of coordinates."""
+        return Layout(tuple(State(name, shape and (dimension,)) for name, shape in self.states))
 
     @property
     def names(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""An optimizer's step as it was traced, with a hole for each call of `grad` and of the mark.
+"""An optimizer's step as it was traced, with a hole for each call of the loss and of the mark.
 
 The real step and the frozen map are both this one graph, with the holes filled in two ways.
 """
@@ -12,9 +12,10 @@ from typing import Any
 from dynsys.engine.arithmetic.operations import Arithmetic
 from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.expressions import Node
-from dynsys.engine.tracing.layout import Call, Inputs, Layout
+from dynsys.engine.tracing.layout import Inputs, Layout
 from dynsys.engine.tracing.program import Graph, Instruction, Program, record
 from dynsys.engine.tracing.schedules import limit
+from dynsys.model.errors import NotApplicable
 
 Filler = Callable[[list[Any]], Iterable[Any]]
 
@@ -41,6 +42,12 @@ class Rule:
         outputs = self.program.outputs
         return len({outputs[span.start : span.stop] for span in self.layout.spans("mark")})
 
+    @functools.cached_property
+    def reads_value(self) -> bool:
+        """Whether any output depends on what `grad.value` gave."""
+        values = self.layout.positions("value")
+        return bool(values) and not self.program.downstream(values).isdisjoint(self.program.outputs)
+
     def evaluate(
         self,
         arithmetic: Arithmetic,
@@ -49,8 +56,19 @@ class Rule:
         t: Any,
         gradient: Filler,
         mark: Filler,
+        value: Callable[[list[Any]], Any] | None = None,
     ) -> list[Any]:
-        """Every output, with each hole filled by a function of its call's argument."""
+        """Every output, with each hole filled by a function of its call's argument.
+
+        `value` gives one number. Without it, a rule that reads the loss's value is declined.
+        """
+        if value is None and self.reads_value:
+            raise NotApplicable("the rule uses the loss's value, and not its gradient alone")
+        fillers: dict[str, Filler] = {
+            "gradient": gradient,
+            "mark": mark,
+            "value": lambda point: [value(point) if value else None] * len(point),
+        }
         program = self.program
         first, *later = self._stages
         registers = Layout.join(states, t, [None] * (self.layout.t - self.size))
@@ -63,7 +81,7 @@ class Rule:
 
         run(first)
         for call, span, stage in zip(self.layout.calls, self.layout.spans(), later):
-            fill = gradient if call.kind == "gradient" else mark
+            fill = fillers[call.kind]
             registers[span.start : span.stop] = fill([registers[program.outputs[k]] for k in span])
             run(stage)
         return [registers[index] for index in program.outputs]
@@ -112,10 +130,13 @@ class Rule:
             results.extend(expressions.leaf() for _ in argument)
             return results[-len(argument) :]
 
+        def value(point: list[Node]) -> Node:
+            return fill(point)[0]
+
         t = expressions.leaf()
         for step in steps:
             phase = replace(self, program=step)
-            states = phase.evaluate(expressions.apply, parameters, states, t, fill, fill)
+            states = phase.evaluate(expressions.apply, parameters, states, t, fill, fill, value)
             states = states[: self.size]
         exact = all(step.exact for step in steps)
         program = record(Layout.join(first, t, results), parameters, [*states, *arguments], exact)
@@ -125,13 +146,14 @@ class Rule:
     def to_data(self) -> dict[str, Any]:
         """Plain data for JSON, without the states' names and the parameters' values."""
         calls = self.layout.calls
-        return {"program": self.program.to_data(), "dimension": self.dimension, "calls": calls}
+        data = {"program": self.program.to_data(), "dimension": self.dimension, "calls": calls}
+        return data | self.layout.to_data(self.dimension)
 
     @staticmethod
     def from_data(
         data: dict[str, Any], names: Iterable[str], values: tuple[Fraction, ...]
     ) -> "Rule":
-        layout = Layout.uniform(names, data["dimension"], (Call(*call) for call in data["calls"]))
+        layout = Layout.from_data(data, names, data["dimension"])
         return Rule(Program.from_data(data["program"]), layout, values)
 
 

@@ -161,7 +161,11 @@ class Trace:
 
     def to_data(self) -> dict[str, Any]:
         """Plain data for JSON; `from_data` reads it back."""
-        step = {"rule": self.rule.to_data()} if self.rule else {"program": self.program.to_data()}
+        if self.rule:
+            step = {"rule": self.rule.to_data()}
+        else:
+            shapes = self.layout.to_data(self.loss.inputs if self.loss else None)
+            step = {"program": self.program.to_data()} | shapes
         return step | {
             "slots": self.slots,
             "values": [str(value) for value in self.values],
@@ -181,7 +185,7 @@ class Trace:
         loss = data["loss"] and Program.from_data(data["loss"])
         if "rule" in data:
             return Trace.of_optimizer(Rule.from_data(data["rule"], names, values), loss, slots)
-        layout = Layout.uniform(names, loss.inputs if loss else None)
+        layout = Layout.from_data(data, names, loss.inputs if loss else None)
         return Trace(Program.from_data(data["program"]), layout, slots, values, loss=loss)
 
     @functools.cached_property
@@ -223,9 +227,11 @@ class Trace:
 def filled(
     rule: Rule, loss: Program, inputs: Inputs[Symbolic], parameters: Iterable[Symbolic]
 ) -> list[Node]:
-    """A rule's outputs, with the loss's gradient and the real p in its holes."""
+    """A rule's outputs, with the loss's gradient, its value and the real p in its holes."""
     nodes = list(map(node_of, parameters))
     of_loss = loss.bind(expressions.apply, nodes)
     state = map(node_of, inputs.state)
     t = node_of(inputs.t)
-    return rule.evaluate(expressions.apply, nodes, state, t, lambda x: of_loss(x)[1:], list)
+    return rule.evaluate(
+        expressions.apply, nodes, state, t, lambda x: of_loss(x)[1:], list, lambda x: of_loss(x)[0]
+    )

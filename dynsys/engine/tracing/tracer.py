@@ -107,11 +107,12 @@ def traced_rule(system: System) -> Rule:
 def _trace(system: System) -> Trace:
     if isinstance(system.loss, Network):
         raise NotApplicable("a PyTorch model is not traced, so only its run can be followed")
-    size = len(system.state)
+    size = sum(system.sizes)
     if size > MAX_TRACED_STATES:
+        remedy = "; give a larger loss as a PyTorch model, with dynsys.torch_loss"
         raise InputError(
-            f"the state has {size:,} entries and at most {MAX_TRACED_STATES:,} are traced; "
-            "give a larger loss as a PyTorch model, with dynsys.torch_loss"
+            f"the state has {size:,} entries and at most {MAX_TRACED_STATES:,} are traced"
+            + (remedy if system.is_optimizer else "")
         )
     parameters = _Parameters(system, system.dimension)
     x = symbols(system.dimension)
@@ -119,7 +120,7 @@ def _trace(system: System) -> Trace:
     if system.loss is not None:
         with parameters.active():
             value = call_loss(system.loss, x, arguments(parameters.given, LOSS))
-    rule, circles = _rule(system.definition, parameters, system.dimension)
+    rule, circles = _rule(system.definition, parameters, Layout.of(system))
     if system.loss is None:
         traced = Trace(rule.program, rule.layout, slots, rule.values)
     else:
@@ -143,17 +144,16 @@ def _with_gradient(loss: Program) -> Program:
 def _network_rule(system: System) -> Rule:
     dimension = system.dimension if system.dimension <= LARGEST_NETWORK else STAND_IN
     try:
-        return _rule(system.definition, _Parameters(system, dimension), dimension)[0]
+        layout = Layout.of(system).with_dimension(dimension)
+        return _rule(system.definition, _Parameters(system, dimension), layout)[0]
     except InputError as error:
         raise NotApplicable(
             f"the rule cannot be traced on {dimension:,} coordinates ({error})"
         ) from error
 
 
-def _rule(definition: Definition, parameters: _Parameters, dimension: int) -> tuple[Rule, Circles]:
-    is_optimizer = definition.kind == "optimizer"
-    names = [state.name for state in definition.states]
-    layout = Layout.uniform(names, dimension if is_optimizer else None)
+def _rule(definition: Definition, parameters: _Parameters, layout: Layout) -> tuple[Rule, Circles]:
+    dimension = layout.dimension
     z = symbols(layout.size)
     t = Scalar(expressions.leaf())
     calls: list[Call] = []
@@ -167,20 +167,16 @@ def _rule(definition: Definition, parameters: _Parameters, dimension: int) -> tu
         results.extend(fresh)
         return fresh.reshape(np.shape(argument))[()]
 
-    def grad(point: Symbols) -> Symbols:
-        if np.size(point) != dimension:
-            raise InputError(f"grad takes a point with {dimension} coordinates")
-        return hole(Call("gradient", dimension), point)
-
     states = layout.parts(z)
     with parameters.active():
         following = call_rule(
             definition,
-            grad,
+            lambda point: hole(Call("gradient", dimension), point),
             states,
             t,
             arguments(parameters.given, ""),
             lambda p: hole(Call("mark", np.size(p)), p),
+            lambda point: hole(Call("value", dimension), np.ravel(point))[0],
         )
     outputs = [*(entry for part in following for entry in part), *called_with]
     program = record(Layout.join(z, t, results), parameters.nodes, outputs, parameters.exact)

@@ -2,6 +2,8 @@
 
 import functools
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +38,7 @@ def read_box(system: System, box: Mapping[str, Any]) -> np.ndarray:
     ends = dict.fromkeys(system.start, (-np.inf, np.inf))
     for name, value in box.items():
         ends[system.state_variable(name).name] = tuple(floats(span(value, f"the box for {name}")))
-    return np.repeat(list(ends.values()), system.dimension, axis=0)
+    return np.repeat(list(ends.values()), system.sizes, axis=0)
 
 
 class Seeds:
@@ -52,7 +54,7 @@ class Seeds:
         # An optimizer's buffers follow from x; a plain map's states are all drawn.
         self.drawn = system.positions
         bounds = [-np.inf if low is None else float(low) for low in lower_bounds(system)]
-        self.lower = np.repeat(bounds, system.dimension)
+        self.lower = np.repeat(bounds, system.sizes)
         step = next_state(traced)
         self.step = batched(step, traced.values)
         self.solver = Solver(step, traced.linearised, traced.values, traced.space, self.lower)
@@ -85,8 +87,19 @@ class Seeds:
         centres = np.tile(self.start, (len(points), 1))
         centres[:, : self.drawn] = points
         if self.system.is_optimizer:
-            centres[:, self.drawn :] = 0
+            centres[:, self.drawn :] = [self._buffers_at_rest(x) for x in points]
         return np.maximum(centres, self.lower)
+
+    def _buffers_at_rest(self, x: np.ndarray) -> np.ndarray:
+        """0, except for those that follow x and for scalars, which take the start made there."""
+        system = replace(self.system, given=frozenset())
+        first, *buffers = system.definition.states
+        is_made = np.repeat([state.follows for state in buffers], system.sizes[1:])
+        if is_made.any():
+            with suppress(InputError):  # there is no such start
+                made = floats(system.starting_at({first.name: x}).state)
+                return np.where(is_made, made[self.drawn :], 0)
+        return np.zeros(len(is_made))
 
     def _critical_points(self) -> np.ndarray:
         def descent(x: Symbols, parameters: Symbols) -> Symbols:
