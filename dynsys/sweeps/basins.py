@@ -23,10 +23,10 @@ from dynsys.output.tables import table_by
 from dynsys.sweeps import behaviour, picture, tallies
 from dynsys.sweeps.attractors import DIVERGED, MOST_ATTRACTORS, UNDECIDED, Ends, label
 from dynsys.sweeps.cells import Cells
-from dynsys.sweeps.grid import read_axes
+from dynsys.sweeps.grid import Arrays, read_axes
 from dynsys.sweeps.plan import make_plan
-from dynsys.sweeps.runner import Arrays, Work
 from dynsys.sweeps.sweep import MAX_PERIOD
+from dynsys.sweeps.work import Work
 from dynsys.toolkit.datasets import add_states, described, state_names, texts
 
 KINDS = (

@@ -1,22 +1,25 @@
-"""The axes of a sweep, and its division into chunks."""
+"""The axes of a sweep or a scan, and a grid's division into chunks."""
 
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dynsys.engine.tracing.tracer import trace
+from dynsys.model.definitions import Variable
 from dynsys.model.errors import InputError, unknown
 from dynsys.model.system import LOSS, System
 from dynsys.model.values import exact, exact_array, tidy, whole
 
 MAX_AXIS = 20_000_000
 Region = tuple[slice, ...]
+Arrays = dict[str, np.ndarray]  # what was found in the cells of a region, by name
 _SYNTAX = "write START:STOP:COUNT, START:STOP:COUNT:log, START:STOP:COUNT:log1m or a list"
 
 
@@ -28,43 +31,81 @@ class Axis:
     targets: tuple[int, ...]  # entries of the state, or of the trace's parameters
 
 
-def read_axes(system: System, over: Mapping[str, ArrayLike]) -> list[Axis]:
-    """An axis for each key of `over`: a parameter or a state, with `[k]` for one entry of it."""
+class Place(NamedTuple):
+    """What an axis varies."""
+
+    key: str  # in the system's parameters, or in its start
+    entry: int | None  # None for all of them
+    is_state: bool
+
+    def variable(self, system: System) -> Variable:
+        return system.state_variable(self.key) if self.is_state else system.variables[self.key]
+
+    def overlaps(self, other: "Place") -> bool:
+        is_same = (self.key, self.is_state) == (other.key, other.is_state)
+        return is_same and (self.entry == other.entry or None in (self.entry, other.entry))
+
+
+def read_places(
+    system: System, over: Mapping[str, Any], others: Collection[str] = ()
+) -> dict[str, Place | None]:
+    """What each key of `over` names: a parameter or a state, with `[k]` for one entry of it.
+
+    A key that is neither may be one of `others`, and then has no place.
+    """
     if not isinstance(over, Mapping) or not over:
         raise InputError("`over` must give values by name, as in {'eta': '0.1:1:50'}")
-    axes = [_axis(system, str(name), values) for name, values in over.items()]
-    for a, b in itertools.combinations(axes, 2):
-        if a.is_state == b.is_state and set(a.targets) & set(b.targets):
-            raise InputError(f"{a.name} and {b.name} are the same thing; sweep it once")
-    return axes
+    places = {str(name): _place(system, str(name), others) for name in over}
+    for (a, here), (b, there) in itertools.combinations(places.items(), 2):
+        if here and there and here.overlaps(there):
+            raise InputError(f"{a} and {b} are the same thing; vary it once")
+    return places
 
 
-def _axis(system: System, name: str, given: ArrayLike) -> Axis:
+def _place(system: System, name: str, others: Collection[str]) -> Place | None:
+    known = [*(key.removeprefix(LOSS) for key in system.parameters), *system.start]
+    if name in others and name not in known:
+        return None
     indexed = re.fullmatch(r"(.+)\[(\d+)\]", name)
     base = indexed[1] if indexed else name
-    traced = trace(system)
     try:
         key = base if base in system.start else system.parameter_name(base)
     except InputError:
         try:
             key = system.state_variable(base).name
         except InputError:
-            known = [*(key.removeprefix(LOSS) for key in system.parameters), *system.start]
-            raise unknown("parameter or state", base, known) from None
-    if key in system.start:
-        variable = system.state_variable(key)
-        targets = list(traced.layout.entries(key))
-    else:
-        variable = system.variables[key]
-        targets = traced.slots_of(key)
-    if indexed:
-        targets = targets[int(indexed[2]) :][:1]
-        if not targets:
-            raise InputError(f"{base} has no entry {indexed[2]}")
+            kind = "parameter, state or option" if others else "parameter or state"
+            raise unknown(kind, base, [*known, *others]) from None
+    is_state = key in system.start
+    entry = int(indexed[2]) if indexed else None
+    values = system.start[key] if is_state else system.parameters[key]
+    if entry is not None and entry >= np.size(values):
+        raise InputError(f"{base} has no entry {entry}")
+    return Place(key, entry, is_state)
+
+
+def read_axes(system: System, over: Mapping[str, ArrayLike]) -> list[Axis]:
+    """The axes of a sweep or a scan, which varies inputs of the system's one trace."""
+    places = read_places(system, over).items()
+    return [
+        _axis(system, name, place, given)
+        for (name, place), given in zip(places, over.values())
+        if place
+    ]
+
+
+def _axis(system: System, name: str, place: Place, given: ArrayLike) -> Axis:
+    traced = trace(system)
+    try:
+        targets = traced.layout.entries(place.key) if place.is_state else traced.slots_of(place.key)
+    except InputError as error:
+        raise InputError(f"{error}; or use `scan`, which traces each cell anew") from None
+    if place.entry is not None:
+        targets = [list(targets)[place.entry]]
     values = axis_values(given, name)
     for end in (values.min(), values.max()):
-        variable.read(end)
-    return Axis(name, values, key in system.start, tuple(targets))
+        place.variable(system).read(end)
+    return Axis(name, values, place.is_state, tuple(targets))
 
 
 def axis_values(given: ArrayLike, name: str) -> np.ndarray:
@@ -109,6 +150,15 @@ def _spaced(parts: list[str], name: str) -> np.ndarray:
     values = float(pivot) + np.geomspace(float(start - pivot), float(stop - pivot), count)
     values[-1], values[0] = stop, start
     return values
+
+
+def brief(given: object, values: np.ndarray) -> str:
+    """An axis as a result's options state it."""
+    if isinstance(given, str):
+        return given
+    if len(values) <= 12:
+        return f"[{','.join(map(repr, values.tolist()))}]"
+    return f"{len(values)} values from {values[0]} to {values[-1]}"
 
 
 def chunk_shape(shape: tuple[int, ...], cells: int) -> tuple[int, ...]:

@@ -1,33 +1,48 @@
-"""A sweep on disk: a Zarr store that fills chunk by chunk, and that a later run can finish."""
+"""A grid on disk: a Zarr store that fills chunk by chunk, and that a later run can finish."""
 
 import json
 import shutil
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 import zarr
+from filelock import FileLock, Timeout
 
 from dynsys.model.errors import InputError
 from dynsys.output.chunks import ALL_CHUNKS, chunk_file, is_sound
-from dynsys.sweeps.grid import Region, regions
-from dynsys.sweeps.runner import Arrays
+from dynsys.sweeps.grid import Arrays, Region, regions
 
-NAME = "sweep.zarr"
 SETTINGS = ("map", "loss", "parameters", "start", "options", "map_source", "loss_source")
+_UNSTATED = {"sweep": "the rule or the grid", "scan": "the code, what it reads, or the grid"}
 _EVERY_CHUNK = {"write_empty_chunks": True}  # or one of NaN could not be told from one that is lost
 
 
-def store_path(out: str | Path) -> Path:
+def store_path(out: str | Path, kind: str) -> Path:
+    """Where a "sweep" or a "scan" goes, given a folder or the store's own name."""
     path = Path(out).expanduser()
-    return path if path.suffix == ".zarr" else path / NAME
+    return path if path.suffix == ".zarr" else path / f"{kind}.zarr"
+
+
+@contextmanager
+def only_writer(path: Path, kind: str) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(path.with_name(f".{path.name}.lock"), timeout=0))
+        except Timeout:
+            raise InputError(f"another {kind} is writing to {path}") from None
+        except (OSError, NotImplementedError):  # a file system without locks
+            pass
+        yield
 
 
 class Store:
-    """Opens the store at `path` if it holds the same sweep as `template`, or else makes it.
+    """Opens the store at `path` if it holds the same job as `template`, or else makes it.
 
     `run_chunk` tests the chunks of another release; it is None if those are known to differ.
     """
@@ -41,6 +56,7 @@ class Store:
         run_chunk: Callable[[Region], Arrays] | None,
     ) -> None:
         self.path = path
+        self.kind = template.attrs["analysis"]
         if not path.exists() or (overwrite and "fingerprint" in self._attributes()):
             _create(path, template, chunk)
         stored = self._attributes()
@@ -55,17 +71,17 @@ class Store:
             self.arrays = {
                 str(name): group[name].with_config(_EVERY_CHUNK) for name in template.data_vars
             }
-            self.chunk = self.arrays["status"].chunks
+            self.chunk = next(iter(self.arrays.values())).chunks[: len(chunk)]
             self.is_whole = ALL_CHUNKS in stored
         if may_be_same and not is_same and not (run_chunk and self._holds(template, run_chunk)):
             raise InputError(
-                f"{path} holds a sweep by release {stored.get('dynsys_version')} whose grid or "
-                "values are not this one's; choose another folder, or ask to overwrite it"
+                f"{path} holds a {self.kind} by release {stored.get('dynsys_version')} whose "
+                "grid or values are not this one's; choose another folder, or ask to overwrite it"
             )
         if not (is_same or may_be_same):
             raise InputError(
-                f"{path} holds a sweep with other settings "
-                f"({', '.join(changed) or 'the rule or the grid'}); "
+                f"{path} holds a {stored.get('analysis', self.kind)} with other settings "
+                f"({', '.join(changed) or _UNSTATED[self.kind]}); "
                 "repeat those to resume it, choose another folder, or ask to overwrite it"
             )
 
@@ -73,7 +89,7 @@ class Store:
         try:
             return dict(zarr.open_group(self.path, mode="r", use_consolidated=False).attrs)
         except (OSError, ValueError) as error:
-            raise InputError(f"{self.path} is in the way, and is not a sweep") from error
+            raise InputError(f"{self.path} is in the way, and is not a {self.kind}") from error
 
     def _holds(self, template: xr.Dataset, run_chunk: Callable[[Region], Arrays]) -> bool:
         """Whether it has the same axes, and its first finished chunk is nearly what is due."""
@@ -107,6 +123,15 @@ class Store:
         for name in sorted(found, key="status".__eq__):
             self.arrays[name][region] = found[name]
 
+    def add(self, result: xr.Dataset) -> None:
+        """Write whole variables, which could not be known when the store was made."""
+        group = zarr.open_group(self.path, mode="r+", use_consolidated=False)
+        group.attrs["complete"] = 0
+        for name in list(group.array_keys()):
+            del group[name]
+        for key, variable in result.variables.items():
+            _new_array(group, str(key), variable, variable.shape)[...] = variable.values
+
 
 def annotate(path: Path, attributes: Mapping[str, Any]) -> None:
     zarr.open_group(path, mode="r+", use_consolidated=False).attrs.update(attributes)
@@ -120,16 +145,8 @@ def _create(path: Path, template: xr.Dataset, chunk: tuple[int, ...]) -> None:
         group = zarr.open_group(draft, mode="w", zarr_format=2, attributes=attributes)
         for name, variable in template.variables.items():
             is_data = name in template.data_vars
-            array = group.create_array(
-                str(name),
-                shape=variable.shape,
-                dtype=variable.dtype,
-                chunks=chunk + variable.shape[len(chunk) :] if is_data else variable.shape,
-                fill_value=np.nan if variable.dtype == float else None,
-                compressors={"id": "blosc"},
-                config=_EVERY_CHUNK,
-                attributes={**variable.attrs, "_ARRAY_DIMENSIONS": list(variable.dims)},
-            )
+            sides = chunk + variable.shape[len(chunk) :] if is_data else variable.shape
+            array = _new_array(group, str(name), variable, sides)
             if not is_data:
                 array[...] = variable.values
         zarr.consolidate_metadata(draft)
@@ -138,3 +155,18 @@ def _create(path: Path, template: xr.Dataset, chunk: tuple[int, ...]) -> None:
         draft.rename(path)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _new_array(
+    group: zarr.Group, name: str, variable: xr.Variable, sides: tuple[int, ...]
+) -> zarr.Array:
+    return group.create_array(
+        name,
+        shape=variable.shape,
+        dtype=str if variable.dtype == object else variable.dtype,
+        chunks=sides,
+        fill_value=np.nan if variable.dtype == float else None,
+        compressors={"id": "blosc"},
+        config=_EVERY_CHUNK,
+        attributes={**variable.attrs, "_ARRAY_DIMENSIONS": list(variable.dims)},
+    )

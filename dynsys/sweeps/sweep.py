@@ -3,14 +3,12 @@
 import functools
 import math
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
-from filelock import FileLock, Timeout
 
 from dynsys.engine.resources import require_memory
 from dynsys.engine.runs.run import STATUS, WIDE
@@ -25,12 +23,13 @@ from dynsys.output.storage import load
 from dynsys.progress import stage
 from dynsys.sweeps import measures
 from dynsys.sweeps.behaviour import BEHAVIOURS
-from dynsys.sweeps.grid import Axis, chunk_shape, read_axes
+from dynsys.sweeps.grid import Axis, brief, chunk_shape, read_axes
 from dynsys.sweeps.plan import Plan, make_plan
 from dynsys.sweeps.presentation import SWEEP
 from dynsys.sweeps.rounding import STATUS_TYPE
-from dynsys.sweeps.runner import Work, connected
+from dynsys.sweeps.runner import Runner, connected
 from dynsys.sweeps.tallies import regime_names
+from dynsys.sweeps.work import Work
 from dynsys.toolkit.datasets import described
 
 if TYPE_CHECKING:
@@ -95,12 +94,8 @@ def sweep(
         else 0
     )
     plan = make_plan(system, axes, needed, steps, transient, keep, max_period, "loss" in names)
-    described_axes = {
-        axis.name: over[axis.name] if isinstance(over.get(axis.name), str) else _brief(axis)
-        for axis in axes
-    }
     options = {
-        "over": described_axes,
+        "over": {axis.name: brief(over.get(axis.name), axis.values) for axis in axes},
         "measure": names,
         "steps": steps,
         "transient": transient,
@@ -116,7 +111,8 @@ def sweep(
     shape = template["status"].shape
     sides = None if chunk is None else chunk_shape(shape, whole(chunk, "chunk", most=10**6))
     with connected(client) as cluster:
-        work = Work(plan, axes, functools.partial(measures.read, names=names), threads, cluster)
+        read = functools.partial(measures.read, names=names)
+        work = Work(plan, axes, read, Runner(threads, cluster))
         if out is not None:
             return _stored(work, template, sides or work.sides, out, overwrite)
         require_memory(
@@ -128,9 +124,9 @@ def sweep(
 def _stored(
     work: Work, template: xr.Dataset, sides: tuple[int, ...], out: str | Path, overwrite: bool
 ) -> xr.Dataset:
-    from dynsys.sweeps.store import Store, annotate, store_path  # Zarr is slow to import
+    from dynsys.sweeps.store import Store, annotate, only_writer, store_path  # Zarr is slow
 
-    path = store_path(out)
+    path = store_path(out, "sweep")
     with writing_to(path):
         nearest = next(folder for folder in path.absolute().parents if folder.exists())
         free = shutil.disk_usage(nearest).free
@@ -141,8 +137,7 @@ def _stored(
                 f"{math.prod(work.shape):,} cells would need {needed / 2**30:,.0f} GB of disk, "
                 f"and {free / 2**30:,.0f} GB is free"
             )
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with _only_writer(path):
+        with only_writer(path, "sweep"):
             # Release 0.1.0 measured w against the limit in t, and not against each step.
             thresholds = work.plan.programs.thresholds
             has_own_w = thresholds is not None and not thresholds.is_steady
@@ -153,24 +148,6 @@ def _stored(
                 path, stored.attrs | {"complete": 1, "fingerprint": template.attrs["fingerprint"]}
             )
     return load(path)
-
-
-@contextmanager
-def _only_writer(path: Path) -> Iterator[None]:
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(FileLock(path.with_name(f".{path.name}.lock"), timeout=0))
-        except Timeout:
-            raise InputError(f"another sweep is writing to {path}") from None
-        except (OSError, NotImplementedError):  # a file system without locks
-            pass
-        yield
-
-
-def _brief(axis: Axis) -> str:
-    if len(axis.values) <= 12:
-        return f"[{','.join(map(repr, axis.values.tolist()))}]"
-    return f"{len(axis.values)} values from {axis.values[0]} to {axis.values[-1]}"
 
 
 def _template(system: System, axes: Sequence[Axis], names: Sequence[str], plan: Plan) -> xr.Dataset:
