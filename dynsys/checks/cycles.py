@@ -20,6 +20,8 @@ from dynsys.engine.frozen.frozen_map import Frozen
 from dynsys.engine.tracing.trace import Trace
 
 LARGEST_POLYNOMIAL = 80  # a characteristic polynomial costs size⁴, in one call that nothing stops
+NARROW = 1e-18  # a cycle at 0 has no size of its own, beside which an enclosure could be small
+GAIN = 5  # digits by which a round of closing in is expected to narrow one, at least
 
 Nodes = list[list[arb]]
 
@@ -30,6 +32,12 @@ class Box:
 
     centre: Sequence[str]
     radius: Sequence[float]
+
+    @property
+    def excess(self) -> int:
+        """By how many digits it is wider than NARROW, to which a proof closes it in."""
+        widest = max((side for side in self.radius if NARROW < side < math.inf), default=NARROW)
+        return math.ceil(math.log10(widest) - math.log10(NARROW))
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,9 @@ class Proof:
         laps = len(points) // len(self.enclosures)
         middles = np.tile(np.array(self.enclosures, float), (laps, 1))
         radii = np.tile([[float(z.rad()) for z in node] for node in self.enclosures], (laps, 1))
-        size = abs(middles).max() or 1
+        if not points.any():
+            return bool((abs(middles) <= radii).all() and (radii <= NARROW).all())
+        size = abs(middles).max()
         return bool((abs(points - middles) + radii <= 1e-14 * abs(middles) + 1e-17 * size).all())
 
     def has_multipliers(self, stated: np.ndarray) -> bool:
@@ -110,7 +120,7 @@ def prove_cycle(traced: Trace, box: Box, period: int, frozen: Frozen | None = No
     """Prove that exactly one point of `box` has this period, and that the period is prime."""
     if not traced.linearised.exact:
         return Proof("the rule rounds a constant, as `math` functions of a parameter do")
-    with precision(digits_for(period * traced.period)), np.errstate(all="ignore"):
+    with precision(digits_for(period * traced.period) + box.excess), np.errstate(all="ignore"):
         step = step_of(traced)
         stable = None
         if traced.size > LARGEST_SMALL and (found := _krawczyk(step, box, period, _IN_FLOATS)):
@@ -208,7 +218,7 @@ def _krawczyk(step: Step, box: Box, period: int, matrices: _Matrices) -> _Contra
     if not all(abs(move) < radius for move, radius in zip(moved.entries(), map(float, box.radius))):
         return None
     # The point lies in that image of any part of the box that holds it, so this closes in on it.
-    for _ in range(2 if matrices is _IN_FLOATS else 0):
+    for _ in range(box.excess // GAIN + (2 if matrices is _IN_FLOATS else 0)):
         moved = contraction * moved - newton
     return _Contracted([z + move for z, move in zip(centre, moved.entries())], monodromy)
 

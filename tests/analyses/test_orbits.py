@@ -186,6 +186,30 @@ def test_constants_are_enclosed_exactly():
     assert found.proved and found.box_radius < 1e-20
 
 
+@pytest.mark.parametrize("scale", [1e-50, 1, 1e50, 1e200])
+@pytest.mark.parametrize("shift", [0, 0.6875])
+def test_verify_accepts_a_fixed_point_at_0_at_any_scale(scale, shift):
+    """The logistic map at r = 3.2, with either of its fixed points at 0."""
+
+    @dynsys.discrete_map(x=scale / 5)
+    def scaled(x, *, c=scale):
+        y = x / c + shift
+        return c * (3.2 * y * (1 - y) - shift)
+
+    found = dynsys.orbits(dynsys.system(scaled), period=1)
+    np.testing.assert_allclose(found.x[:, 0] / scale + shift, [0.6875, 0], atol=1e-15)
+    assert found.proved.all() and verified(found)
+    assert not verified(found.assign(x=found.x * 0))
+
+
+def test_a_budget_asks_for_an_exhaustive_search():
+    logistic = dynsys.system("logistic", r=3.2)
+    assert dynsys.orbits(logistic, period=2, box={"x": (-1, 2)}, budget=10_000).complete
+    assert not dynsys.orbits(logistic, period=2, box={"x": (-1, 2)}, budget=1).complete
+    with pytest.raises(dynsys.InputError, match="needs a box"):
+        dynsys.orbits(logistic, budget=10)
+
+
 def test_verify_rejects_tampered_orbits():
     found = dynsys.orbits(adam(0.5, 0.2, eta=1, eps=0))
     centres = found.box_centre.copy()

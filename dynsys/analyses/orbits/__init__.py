@@ -50,7 +50,7 @@ def orbits(
         prove: Whether to try a proof of each cycle.
         exhaustive: Try to prove that the box holds no other cycle.
         budget: The most parts of the box that this examines. By default it is a million, or
-            fewer for a large rule or a long period.
+            fewer for a large rule or a long period. Giving it implies `exhaustive`.
 
     Examples:
         >>> found = dynsys.orbits(dynsys.system("henon"), period=2)
@@ -58,7 +58,6 @@ def orbits(
         ([1, 1, 2], True)
     """
     period = whole(period, "period")
-    parts = whole(budget, "budget") if exhaustive and budget is not None else None
     found = find_cycles(
         system,
         period,
@@ -67,7 +66,7 @@ def orbits(
         starts=starts,
         prove=prove,
         exhaustive=bool(exhaustive),
-        budget=parts,
+        budget=budget,
     )
     result = xr.Dataset(
         {

@@ -100,10 +100,12 @@ def find_cycles(
     """
     period = whole(period, "period", most=MAX_PERIOD)
     region = None if box is None else read_box(system, box)
+    budget = None if budget is None else whole(budget, "budget")
     exhaustive = exhaustive or budget is not None
     if exhaustive and (region is None or not np.isfinite(region).all()):
         raise InputError(
             f"an exhaustive search needs a box for every state: {', '.join(system.start)}"
+            + ("; `budget` is for such a search, and `starts` limits any other" if budget else "")
         )
     starts = None if starts is None else whole(starts, "starts")
     census = census_of(system, period, region, guess, starts, most)

@@ -123,7 +123,7 @@ def refine(
         ]
         if snapped != nodes:
             # What converges to 0 should be 0, where √v and sign(x) behave differently.
-            nodes = newton.solve(snapped)
+            nodes = snapped if _closes_to_rounding(traced, snapped) else newton.solve(snapped)
             if nodes is None:
                 return None
         nodes = _prime(nodes, scale)
@@ -205,7 +205,10 @@ class _Newton:
             error = max(map(abs, map(arb.mid, shares)))
             if error <= 1:
                 return nodes
-            setbacks += error > 0.9 * previous
+            if error > 0.9 * previous:
+                if _closes_to_rounding(self.step.traced, nodes):
+                    return nodes
+                setbacks += 1
             if setbacks > 4 or self.budget.is_spent:
                 return None
             # A float64 inverse serves again for as long as each step gains many digits.
@@ -220,6 +223,13 @@ class _Newton:
                 for node, change in zip(nodes, changes)
             ]
         return None
+
+
+def _closes_to_rounding(traced: Trace, nodes: Nodes) -> bool:
+    """Whether each image is the next node but for rounding, as at a 0 where terms cancel."""
+    images = list(itertools.chain(*map(step_of(traced).image, nodes)))
+    following = itertools.chain(*nodes[1:], nodes[0])
+    return are_finite(images) and all(map(arb.overlaps, images, following))
 
 
 def _shortest(move: arb, length: arb) -> arb:
