@@ -48,7 +48,8 @@ def exponents(
     """The Lyapunov spectrum, or its first `modes` exponents, over `steps` steps after `transient`.
 
     Without a transient the run is `steps` long and its first tenth is left out. A state of
-    more than 21 entries gets as many exponents as are affordable.
+    more than 21 entries gets as many exponents as are affordable. A singular step among those
+    measured crushes a direction, whose exponent is then −∞.
 
     Args:
         system: What `dynsys.system` returned.
@@ -103,13 +104,16 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     yield from caveats(result)
     values = result["exponent"].values
     errors = result["standard_error"].values
-    if np.isnan(values).any() or result["status"] == "stalled":
+    if np.isnan(values[0]) or result["status"] == "stalled":
         yield (
             "There are no exponents."
             if result["status"] not in ("ok", "sensitive")
             else "The map has no derivative somewhere on this run."
         )
         return
+    if unknown := int(np.isnan(values).sum()):
+        yield f"Rounding hides {unknown} of the exponents, whose place is unknown; give `digits`."
+        values = values[:-unknown]
     shown = [number(v) + (f" ± {e:.1g}" if np.isfinite(e) else "") for v, e in zip(values, errors)]
     listed = ", ".join([*shown[:8], "…"] if len(shown) > 8 else shown)
     yield observed(

@@ -18,7 +18,6 @@ from dynsys.engine.runs.run import failure
 from dynsys.engine.runs.twins import NOISE
 from dynsys.engine.tracing.circles import shortest
 from dynsys.engine.tracing.program import Program
-from dynsys.engine.tracing.tangents import first_frame, is_crushed
 from dynsys.sweeps.grid import Axis
 from dynsys.sweeps.plan import Plan
 from dynsys.sweeps.programs import Chosen
@@ -129,14 +128,12 @@ class Cells:
 
     def _revive_tangents(self, states: np.ndarray) -> None:
         """Vectors that the transient has crushed, at a critical point, start again."""
-        size = self.plan.size
         if slot := self.plan.slots.get("tangent"):
             slot.restart(states, ~(abs(states[:, slot.entries, 0]).max(axis=1) > 0))
-        if slot := self.plan.slots.get("spectrum"):
+        if (slot := self.plan.slots.get("spectrum")) and (frames := self.plan.programs.frames):
             vectors = states[:, slot.columns("vectors")]
-            is_lost = np.repeat(is_crushed(narrow(vectors).reshape(-1, size, size)), size, axis=1)
-            fresh = widen(first_frame(size, size).ravel())
-            vectors[:] = np.where(is_lost[..., None], fresh, vectors)
+            is_crushed, fresh = frames.revived(narrow(vectors).reshape(-1, *frames.first.shape))
+            vectors[is_crushed.reshape(self.count, -1)] = widen(fresh[is_crushed])
             slot.restart(states, slice(None), keeping=["vectors"])
 
     def state(self, t: int) -> np.ndarray:
@@ -163,7 +160,8 @@ class Cells:
             states = Wide(*np.moveaxis(self.snapshots[t], -1, 0))
             slot = self.plan.slots[name]
             if isinstance(slot.first, Frame):
-                return states[:, slot.columns("stretches")].log10()
+                stretches = states[:, slot.columns("stretches")].log10()
+                return np.where(self._has_vectors, stretches, np.nan)
             values, blocks = states[:, slot.entries].aligned()
             return Wide(np.linalg.norm(values, axis=1), blocks).log10()
 
@@ -213,6 +211,16 @@ class Cells:
         size = spectral_radius if every_mode else (lambda m: abs(np.linalg.det(np.nan_to_num(m))))
         found[chosen] = size(here) <= size(beside) / 30
         return found
+
+    @functools.cached_property
+    def doubtful_modes(self) -> np.ndarray:
+        """By (cell, mode): whether a step left nothing but rounding error of a mode's stretch."""
+        return np.isnan(self.tally("spectrum").stretches.T) & self._has_vectors
+
+    @functools.cached_property
+    def _has_vectors(self) -> np.ndarray:
+        """As a column. A spectrum's have no value once a step has had no derivative."""
+        return np.isfinite(self.tally("spectrum").vectors).all(axis=(0, 1))[:, None]
 
     def loss(self, t: int) -> np.ndarray:
         assert self.plan.programs.loss is not None

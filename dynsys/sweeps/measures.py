@@ -46,6 +46,8 @@ class Reading:
     def exponents(self, name: str) -> np.ndarray:
         rates = self.rate(name)
         is_low = (rates < CRUSHED).reshape(len(rates), -1)
+        if name == "spectrum":
+            is_low |= self.cells.doubtful_modes
         asked = np.asarray(is_low.any(axis=1))
         is_low &= self.cells.is_superstable(asked, every_mode=name == "tangent")[:, None]
         return np.where(is_low.reshape(rates.shape), -np.inf, rates)

@@ -15,19 +15,21 @@ from dynsys.engine.resources import without_collection
 from dynsys.engine.runs.twins import is_abrupt, twin_program
 from dynsys.engine.tracing.derivatives import jacobian
 from dynsys.engine.tracing.expressions import apply
+from dynsys.engine.tracing.groups import groups_of
 from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.linearity import affine_part
 from dynsys.engine.tracing.powers import cheapened
 from dynsys.engine.tracing.program import Program, record
 from dynsys.engine.tracing.starts import followers
 from dynsys.engine.tracing.symbols import Symbolic, Symbols, node_of, symbols
+from dynsys.engine.tracing.tangents import Frames
 from dynsys.engine.tracing.trace import Trace
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
 from dynsys.model.values import exact
 from dynsys.sweeps import tallies
-from dynsys.sweeps.dips import degrees_of, groups_of, with_frame
+from dynsys.sweeps.dips import degrees_of, with_frames
 from dynsys.sweeps.grid import Axis
 from dynsys.sweeps.records import Extent, Return, Window, flattened, layout_of, unflattened
 from dynsys.sweeps.step import Step
@@ -89,6 +91,7 @@ class Programs:
     lengths: Program | None  # the same with the circles' lengths, if there are any
     period: int  # of the rule's schedule; 1 if it has none
     has_floor: bool  # whether values near a minimum can be lost to rounding
+    frames: Frames | None  # of the spectrum
 
     @functools.cached_property
     def tail(self) -> Ensemble:
@@ -210,6 +213,7 @@ def _programs(
         lengths=_lengths(step, program) if typical.seams else None,
         period=_period(typical),
         has_floor=has_floor,
+        frames=tallies.frames_of(system) if "spectrum" in updates else None,
     )
 
 
@@ -282,7 +286,8 @@ def _tallied(
     rays = []
     if "spectrum" in slots:
         vectors, stretches = map(slots["spectrum"].columns, ("vectors", "stretches"))
-        ensemble = replace(ensemble, groups=[with_frame(bare.groups, bare.size, vectors.start)])
+        frames = tallies.frames_of(step.system)
+        ensemble = replace(ensemble, groups=with_frames(bare.groups, frames, vectors.start))
         rays += [[k] for k in range(stretches.start, stretches.stop)]
     if "tangent" in slots:
         first = slots["tangent"].entries.start

@@ -21,7 +21,7 @@ from dynsys.engine.runs import parting
 from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.linearity import affine_part
 from dynsys.engine.tracing.symbols import Symbolic, Symbols
-from dynsys.engine.tracing.tangents import carried, first_frame, orthonormalised
+from dynsys.engine.tracing.tangents import Frames, carried, first_frame
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
@@ -115,17 +115,24 @@ def _tangent(step: Step, old: Tangent) -> Tangent:
     return Tangent(carried(step.following, step.z, old.vector[None])[0])
 
 
-def _spectrum(size: int) -> Tally[Frame]:
+def frames_of(system: System) -> Frames:
+    traced = trace(system)
+    return system.derived("whole frames", lambda: Frames.of(traced.program, traced.size))
+
+
+def _spectrum(system: System) -> Tally[Frame]:
+    size = len(system.state)
     if size > LARGEST_SPECTRUM:
         raise NotApplicable(
             f"a sweep finds the spectrum of at most {LARGEST_SPECTRUM} entries; use `exponent`"
         )
+    frames = frames_of(system)
 
     def update(step: Step, old: Frame) -> Frame:
-        units, lengths = orthonormalised(carried(step.following, step.z, old.vectors))
-        return Frame(np.stack(units), old.stretches * lengths)
+        units, lengths = frames.stepped(step.following, step.z, old.vectors)
+        return Frame(units, old.stretches * lengths)
 
-    return Tally(Frame(first_frame(size, size), np.ones(size)), update, None)
+    return Tally(Frame(frames.first, np.ones(size)), update, None)
 
 
 def regime_names(system: System) -> Sequence[str]:
@@ -197,7 +204,7 @@ def built_in(name: str, system: System) -> Tally:
         "burst": lambda: Tally(Burst(1, 0, 0, 0), _first_burst, lasting=("was_below",)),
         "transitions": lambda: _transitions(len(regime_names(system))),
         "tangent": lambda: Tally(Tangent(first_frame(size, 1)[0]), _tangent, None),
-        "spectrum": lambda: _spectrum(size),
+        "spectrum": lambda: _spectrum(system),
         "envelope": lambda: Tally(Envelope(HUGE, HUGE, 0, 0, 0), _envelope, "late", ("last_move",)),
         "extent": lambda: Tally(empty, _extent, "quarter"),
         "range": lambda: Tally(empty, _extent, "late"),

@@ -1,8 +1,12 @@
+import sys
+
+import mpmath
 import numpy as np
 import pytest
-from helpers import adam
+from helpers import adam, said
 
 import dynsys
+from dynsys.engine.tracing.tangents import first_frame
 
 
 def spectrum(system, **options):
@@ -103,3 +107,63 @@ def test_a_frame_that_cancels_by_rounding_is_not_lost():
 def test_a_singular_step_leaves_the_other_vectors_their_transient(digits):
     found = dynsys.exponents(dynsys.system("torch-sgd"), steps=300, transient=300, digits=digits)
     assert found.exponent.values.tolist() == [pytest.approx(np.log(0.999), rel=1e-9), -np.inf]
+
+
+def running_maximum_truth(steps, eta, curvature):
+    """AMSGrad's three finite exponents, from its Jacobians by hand and a QR in 60 digits."""
+    with mpmath.workdps(60):
+        x, m, v, u = map(mpmath.mpf, (1, 0, 0, 0))
+        frame = mpmath.matrix(first_frame(4, 4)[:3].T.tolist())
+        for _ in range(steps):
+            g = curvature * x
+            m = (9 * m + g) / 10
+            v = (999 * v + g * g) / 1000
+            dx, dm, dv, du = (frame[k, :] for k in range(4))
+            dm = (9 * dm + curvature * dx) / 10
+            dv = (999 * dv + 2 * g * curvature * dx) / 1000
+            u, du = (v, dv) if v > u else (u, du)
+            p = mpmath.sqrt(u) + mpmath.mpf("1e-8")
+            x -= eta * m / p
+            dx = dx - eta * dm / p + eta * m / p**2 / (2 * mpmath.sqrt(u)) * du
+            frame = mpmath.matrix([row.tolist()[0] for row in (dx, dm, dv, du)])
+        triangle = mpmath.qr(frame)[1]
+        return [float(mpmath.log(abs(triangle[k, k]))) / steps for k in range(3)]
+
+
+@pytest.mark.parametrize("curvatures", [[1], [1, 7]])
+def test_a_singular_step_crushes_one_direction_of_each_coordinate(curvatures):
+    system = dynsys.system("amsgrad", eta=0.125, curvature=curvatures)
+    finite = [rate for each in curvatures for rate in running_maximum_truth(200, 0.125, each)]
+    expected = sorted(finite, reverse=True) + [-np.inf] * len(curvatures)
+    for digits in (None, 400):
+        found = dynsys.exponents(system, steps=200, transient=0, digits=digits)
+        assert found.exponent.values.tolist() == pytest.approx(expected, abs=1e-9)
+    cell = dynsys.sweep(system, {"eta": [0.125]}, "spectrum", steps=200, transient=0)
+    assert cell.spectrum[0].values.tolist() == pytest.approx(expected, abs=1e-9)
+    assert cell.status == "ok"
+
+
+def test_a_step_can_be_singular_without_ignoring_an_entry():
+    rule = dynsys.discrete_map(x=1, y=2)(
+        lambda x, y, *, t: np.where(t == 40, [x + y / 3, 0.3 * x + y / 10], [x / 2 + y, y / 2 - x])
+    )
+    found = dynsys.exponents(dynsys.system(rule), steps=100, transient=0)
+    assert np.isfinite(found.exponent[0]) and found.exponent[1] == -np.inf
+    later = dynsys.exponents(dynsys.system(rule), steps=100, transient=50)
+    assert later.exponent.values == pytest.approx(np.log(1.25) / 2)
+
+
+def test_a_badly_scaled_start_keeps_the_determinant():
+    system = adam(0.5, 0.9, eps=0, eta=0.1).starting_at({"x": "1e-100"})
+    found = dynsys.exponents(system, steps=300, transient=0)
+    assert found.exponent.sum() == pytest.approx(np.log(0.5 * 0.9), abs=1e-9)
+    cell = dynsys.sweep(system, {"eta": [0.1]}, "spectrum", steps=300, transient=0)
+    assert cell.status == "sensitive" and np.isnan(cell.spectrum[0, -1])
+
+
+def test_an_exponent_that_rounding_hides_is_not_given(monkeypatch):
+    monkeypatch.setattr(sys.modules["dynsys.engine.runs.stretching"], "PRECISION_SECONDS", 0)
+    system = adam(0.5, 0.9, eps=0, eta=0.1).starting_at({"x": "1e-100"})
+    found = dynsys.exponents(system, steps=30, transient=0)
+    assert found.status == "sensitive" and np.isnan(found.exponent[-1])
+    assert "Rounding hides 1 of" in said(found)

@@ -11,14 +11,21 @@ from dynsys.engine.arithmetic.operations import ELEMENTARY
 from dynsys.engine.kernels.precise_orbit import PreciseOrbit
 from dynsys.engine.runs.simulate import recorder, simulate
 from dynsys.engine.runs.traced_run import TracedRun
-from dynsys.engine.runs.trust import Verdict, burst_alike, tried
+from dynsys.engine.runs.trust import Verdict, burst_alike, compared, tried
 from dynsys.engine.tracing import cross_check
+from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.system import System
+from dynsys.model.values import whole
 
 FIRST_DIGITS, MORE_DIGITS = 50, 5  # the ladder's first rung, and the factor between rungs
 PRECISION_SECONDS = 30  # the most that all the reruns together are expected to cost
 EXACT_TRIAL = 400  # steps; a position that is still a short rational after these stays one
+
+
+def read_digits(digits: int | None) -> int | None:
+    """The option as a user gave it."""
+    return None if digits is None else whole(digits, "digits", 16, MAX_DIGITS)
 
 
 def reliable_run(
@@ -41,11 +48,14 @@ def reliable_run(
                 break
             # Statistics may survive the rounding that decides a single burst.
             may_do = enough == Verdict.LATE and verdict == Verdict.BURST
-            if may_do and burst_alike(run, simulate(system, steps, more)):
+            if not may_do:
+                del run  # its memory is needed
+            finer = replace(simulate(system, steps, more), every=every)
+            if may_do and burst_alike(run, finer):
                 verdict = Verdict.LATE
                 break
-            del run  # its memory is needed
-            run, verdict = tried(system, steps, more, every)
+            run, verdict = compared(finer)
+            del finer
             tries_exactly = False
     _check_along(run)
     if verdict <= Verdict.LATE or run.status != "ok":
@@ -70,20 +80,29 @@ def _affordable_digits(system: System, steps: int, sequel: int) -> Iterator[int]
     program = recorder(system)[0]
     given = (*system.state, *trace(system).values)
     digits = FIRST_DIGITS + max(value.denominator.bit_length() for value in given) // 3
-    functions = sum(name in ELEMENTARY for name, _, _ in program.code)
     seconds = 0.0
     while digits <= MAX_DIGITS:
-        instruction = 0.07 + (digits / 1200) ** 1.6  # in microseconds
-        microseconds = (
-            len(program.code) * instruction
-            + functions * (0.4 + (digits / 150) ** 1.6)
-            + 0.6 * len(program.outputs)
-        )
-        seconds += 2 * steps * microseconds * 1e-6
-        if seconds + sequel * instruction * 1e-6 > PRECISION_SECONDS:
+        seconds += 2 * seconds_for(program, steps, digits)
+        if seconds + sequel * _microseconds(digits) * 1e-6 > PRECISION_SECONDS:
             return
         yield digits
         digits *= MORE_DIGITS
+
+
+def seconds_for(program: Program, steps: int, digits: int) -> float:
+    """What so many steps are expected to take. No result depends on what they really do."""
+    functions = sum(name in ELEMENTARY for name, _, _ in program.code)
+    microseconds = (
+        len(program.code) * _microseconds(digits)
+        + functions * (0.4 + (digits / 150) ** 1.6)
+        + 0.6 * len(program.outputs)
+    )
+    return steps * microseconds * 1e-6
+
+
+def _microseconds(digits: int) -> float:
+    """Of one instruction."""
+    return 0.07 + (digits / 1200) ** 1.6
 
 
 CHECKED_STEPS = 24

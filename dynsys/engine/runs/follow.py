@@ -8,8 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from dynsys.engine.arithmetic.balls import MAX_DIGITS
-from dynsys.engine.runs.digits import reliable_run
+from dynsys.engine.runs.digits import read_digits, reliable_run
 from dynsys.engine.runs.network_run import simulate_network
 from dynsys.engine.runs.run import Run
 from dynsys.engine.runs.traced_run import TracedRun
@@ -86,7 +85,7 @@ def follow_states(
     """
     steps = whole(steps, "steps")
     every = None if every is None else whole(every, "every")
-    digits = None if digits is None else whole(digits, "digits", 16, MAX_DIGITS)
+    digits = read_digits(digits)
     system = system.starting_at(init)
     key = (steps, digits, system.t, *system.state)
     run = _latest(system, key, lambda: reliable_run(system, steps, digits, every, Verdict.CHAOS))

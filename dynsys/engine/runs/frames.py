@@ -1,16 +1,20 @@
-"""An orbit that carries a frame of tangent vectors, and each one's stretch.
+"""An orbit that carries frames of tangent vectors, and each mode's stretch.
 
 QR keeps the vectors apart. It costs more than the step itself, so it waits for as long as the
 arithmetic has digits to spare.
 """
 
+import copy
 import functools
 from fractions import Fraction
+from typing import Self
 
 import numpy as np
 from flint import arb
 
 from dynsys.engine.arithmetic.balls import rational
+from dynsys.engine.arithmetic.many_digits import Number
+from dynsys.engine.arithmetic.wide import BITS
 from dynsys.engine.arithmetic.wide_arrays import Wide, pairs
 from dynsys.engine.kernels.precise_orbit import PreciseOrbit
 from dynsys.engine.kernels.wide_orbits import iterate
@@ -18,10 +22,8 @@ from dynsys.engine.tracing.layout import Layout, State
 from dynsys.engine.tracing.powers import cheapened
 from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.symbols import Symbolic, Symbols
-from dynsys.engine.tracing.tangents import carried, first_frame, orthonormalised
+from dynsys.engine.tracing.tangents import FLOAT_DIGITS, Frames, carried
 from dynsys.engine.tracing.trace import Trace
-from dynsys.engine.tracing.tracer import trace
-from dynsys.model.system import System
 
 CHEAP_QR = 300  # entries × modes²; a smaller one costs less than a return to Python
 LONGEST_WAIT = 64  # steps between QRs in float64's digits
@@ -29,22 +31,30 @@ SPARE_DIGITS = 6  # of those, which one QR may cancel
 
 
 class FramePrograms:
-    """The step with a frame and each mode's stretch as further states."""
+    """The step with frames and each mode's stretch as further states, for so many digits."""
 
-    def __init__(self, traced: Trace, modes: int) -> None:
+    def __init__(self, traced: Trace, frames: Frames, digits: int = FLOAT_DIGITS) -> None:
         self.traced = traced
-        shapes = {"z": (traced.size,), "frame": (modes, traced.size), "stretches": (modes,)}
+        self.frames = frames
+        self.digits = digits
+        shapes = {"z": (traced.size,), "vectors": frames.first.shape}
+        shapes["stretches"] = (len(frames.modes),)
         self.layout = Layout(tuple(State(*pair) for pair in shapes.items()))
+        self.vectors = self.layout.columns("vectors")
+        self.stretches = self.layout.columns("stretches")
 
     def _derived(self, moves: bool, with_qr: bool) -> Program:
         def build(inputs: Symbols, parameters: Symbols) -> list[Symbolic]:
-            z, frame, stretches = self.layout.parts(inputs)
+            z, vectors, stretches = self.layout.parts(inputs)
+            t = inputs[self.layout.t]
+            following = self.traced.step(z, t, parameters).state if moves else z
+            if not with_qr:
+                return [*following, *carried(following, z, vectors).flat, *stretches]
             if moves:
-                following = self.traced.step(z, inputs[self.layout.t], parameters).state
-                frame = carried(following, z, frame)
-                z = following
-            units, lengths = orthonormalised(frame) if with_qr else (list(frame), 1)
-            return [*z, *np.concatenate(units), *stretches * lengths]
+                units, lengths = self.frames.stepped(following, z, vectors, self.digits)
+            else:
+                units, lengths = self.frames.orthonormalised(vectors, self.digits)
+            return [*following, *units.flat, *stretches * lengths]
 
         return self.traced.program.derive(build, self.layout.inputs)
 
@@ -60,38 +70,48 @@ class FramePrograms:
     def only_qr(self) -> Program:
         return self._derived(moves=False, with_qr=True)
 
+    def start(self, state: list[Fraction]) -> list[Fraction]:
+        return [*state, *map(Fraction, [*self.frames.first.flat, *[1] * len(self.frames.modes)])]
 
-def frame_programs(system: System, modes: int) -> FramePrograms:
-    return system.derived(f"tangent {modes}", lambda: FramePrograms(trace(system), modes))
-
-
-def fresh_frame(size: int, modes: int) -> list[Fraction]:
-    return [Fraction(value) for value in [*first_frame(size, modes).flat, *np.ones(modes)]]
+    def entries_of(self, mode: int) -> list[int]:
+        """Of its vector."""
+        row, group = self.frames.modes[mode]
+        return [self.vectors.start + row * self.traced.size + entry for entry in group]
 
 
 class WideFrame:
     """In the wide arithmetic, for a run of about `total` steps."""
 
-    def __init__(self, system: System, modes: int, total: int) -> None:
-        traced = trace(system)
-        self.programs = frame_programs(system, modes)
-        self.size = traced.size
-        self.modes = modes
+    def __init__(self, programs: FramePrograms, start: list[Fraction], total: int) -> None:
+        frames = programs.frames
+        self.programs = programs
         self.total = total
-        self.values = pairs(traced.values)
-        self.fresh = pairs(fresh_frame(traced.size, modes))
-        self.state = np.concatenate([pairs(system.state), self.fresh])
+        self.values = pairs(programs.traced.values)
+        self.state = pairs(start)
         self.wait = 2
+        sizes = [len(group) * count**2 for group, count in zip(frames.groups, frames.counts)]
+        self._may_wait = sum(sizes) > CHEAP_QR
         self._cheapened = functools.cache(cheapened)
 
-    def restart(self, entries: list[int]) -> None:
-        """Give these entries of the frame and the stretches their first values."""
-        self.state[entries] = self.fresh[np.array(entries) - self.size]
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin.state = self.state.copy()
+        return twin
+
+    def numbers(self) -> list[Number]:
+        """The state, to go on from at Arb's working precision."""
+        return [arb(m) * arb(2) ** (BITS * int(k)) for m, k in self.state.tolist()]
+
+    def wide(self, entries: slice) -> np.ndarray:
+        return self.state[entries]
+
+    def put(self, entries: list[int], values: list[Number]) -> None:
+        self.state[entries] = pairs(map(arb, values))
 
     def advance(self, before: int, steps: int) -> int:
         """Returns how many steps left the orbit finite."""
         done = 0
-        while done < steps and self.wait > 1 and self.size * self.modes**2 > CHEAP_QR:
+        while done < steps and self.wait > 1 and self._may_wait:
             count = min(self.wait, steps - done)
             earlier = self.state.copy()
             if (taken := self._iterate(self.programs.without_qr, before + done, count)) < count:
@@ -117,46 +137,60 @@ class WideFrame:
             self.state[None],
             before,
             steps,
-            watched=self.size,
-            repeats=1 if program is self.programs.only_qr else self.total // steps,
+            watched=self.programs.traced.size,
+            repeats=self.total // max(steps, LONGEST_WAIT),
         )
         return int(done)
 
     @np.errstate(all="ignore")
     def _orthonormalise(self) -> float:
         """Returns the most digits that any vector lost to those before it."""
+        programs = self.programs
         entries = Wide(*self.state.T)
-        vectors = self.state[self.size : -self.modes].reshape(self.modes, self.size, 2)
-        sizes = Wide(vectors[..., 0], vectors[..., 1]).log10().max(axis=1)
-        before = entries[-self.modes :].log10()
-        self._iterate(self.programs.only_qr, 0, 1)
-        return float(np.max(sizes - (entries[-self.modes :].log10() - before)))
+        vectors = entries[programs.vectors].log10().reshape(programs.frames.first.shape)
+        sizes = np.array([vectors[row, group].max() for row, group in programs.frames.modes])
+        before = entries[programs.stretches].log10()
+        self._iterate(programs.only_qr, 0, 1)
+        cancelled = sizes - (entries[programs.stretches].log10() - before)
+        return float(np.max(cancelled, where=sizes != -np.inf, initial=0))
 
 
 class PreciseFrame:
-    """The same at Arb's working precision, of which a step is taken to cancel at most 8 digits."""
+    """The same at Arb's working precision. It takes a QR after every `wait` steps."""
 
-    def __init__(self, system: System, modes: int, digits: int) -> None:
-        traced = trace(system)
-        self.programs = frame_programs(system, modes)
-        self.size = traced.size
-        self.wait = max(1, digits // 8 - 2)
-        self.fresh = [arb(rational(value)) for value in fresh_frame(traced.size, modes)]
-        self.orbit = PreciseOrbit(traced.values, [*map(rational, system.state), *self.fresh])
+    def __init__(self, programs: FramePrograms, start: list[Number], wait: int = 1) -> None:
+        self.programs = programs
+        self.wait = wait
+        numbers = [rational(value) if isinstance(value, Fraction) else value for value in start]
+        size = programs.traced.size
+        self.orbit = PreciseOrbit(
+            programs.traced.values, [*numbers[:size], *map(arb, numbers[size:])]
+        )
 
-    @property
-    def state(self) -> np.ndarray:
-        return pairs(map(arb, self.orbit.state))
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin.orbit = copy.copy(self.orbit)
+        twin.orbit.state = self.numbers()
+        return twin
 
-    def restart(self, entries: list[int]) -> None:
-        for entry in entries:
-            self.orbit.state[entry] = self.fresh[entry - self.size]
+    def numbers(self) -> list[Number]:
+        return list(self.orbit.state)
+
+    def wide(self, entries: slice) -> np.ndarray:
+        return pairs(map(arb, self.orbit.state[entries]))
+
+    def put(self, entries: list[int], values: list[Number]) -> None:
+        for entry, value in zip(entries, values):
+            self.orbit.state[entry] = arb(value)
 
     def advance(self, before: int, steps: int) -> int:
+        size = self.programs.traced.size
+        if self.wait == 1:
+            return self.orbit.advance(self.programs.with_qr, before, steps, size)
         for first in range(0, steps, self.wait):
             count = min(self.wait, steps - first)
-            done = self.orbit.advance(self.programs.without_qr, before + first, count, self.size)
+            done = self.orbit.advance(self.programs.without_qr, before + first, count, size)
             if done < count:
                 return first + done
-            self.orbit.advance(self.programs.only_qr, 0, 1, self.size)
+            self.orbit.advance(self.programs.only_qr, 0, 1, size)
         return steps

@@ -42,14 +42,16 @@ def tried(
     """A run with how far it can be trusted, and the worst that any twin says."""
     is_long = steps * len(trace(system).program.code) > WORTH_A_THREAD
     if digits is not None or not is_long:  # Arb holds Python's lock
-        return _compared(replace(simulate(system, steps, digits), every=every), None)
+        return compared(replace(simulate(system, steps, digits), every=every))
     recorder(system)  # once, for both
     with alongside(lambda poll: simulate(system, steps, push=1, poll=poll)) as untied:
-        return _compared(replace(simulate(system, steps), every=every), untied)
+        return compared(replace(simulate(system, steps), every=every), untied)
 
 
-def _compared(run: TracedRun, untied: Callable[[], TracedRun] | None) -> tuple[TracedRun, Verdict]:
-    """`untied` gives the first twin, for a run in which no entries mirror each other."""
+def compared(
+    run: TracedRun, untied: Callable[[], TracedRun] | None = None
+) -> tuple[TracedRun, Verdict]:
+    """The same for a run in hand. `untied` gives its first twin, unless entries are tied."""
     if run.is_exact:
         return replace(run, trust=Trust(run.last)), Verdict.NOTHING
     system = run.system

@@ -165,6 +165,26 @@ def gradient(output: Symbolic, inputs: Sequence[Symbolic]) -> Array:
     return wrapped(map(adjoint_of, leaves))
 
 
+def are_felt(outputs: Iterable[Symbolic], inputs: Sequence[Symbolic]) -> Array:
+    """For each input, 0 where every path from it to an output has a slope of 0, and else 1.
+
+    Nothing is summed, so rounding cannot empty a column of the Jacobian that is not empty.
+    """
+    felt = dict.fromkeys(map(node_of, outputs), ONE)
+    leaves = list(map(node_of, inputs))
+    nodes = below(felt)
+    varying = downstream(nodes, leaves)
+    for node in reversed(nodes):
+        for partial in _partials(node) if node in felt and node.a is not None else ():
+            if partial.operand not in varying:
+                continue
+            path = felt[node]
+            if partial.scaling != "div" and not partial.factor.positive:
+                path = apply("keep", apply("sub", ONE, apply("eq", partial.factor, ZERO)), path)
+            felt[partial.operand] = _either(felt.get(partial.operand, ZERO), path)
+    return wrapped(felt.get(leaf, ZERO) for leaf in leaves)
+
+
 def _either(a: Node, b: Node) -> Node:
     if a.equals(1) or b.equals(1):
         return ONE

@@ -10,17 +10,19 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
-from dynsys.engine.arithmetic.operations import COMPARISONS, on_floats, to_float
+from dynsys.engine.arithmetic.operations import COMPARISONS, ELEMENTARY, on_floats, to_float
 from dynsys.engine.resources import without_collection
 from dynsys.engine.tracing.expressions import ONE, Node, apply, below, leaf
 from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.program import Graph, Program, record
 
 THROUGH_ZERO = ("sin", "tanh", "atan", "expm1", "log1p")  # each equals a tiny argument
+_MEETING = COMPARISONS | {"add", "sub", "min", "max"}
 _KEEP_ZERO = ("mul", "add", "sub", "neg", "abs")
 
 
@@ -33,6 +35,24 @@ class Scale(NamedTuple):
 
 UNSCALED = Scale(0)
 OF_ZERO = Scale(math.inf)
+
+
+def order_of(name: str, a: float | Fraction, b: float | Fraction) -> float:
+    """The arithmetic of orders. Where two meet, it gives the lower, which belongs to the larger."""
+    match name:
+        case "const":
+            return 0.0 if a else math.inf
+        case "add" | "sub" | "min" | "max":
+            return float(min(a, b))
+        case "mul":
+            return float(a + b)
+        case "div":
+            return float(a - b) if b < math.inf else 0.0
+        case "sqrt":
+            return float(a / 2)
+        case "keep":
+            return float(b)
+    return float(a) if name in ("neg", "abs", *THROUGH_ZERO) else 0.0
 
 
 class _NotHomogeneous(Exception):
@@ -114,29 +134,18 @@ class _Orders:
         if min(a.group, b.group) not in (-1, group):
             raise _NotHomogeneous
 
-        def of_order(order: float) -> Scale:
-            if order != math.inf and 2 * order % 1 != 0:  # an even shift keeps a half exact
+        if name in _MEETING and a != b and OF_ZERO not in (a, b):
+            return self._where_orders_meet(node, group)
+        if name in ELEMENTARY or name == "floor":
+            if a.order <= 0 or name not in (*THROUGH_ZERO, "exp", "cos"):
                 raise _NotHomogeneous
-            return Scale(order, group if 0 < abs(order) < math.inf else -1)
-
-        match name:
-            case "neg" | "abs":
-                return a
-            case "sqrt":
-                return of_order(a.order / 2)
-            case "mul":
-                return of_order(a.order + b.order)
-            case "div":
-                return of_order(a.order - b.order)
-            case "add" | "sub" | "min" | "max" | "lt" | "le" | "eq":
-                if a != b and OF_ZERO not in (a, b):
-                    return self._where_orders_meet(node, group)
-                return UNSCALED if name in COMPARISONS else min(a, b)
-        if a.order <= 0 or name not in (*THROUGH_ZERO, "exp", "cos"):
+            limit = node.a if name in THROUGH_ZERO else ONE
+            self._effects[node].append((group, apply("sub", node, limit)))
+        order = order_of(name, a.order, b.order)
+        # An even shift keeps a half exact.
+        if (order != math.inf and 2 * order % 1 != 0) or (name == "div" and b == OF_ZERO):
             raise _NotHomogeneous
-        limit = node.a if name in THROUGH_ZERO else ONE
-        self._effects[node].append((group, apply("sub", node, limit)))
-        return self._of(limit)
+        return Scale(order, group if 0 < abs(order) < math.inf else -1)
 
     def _where_orders_meet(self, node: Node, group: int) -> Scale:
         large, small = sorted((node.a, node.b), key=self._of)
