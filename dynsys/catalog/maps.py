@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dynsys.catalog.parts import Count, Vector
 from dynsys.model.definitions import discrete_map
 
 
@@ -31,3 +32,24 @@ def standard(x: float, p: float, *, K: float = 1) -> tuple[float, float]:
 def delayed_logistic(x: float, y: float, *, r: float = 2.1) -> tuple[float, float]:
     """The delayed logistic map: (x, y) ← (rx(1 − y), x)."""
     return r * x * (1 - y), x
+
+
+@discrete_map(x=lambda sites: np.round(0.1 + 0.8 * (np.arange(sites) ** 2 * 0.618034 % 1), 6))
+def coupled_logistic(
+    x: Vector, *, r: float = 3.9, coupling: float = 0.1, sites: Count = 16
+) -> Vector:
+    """A ring of logistic maps f: each site takes the share `coupling` from its neighbours' f."""
+    f = r * x * (1 - x)
+    return (1 - coupling) * f + coupling * (np.roll(f, 1) + np.roll(f, -1)) / 2
+
+
+@discrete_map(x=lambda delay: np.full(delay + 1, 1.2))
+def mackey_glass(
+    x: Vector, *, gain: float = 0.2, removal: float = 0.1, delay: Count = 17
+) -> Vector:
+    """Mackey and Glass's delay equation in steps of 1: x[k] is the value k steps ago.
+
+    The new value is (1 − removal)x[0] + gain·y/(1 + y¹⁰), where y = x[delay].
+    """
+    late = x[delay]
+    return np.append((1 - removal) * x[0] + gain * late / (1 + late**10), x[:-1])

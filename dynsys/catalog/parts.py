@@ -11,6 +11,7 @@ States = tuple[Vector, ...]
 Positive = Annotated[float, Range("(0, inf)")]
 NonNegative = Annotated[float, Range("[0, inf)")]
 Decay = Annotated[float, Range("[0, 1)")]
+Count = Annotated[int, Range("[1, 20000]")]
 Squares = Annotated[Vector, Range("[0, inf)")]
 
 

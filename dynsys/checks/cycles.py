@@ -90,7 +90,9 @@ class Proof:
         Args:
             stated: The multipliers that a result gives, by decreasing modulus.
         """
-        true = eigenvalues(self.monodromy)
+        # In float64 a multiplier that is repeated k times, as a delay's 0 is, keeps 16/k digits.
+        with precision(digits_for(0)):
+            true = eigenvalues(self.monodromy)
         are_near = np.isclose(stated[:, None], true, rtol=1e-6, atol=1e-6)
         return bool(
             np.allclose(abs(stated), abs(true), rtol=1e-6, atol=1e-6)

@@ -16,7 +16,7 @@ from dynsys.model.definitions import REQUIRED, Definition, Variable
 from dynsys.model.errors import InputError, NotApplicable, unknown
 from dynsys.model.network import Network
 from dynsys.model.starts import made_start
-from dynsys.model.values import exact_array, tidy, typed, whole
+from dynsys.model.values import exact_array, flat_index, indexed, tidy, typed, whole
 
 T = TypeVar("T")
 Shape = tuple[int, ...]
@@ -144,14 +144,14 @@ class System:
             if resized.shapes != self.shapes:
                 kept = {name: _one_if_alike(self.start[name]) for name in self.given}
                 return replace(resized, t=self.t).starting_at(kept)
-        return replace(self, parameters=parameters, _derived={})._following(values)
+        return replace(self, parameters=parameters, _derived={})._following(values, {})
 
     def starting_at(self, init: Mapping[str, Any] | None) -> "System":
         """A copy that starts elsewhere. Omitted states keep their values, or follow x.
 
         Args:
-            init: The new start, by state, or None for no change. `t` gives the number of steps
-                already taken, so that the first step is number t + 1.
+            init: The new start, by state or by entry, as in `x[3]`; or None for no change. `t`
+                gives the number of steps already taken, so that the first step is number t + 1.
 
         Examples:
             >>> dynsys.system("adam").starting_at({"v": 0.25}).state
@@ -164,21 +164,31 @@ class System:
         start = dict(self.start)
         t = self.t
         changed = set()
+        entries: dict[tuple[str, int], Fraction] = {}
         for name, value in init.items():
             if tidy(str(name)) in ("t", "t0") and "t" not in start and name not in start:
                 t = whole(value, "t", 0, LATEST_START)
                 continue
-            state = self.state_variable(name)
-            start[state.name] = _entries(state, value, self.shapes[state.name])
-            changed.add(state.name)
+            base, index = indexed(str(name))
+            state = self.state_variable(base)
+            shape = self.shapes[state.name]
+            if index:
+                entries[state.name, flat_index(base, index, shape)] = _entries(state, value, ())[0]
+            else:
+                start[state.name] = _entries(state, value, shape)
+                changed.add(state.name)
         moved = replace(self, start=MappingProxyType(start), t=t, given=self.given | changed)
-        return moved._following(changed)
+        return moved._following(changed, entries)
 
     def followers(self, changed: Collection[str]) -> list[Variable]:
         """The states whose starts are made again when these change, in order.
 
         Args:
             changed: Names of states, and keys of `parameters`.
+
+        Examples:
+            >>> [state.name for state in dynsys.system("prodigy").followers(["x", "d0"])]
+            ['d', 'origin']
         """
         moved = set(changed)
         found = []
@@ -188,12 +198,24 @@ class System:
                 moved.add(state.name)
         return found
 
-    def _following(self, changed: Collection[str]) -> "System":
+    def _following(
+        self, changed: Collection[str], entries: Mapping[tuple[str, int], Fraction]
+    ) -> "System":
+        """With what follows the changes made again, and then single entries put in."""
         start = dict(self.start)
-        for state in self.followers(changed):
-            made = made_start(state, _known(self.parameters, start, self.shapes))
-            start[state.name] = _own_entries(state, made, self.shapes[state.name], self.loss)
-        return replace(self, start=MappingProxyType(start))
+        edited = {name for name, _ in entries}
+        remade = self.followers({*changed, *edited})
+        for state in self.definition.states:
+            name = state.name
+            if state in remade:
+                made = made_start(state, _known(self.parameters, start, self.shapes))
+                start[name] = _own_entries(state, made, self.shapes[name], self.loss)
+            if name in edited:
+                start[name] = start[name].copy()
+                for (owner, entry), value in entries.items():
+                    if owner == name:
+                        start[name][entry] = value
+        return replace(self, start=MappingProxyType(start), given=self.given | edited)
 
     def state_variable(self, name: str) -> Variable:
         """The declaration of a state, with its `name`, `default` and `range`.

@@ -159,6 +159,20 @@ def span(
     return ends[0], ends[1]
 
 
+def indexed(name: str) -> tuple[str, tuple[int, ...]]:
+    """A name such as x[3] or u[1, 2], as its base and its index; the index of a plain x is ()."""
+    match = re.fullmatch(r"(.+)\[(\d{1,18}(?:, *\d{1,18})*)\]", name)
+    return (match[1], tuple(map(int, match[2].split(",")))) if match else (name, ())
+
+
+def flat_index(base: str, index: tuple[int, ...], shape: tuple[int, ...]) -> int:
+    """An entry's place among all an array's. A single index counts through them, row by row."""
+    try:
+        return int(np.ravel_multi_index(index, shape if len(index) > 1 else (math.prod(shape),)))
+    except ValueError:
+        raise InputError(f"{base} has no entry {', '.join(map(str, index))}") from None
+
+
 def show(value: Any) -> Any:
     """Rationals as text that `exact` reads back unchanged; arrays as lists of such text."""
     if isinstance(value, np.ndarray):

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
@@ -15,7 +14,7 @@ from dynsys.engine.tracing.tracer import trace
 from dynsys.model.definitions import Variable
 from dynsys.model.errors import InputError, unknown
 from dynsys.model.system import LOSS, System
-from dynsys.model.values import exact, exact_array, tidy, whole
+from dynsys.model.values import exact, exact_array, flat_index, indexed, tidy, whole
 
 MAX_AXIS = 20_000_000
 Region = tuple[slice, ...]
@@ -66,8 +65,7 @@ def _place(system: System, name: str, others: Collection[str]) -> Place | None:
     known = [*(key.removeprefix(LOSS) for key in system.parameters), *system.start]
     if name in others and name not in known:
         return None
-    indexed = re.fullmatch(r"(.+)\[(\d+)\]", name)
-    base = indexed[1] if indexed else name
+    base, index = indexed(name)
     try:
         key = base if base in system.start else system.parameter_name(base)
     except InputError:
@@ -77,11 +75,8 @@ def _place(system: System, name: str, others: Collection[str]) -> Place | None:
             kind = "parameter, state or option" if others else "parameter or state"
             raise unknown(kind, base, [*known, *others]) from None
     is_state = key in system.start
-    entry = int(indexed[2]) if indexed else None
-    values = system.start[key] if is_state else system.parameters[key]
-    if entry is not None and entry >= np.size(values):
-        raise InputError(f"{base} has no entry {entry}")
-    return Place(key, entry, is_state)
+    shape = system.shapes[key] if is_state else np.shape(system.parameters[key])
+    return Place(key, flat_index(base, index, shape) if index else None, is_state)
 
 
 def read_axes(system: System, over: Mapping[str, ArrayLike]) -> list[Axis]:

@@ -8,6 +8,7 @@ import dynsys
 from dynsys.engine.tracing.calling import plain_parameters
 
 pytestmark = pytest.mark.parametrize("name", OPTIMIZERS)
+WITHOUT_W = ("lion", "sam", "prodigy")
 
 
 def lively(name, **others):
@@ -19,6 +20,7 @@ def lively(name, **others):
         "eps": 1e-3,
         "eps_root": 1e-4,
         "weight_decay": 0.1,
+        "clip": False,
     }
     return dynsys.system(
         name, **{key: value for key, value in values.items() if key in known}, **others
@@ -27,12 +29,17 @@ def lively(name, **others):
 
 def plain_step(system, z, t, gradient):
     clock = {"t": t} if system.definition.timed else {}
-    states = z.reshape(len(system.start), -1).copy()
-    return np.ravel(system.definition(gradient, *states, **plain_parameters(system), **clock))
+    parts = np.split(z.copy(), np.cumsum(system.sizes)[:-1])
+    states = [part.reshape(shape) for part, shape in zip(parts, system.shapes.values())]
+    following = system.definition(gradient, *states, **plain_parameters(system), **clock)
+    return np.hstack(following)
 
 
 def factorization_gradient(x):
     return (x[0] * x[1] - 1) * x[::-1]
+
+
+factorization_gradient.value = lambda x: (x[0] * x[1] - 1) ** 2 / 2
 
 
 def test_compiled_against_plain_python_and_high_precision(name):
@@ -43,7 +50,7 @@ def test_compiled_against_plain_python_and_high_precision(name):
     for digits in (None, 40):
         run = dynsys.trajectory(system, steps=12, digits=digits)
         np.testing.assert_allclose(
-            np.concatenate([run[state][12] for state in system.start]),
+            np.hstack([run[state][12] for state in system.start]),
             z,
             rtol=1e-10,
             atol=1e-14,
@@ -73,8 +80,10 @@ def test_the_threshold_separates_decay_from_growth(name):
     system = lively(name)
     threshold = float(dynsys.stability(system, steps=1).threshold)
     if np.isnan(threshold):
-        assert name in ("lion", "sam")
+        assert name in (*WITHOUT_W, "schedule-free-adamw")  # whose x slows as 1/t
         return
+    if name == "polyak":  # aiming far below the minimum makes its cap the step
+        system = system.with_parameters({"f_min": -1, "eta": 1})
     system = system.with_parameters({"eps": 1e6}) if "eps" in system.parameters else system
     p = 1e3 if name == "optax-rmsprop" else 1e6 if "eps" in system.parameters else 1
     shift = 0.1 if name in ("torch-sgd", "torch-adam", "torch-amsgrad", "torch-rmsprop") else 0
@@ -116,7 +125,8 @@ def test_each_analysis_is_right_or_declines_with_a_reason(name, loss):
         factors = factors[below.sel(t=factors.t)]
         assert len(factors) > 10 and (factors <= 1 + 1e-9).all()
     # w is the curvature over p, against the threshold, so it is known whenever that is.
-    assert np.isfinite(results["stability"].w[1:]).all() == (name not in ("lion", "sam"))
+    first = 2 if name == "adopt" else 1  # whose first step does not move
+    assert np.isfinite(results["stability"].w[first:]).all() == (name not in WITHOUT_W)
     assert np.isfinite(results["exponents"].exponent[0])
     gradient = (lambda x: x) if loss == "quadratic" else (lambda x: x**3 - x)
     for points, is_proved in zip(

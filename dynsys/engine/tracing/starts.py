@@ -40,7 +40,7 @@ def start_program(system: System, entries: Collection[int], slots: Sequence[int]
     known = plain_parameters(system)
     for name in {traced.slots[slot] for slot in slots}.intersection(known):
         values = wrapped(node_of(free.get(k, traced.values[k])) for k in traced.slots_of(name))
-        known[name] = values.reshape(np.shape(known[name]))[()]
+        known[name] = values.reshape(np.shape(system.parameters[name]))[()]
     start = z.copy()
     for state in remade:
         known |= dict(zip(layout.names, layout.parts(start)))
