@@ -17,6 +17,7 @@ from dynsys.engine.arithmetic.many_digits import OVERFLOW, Number
 from dynsys.engine.arithmetic.wide import BITS, HIGH, LOW
 from dynsys.engine.arithmetic.wide_arrays import Wide, pair
 from dynsys.engine.kernels.precise_step import Step, lasting_balls, precise_step
+from dynsys.engine.tracing.powers import with_shared_powers
 from dynsys.engine.tracing.program import Program
 
 Ties = Sequence[tuple[int, int, int]]  # an entry, the entry that it mirrors, and the sign
@@ -58,8 +59,9 @@ class PreciseOrbit:
                 self._balls = balls
                 self._steps.clear()
         if program not in self._steps:
-            balls = lasting_balls(program, self._balls)
-            self._steps[program] = precise_step(program, self.values, balls), balls
+            cheaper = with_shared_powers(program)
+            balls = lasting_balls(cheaper, self._balls)
+            self._steps[program] = precise_step(cheaper, self.values, balls), balls
         step, balls = self._steps[program]
         for entry in balls:  # another program may have left a rational there
             if type(self.state[entry]) is not arb:

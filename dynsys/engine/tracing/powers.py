@@ -1,5 +1,6 @@
 """Powers in forms that kernels compute faster. Derivatives are taken before this."""
 
+import functools
 from fractions import Fraction
 
 import numpy as np
@@ -38,6 +39,24 @@ def cheapened(program: Program) -> Program:
         return expressions.rebuilt(node, a, b)
 
     return graph.recorded(expressions.rewritten(graph.outputs, cheaper), program.exact)
+
+
+@functools.lru_cache(maxsize=8)
+@without_collection()
+def with_shared_powers(program: Program) -> Program:
+    """For a step: xᵖ as x·xᵖ⁻¹ where it has both, as one with a loss and its gradient does."""
+    if sum(name == "pow" for name, _, _ in program.code) < 2:
+        return program
+    graph = program.graph()
+    powers = {(node.a, node.b.value) for node in below(graph.outputs) if node.name == "pow"}
+
+    def shared(node: Node, a: Node, b: Node) -> Node:
+        power = b.value if node.name == "pow" and b.name == "const" else None
+        if power is None or power <= 1 or (node.a, power - 1) not in powers:
+            return expressions.rebuilt(node, a, b)
+        return (Scalar(a) ** (power - 1) * Scalar(a)).node
+
+    return graph.recorded(expressions.rewritten(graph.outputs, shared), program.exact)
 
 
 def _is_half(power: Fraction) -> bool:
