@@ -1,0 +1,74 @@
+"""The sums in a program that together multiply a fixed matrix by a vector, as data do."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from typing import NamedTuple
+
+from dynsys.engine.tracing.program import Program
+
+SHORTEST_SIDE = 4
+
+
+class Term(NamedTuple):
+    """±(the product of `factors`, which are the same at every step) × `register`."""
+
+    sign: int
+    factors: tuple[int, ...]
+    register: int
+
+
+class Product(NamedTuple):
+    """Each of `sums` is its row's terms in the `vector`, and a few others."""
+
+    vector: tuple[int, ...]
+    sums: dict[int, list[Term]]
+
+
+def matrix_products(program: Program, eligible: Collection[int]) -> list[Product]:
+    """Those whose vectors hold only `eligible` registers."""
+    sums = {k: terms for k, terms in _sums(program).items() if len(terms) >= SHORTEST_SIDE}
+    readers = Counter(k for terms in sums.values() for k in {term.register for term in terms})
+    shared = {k for k, count in readers.items() if count >= SHORTEST_SIDE and k in eligible}
+    rows = defaultdict[tuple[int, ...], dict[int, list[Term]]](dict)
+    for k, terms in sums.items():
+        rows[tuple(sorted(shared.intersection(term.register for term in terms)))][k] = terms
+    return [
+        Product(vector, found)
+        for vector, found in rows.items()
+        if min(len(vector), len(found)) >= SHORTEST_SIDE
+    ]
+
+
+def _sums(program: Program) -> dict[int, list[Term]]:
+    """The terms of each sum that is not just a part of a longer one."""
+    first = program.first_result + program.setup
+    code = dict(enumerate(program.code[program.setup :], first))
+    uses = Counter(k for _, a, b in code.values() for k in (a, b))
+    uses.update(program.outputs)
+    fixed = range(program.inputs, first)
+    parts = set[int]()
+    sums = {}
+    for root in reversed(code):
+        if root in parts or code[root][0] not in ("add", "sub"):
+            continue
+        sums[root] = terms = list[Term]()
+        waiting = [Term(1, (), root)]
+        while waiting:
+            sign, factors, k = term = waiting.pop()
+            name, a, b = code.get(k, ("", k, k))
+            if name in ("add", "sub") and (k == root or uses[k] == 1):
+                parts.add(k)
+                waiting += (
+                    Term(sign if name == "add" else -sign, factors, b),
+                    Term(sign, factors, a),
+                )
+            elif name == "mul" and (a in fixed or b in fixed):
+                factor, other = (a, b) if a in fixed else (b, a)
+                # A product that others read too keeps the sum below it.
+                is_whole = uses[k] > 1 and code.get(other, ("",))[0] in ("add", "sub")
+                (terms if is_whole else waiting).append(Term(sign, (*factors, factor), other))
+            elif name == "neg" and (uses[k] == 1 or a not in code):
+                waiting.append(Term(-sign, factors, a))
+            else:
+                terms.append(term)
+    return sums
