@@ -1,5 +1,6 @@
 """The public names with which a system is defined and made. They need no library but NumPy."""
 
+import dynsys.bridges.importing  # (registers the importer of other libraries' optimizers)
 import dynsys.catalog  # noqa: F401  (registers the built-in definitions)
 from dynsys.model.definitions import discrete_map, loss, optimizer, preconditioner, scalar
 from dynsys.model.errors import DynsysError, InputError, NotApplicable

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 
 import click
 
-import dynsys.catalog  # noqa: F401  (registers the built-in definitions)
+import dynsys.defining  # noqa: F401  (registers the built-in definitions, and the importer)
 from dynsys.model import registry, values
 from dynsys.model.analysis import Analysis
 from dynsys.model.errors import InputError, unknown

@@ -6,7 +6,7 @@ import typing
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, Protocol, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -98,6 +98,20 @@ class Variable:
         return value
 
 
+class Origin(Protocol):
+    """Another library's optimizer with its arguments, from which a definition is made."""
+
+    @property
+    def keywords(self) -> list[str]:
+        """The names of its arguments."""
+
+    def given(self, values: Mapping[str, Any]) -> "Origin":
+        """With other values for some of them."""
+
+    def definition(self, dimension: int | None) -> "Definition":
+        """Its rule on this many coordinates; or, for a network, on any number."""
+
+
 @dataclass(frozen=True, eq=False)
 class Definition:
     """A user's function with its states and parameters. Calling it calls the function."""
@@ -109,6 +123,8 @@ class Definition:
     parameters: Mapping[str, Variable] = field(repr=False)
     timed: bool = field(repr=False)  # whether the function takes the step's number, `t`
     source: str = field(repr=False)
+    origin: Origin | None = field(default=None, repr=False)  # of an imported optimizer
+    notes: tuple[str, ...] = field(default=(), repr=False)  # sentences that end every summary
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)

@@ -26,6 +26,7 @@ def provenance(name: str, system: System, options: Mapping[str, Any]) -> dict[st
         "analysis": name,
         "map": system.name,
         "map_source": system.definition.source,
+        **({"map_notes": as_json(system.definition.notes)} if system.definition.notes else {}),
         **loss,
         "parameters": as_json(system.parameters),
         "start": as_json(start | ({"t": system.t} if system.t else {})),

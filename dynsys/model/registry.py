@@ -1,11 +1,14 @@
-"""Names: the catalogue's, other packages' through entry points, and FILE.py:NAME."""
+"""Names: the catalogue's, other packages' through entry points, FILE.py:NAME and MODULE:NAME."""
 
 import importlib.machinery
 import importlib.metadata
 import linecache
+import pkgutil
+import re
 import sys
 import types
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +28,8 @@ GROUPS = {
 
 USERS_OWN = "own analysis"  # also those that a built-in name hides
 
+# Each turns another library's optimizer into an `Origin`, and returns anything else unchanged.
+importers: list[Callable[[Any], Any]] = []
 _registered: dict[str, dict[str, Any]] = defaultdict(dict)
 
 
@@ -63,7 +68,7 @@ def is_built_in(thing: Any) -> bool:
 
 def is_file(name: str) -> bool:
     """Whether a name is meant as FILE.py:NAME."""
-    return ".py" in name.lower()
+    return re.search(r"\.py(?![a-z_]\w*[.:])", name.lower()) is not None
 
 
 def names(heading: str) -> list[str]:
@@ -76,6 +81,8 @@ def find(heading: str, name: Any) -> Any:
     kinds = KINDS[heading]
     if isinstance(name, str):
         name = _from_file(heading, name) if is_file(name) else _by_name(heading, name)
+    for importer in importers if heading == "map" else []:
+        name = importer(name)
     if getattr(name, "kind", None) not in kinds:
         decorators = " or ".join(f"@dynsys.{kind.replace('map', 'discrete_map')}" for kind in kinds)
         shown = getattr(name, "__name__", None) or getattr(name, "name", name)
@@ -117,7 +124,25 @@ def _by_name(heading: str, name: str) -> Any:
     plugged = _plugged(heading)
     if key in plugged:
         return _load(plugged[key])
+    if heading == "map" and re.fullmatch(r"[^\W\d]\w*([.:][^\W\d]\w*)+", tidy(name)):
+        return _from_module(tidy(name))
     raise unknown(heading, name, names(heading))
+
+
+def _from_module(reference: str) -> Any:
+    """What MODULE:NAME refers to. A dot may stand for the colon."""
+    module, name = re.split(r"[.:](?=\w+$)", reference)
+    try:
+        holder = pkgutil.resolve_name(module)
+    except (Exception, SystemExit) as error:
+        is_missing = isinstance(error, ModuleNotFoundError)
+        cause = f"{error.name} is not installed" if is_missing else blame(error)  # type: ignore[attr-defined]
+        raise InputError(f"cannot load {reference}: {cause}") from error
+    public = [key for key in dir(holder) if callable(getattr(holder, key, None)) and key[0] != "_"]
+    alike = [key for key in public if key.lower() == name.lower()]
+    if name not in public and len(alike) != 1:
+        raise unknown(f"name in {module}:", name, public)
+    return getattr(holder, name if name in public else alike[0])
 
 
 def _plugged(heading: str) -> dict[str, importlib.metadata.EntryPoint]:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dynsys.model import registry
-from dynsys.model.definitions import REQUIRED, Definition, Variable
+from dynsys.model.definitions import REQUIRED, Definition, Origin, Variable
 from dynsys.model.errors import InputError, NotApplicable, unknown
 from dynsys.model.network import Network
 from dynsys.model.starts import made_start
@@ -36,6 +36,14 @@ ALIASES = {
     "curvature": ("spectrum", "matrix"),
     "center": ("centre",),
 }
+# An imported optimizer keeps its library's names, which ours then stand for.
+SYNONYMS = (
+    ("eta", "η", "lr", "learning_rate"),
+    ("beta1", "beta_1", "β1", "b1"),
+    ("beta2", "beta_2", "β2", "b2"),
+    ("beta3", "beta_3", "β3", "b3"),
+    ("eps", "ε", "epsilon"),
+)
 RMSPROP_ALIASES = ("alpha", "decay")  # of beta2; other optimizers mean other things by them
 
 
@@ -137,6 +145,8 @@ class System:
             >>> dynsys.system("adam").with_parameters({"beta1": "2/3"}).parameters["beta1"]
             Fraction(2, 3)
         """
+        if self.definition.origin and not _are_numbers(changes, self.variables, self.name):
+            return self._imported_again(changes)
         values = _read(changes, self.variables, self.name)
         parameters = MappingProxyType({**self.parameters, **values})
         if not self.is_optimizer and any(self.variables[key].form == "count" for key in values):
@@ -145,6 +155,19 @@ class System:
                 kept = {name: _one_if_alike(self.start[name]) for name in self.given}
                 return replace(resized, t=self.t).starting_at(kept)
         return replace(self, parameters=parameters, _derived={})._following(values, {})
+
+    def _imported_again(self, changes: Mapping[str, Any]) -> "System":
+        """For a setting that an import built into the rule. The states may then be others."""
+        variables = self.variables
+        numbers = {k: v for k, v in self.parameters.items() if variables[k].form != "setting"}
+        origin = self.definition.origin
+        assert origin is not None
+        origin = origin.given(arguments(numbers, ""))
+        of_loss = {name: value for name, value in self.parameters.items() if name.startswith(LOSS)}
+        origin, others = _own_arguments(origin, self.loss, changes)
+        again = bind(origin, self.loss, {k: v for k, v in of_loss.items() if v is not None})
+        kept = {name: self.start[name] for name in self.given if name in again.start}
+        return replace(again, t=self.t).starting_at(kept).with_parameters(others)
 
     def starting_at(self, init: Mapping[str, Any] | None) -> "System":
         """A copy that starts elsewhere. Omitted states keep their values, or follow x.
@@ -265,7 +288,7 @@ def _brief(value: object) -> str:
 
 
 def system(
-    definition: str | Definition,
+    definition: Any,
     /,
     loss: Any = None,
     **parameters: Any,
@@ -274,7 +297,8 @@ def system(
 
     Args:
         definition: A name that `dynsys list` shows, `FILE.py:NAME`, or what `optimizer` or
-            `discrete_map` made.
+            `discrete_map` made. Or a PyTorch optimizer's class or instance, an Optax optimizer's
+            factory or finished chain, or `MODULE:NAME` for one of those.
         loss: A name, or what `loss` or `torch_loss` made. By default it is x²/2, from x = 1.
         **parameters: Values for the rule's parameters and the loss's. Floats and text ("0.1",
             "1/12") are held as exact rationals.
@@ -298,14 +322,41 @@ def bind(definition: Any, loss: Any, given: Mapping[str, Any]) -> System:
         loss = registry.find("loss", "quadratic" if loss is None else loss)
     elif loss is not None:
         raise InputError(f"{definition.name} is a plain map, so it takes no loss")
-    variables = _declarations(definition, loss)
-    values = _read(given, variables, definition.name)
+    if origin := definition.origin if isinstance(definition, Definition) else definition:
+        origin, given = _own_arguments(origin, loss, given)
+        x = _first_point(loss, _values(given, _of_loss(loss), ""))
+        definition = origin.definition(None if isinstance(loss, Network) else len(x))
+    values = _values(given, _declarations(definition, loss), definition.name)
+    return _started(definition, loss, MappingProxyType(values))
+
+
+def _values(given: Mapping[str, Any], variables: Mapping[str, Variable], rule: str) -> dict:
+    """Each parameter's value, given or by default."""
+    values = _read(given, variables, rule)
     for name, variable in variables.items():
         if name not in values and variable.default is REQUIRED:
             raise InputError(f"{name} has no default; give it a value")
         if name not in values:
             values[name] = None if variable.default is None else variable.read(variable.default)
-    return _started(definition, loss, MappingProxyType({name: values[name] for name in variables}))
+    return {name: values[name] for name in variables}
+
+
+def _own_arguments(
+    origin: Origin, loss: Definition | Network | None, given: Mapping[str, Any]
+) -> tuple[Origin, dict[str, Any]]:
+    """The library's optimizer with those of the values that are its own; and the loss's."""
+    of_loss = _of_loss(loss)
+    named = _named(given, [*origin.keywords, *of_loss], "")
+    own = {key: value for key, (_, value) in named.items() if key not in of_loss}
+    return origin.given(own), dict(pair for key, pair in named.items() if key in of_loss)
+
+
+def _are_numbers(changes: Mapping[str, Any], variables: Mapping[str, Variable], rule: str) -> bool:
+    """Whether each is known here, and is no setting."""
+    try:
+        return all(variables[key].form != "setting" for key in _named(changes, variables, rule))
+    except InputError:
+        return False
 
 
 def _started(
@@ -342,16 +393,21 @@ def arguments(values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
 
 
 def _declarations(definition: Definition, loss: Definition | Network | None) -> dict[str, Variable]:
-    of_loss = loss.parameters if isinstance(loss, Definition) else {}
-    return {**definition.parameters, **{LOSS + name: v for name, v in of_loss.items()}}
+    return {**definition.parameters, **_of_loss(loss)}
 
 
-def _resolve(name: str, variables: Mapping[str, Variable], rule: str) -> str:
+def _of_loss(loss: Definition | Network | None) -> dict[str, Variable]:
+    own = loss.parameters if isinstance(loss, Definition) else {}
+    return {LOSS + name: variable for name, variable in own.items()}
+
+
+def _resolve(name: str, variables: Collection[str], rule: str) -> str:
     folded = tidy(str(name)).lower().replace("-", "_")
     prefix, bare = (LOSS, folded[len(LOSS) :]) if folded.startswith(LOSS) else ("", folded)
     meanings = [prefix + target for target, others in ALIASES.items() if bare in others]
     if folded in RMSPROP_ALIASES and "rmsprop" in re.sub("[^a-z]", "", rule.lower()):
         meanings.append("beta2")
+    meanings += [other for group in SYNONYMS if folded in group for other in group]
     for spelling in (name, folded, *meanings):
         # The rule's own parameter comes first: the loss's can always be had as loss.NAME.
         for key in (spelling, f"{LOSS}{spelling}"):
@@ -369,19 +425,30 @@ def _resolve(name: str, variables: Mapping[str, Variable], rule: str) -> str:
 
 
 def _read(given: Mapping[str, Any], variables: Mapping[str, Variable], rule: str) -> dict[str, Any]:
+    return {
+        key: variables[key].read(value, is_list=name.endswith("spectrum"))
+        for key, (name, value) in _named(given, variables, rule).items()
+    }
+
+
+def _named(
+    given: Mapping[str, Any], keys: Collection[str], rule: str
+) -> dict[str, tuple[str, Any]]:
+    """Each value with its name as it was spelt, under the key that is meant."""
     pairs = list(given.items())
-    if "betas" in given and "betas" not in variables:
+    if "betas" in given and "betas" not in keys:
         betas = exact_array(given["betas"], "betas")
-        if betas.shape != (2,):
+        if betas.shape not in ((2,), (3,)):
             raise InputError("betas must be two numbers, as in (0.9, 0.999)")
-        pairs = [pair for pair in pairs if pair[0] != "betas"] + [*zip(("beta1", "beta2"), betas)]
-    values: dict[str, Any] = {}
+        pairs = [pair for pair in pairs if pair[0] != "betas"]
+        pairs += zip(("beta1", "beta2", "beta3"), betas)
+    named: dict[str, tuple[str, Any]] = {}
     for name, value in pairs:
-        key = _resolve(name, variables, rule)
-        if key in values:
+        key = _resolve(name, keys, rule)
+        if key in named:
             raise InputError(f"{key} is given twice, once as {name}")
-        values[key] = variables[key].read(value, is_list=name.endswith("spectrum"))
-    return values
+        named[key] = (name, value)
+    return named
 
 
 def _known(

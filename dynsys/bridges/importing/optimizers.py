@@ -1,0 +1,177 @@
+"""Making a definition of another library's optimizer: trace it, write it as a rule, check that."""
+
+import threading
+import warnings
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from dynsys.bridges.importing import source, terms
+from dynsys.bridges.importing.agreement import Gap, Trial, treats_matrices_alike
+from dynsys.bridges.importing.arguments import Arguments
+from dynsys.bridges.importing.library import Library, Starter, TrialLoss
+from dynsys.bridges.importing.refusals import NeedsValues, Refused, Untraceable, explained
+from dynsys.bridges.importing.step import Step, first_point, reduced
+from dynsys.model.definitions import Definition, Variable
+from dynsys.model.errors import DynsysError, InputError
+from dynsys.model.values import ANYWHERE, Range
+from dynsys.progress import stage
+
+EQUAL = 1e-9  # of a step; the library's own 1 − βᵗ is only good to 1e-16/(1 − β)
+NEAR = 2e-3  # the same in float32
+ANY_DIMENSION = 3  # on which a network's rule is traced
+LARGEST = 20_000
+_one_import_at_a_time = threading.RLock()  # an import borrows the library
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """An optimizer of another library, with its arguments. It is a `model.definitions.Origin`."""
+
+    library: Library
+    arguments: Arguments
+    kind: str = "optimizer"
+
+    @staticmethod
+    def of(library: Library) -> "Foreign":
+        return Foreign(library, Arguments.of(library.declared()))
+
+    @property
+    def name(self) -> str:
+        return self.library.name
+
+    @property
+    def keywords(self) -> list[str]:
+        return list({**self.arguments.entries, **self.arguments.declared})
+
+    def given(self, values: Mapping[str, Any]) -> "Foreign":
+        return replace(self, arguments=self.arguments.changed(values))
+
+    def definition(self, dimension: int | None) -> Definition:
+        if (dimension or 0) > LARGEST:
+            raise InputError(f"an optimizer is imported on at most {LARGEST:,} coordinates")
+        with _one_import_at_a_time, stage("importing"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            try:
+                with self.library.borrowed():
+                    return self._checked_definition(dimension)
+            except Refused as error:
+                raise InputError(f"{self.name} cannot be imported: {error}") from error
+            except DynsysError:
+                raise
+            except (Exception, Untraceable) as error:
+                raise InputError(f"{self.name} cannot be imported: {explained(error)}") from error
+
+    def _checked_definition(self, dimension: int | None) -> Definition:
+        x = first_point(dimension or ANY_DIMENSION)
+        started = self._runnable(x.sample)
+        step, parameters = self._traced(x)
+        is_alike = treats_matrices_alike(started)
+        if dimension is None and not (step.is_entrywise and is_alike):
+            raise Refused(
+                "its step depends on how the weights are split into tensors, and a model's x is "
+                "one flat vector"
+            )
+        settings = self._settings(parameters)
+        rule = source.defined(source.written(self.name, step, parameters, settings))
+        given = {leaf: float(leaf.sample) for leaf in parameters.values()}
+        gap = self._require_agreement(Trial(step, rule, given, started))
+        notes = []
+        if step.rounds and gap.size > 1e-13:
+            notes.append(
+                f"{self.name} computes a part of its step in float32, and this rule does not round. "
+                f"In trials their steps differed by up to {gap.size:.1g} of a step."
+            )
+        if not is_alike:
+            notes.append(
+                f"{self.name} treats a matrix differently. This rule is what it does to a vector."
+            )
+        variables = {
+            name: Variable(name, settings[name], form="setting")
+            if name in settings
+            else replace(rule.parameters[name], default=value)
+            for name, value in self.arguments.entries.items()
+            if name in rule.parameters
+        }
+        rule.function.__doc__ = f"{self.name}, as traced on {x.size} coordinates."
+        return replace(rule, name=self.name, parameters=variables, origin=self, notes=tuple(notes))
+
+    def _runnable(self, x: np.ndarray) -> Starter:
+        keywords = self.arguments.keywords()
+        try:
+            started = self.library.starter(keywords)
+            started(x).advance(TrialLoss())
+        except DynsysError:
+            raise
+        except Exception as error:
+            raise Refused(
+                f"with these arguments it does not run on one float64 vector: {explained(error)}"
+            ) from error
+        return started
+
+    def _traced(self, x: terms.Term) -> tuple[Step, dict[str, terms.Term]]:
+        numbers = self.arguments.numbers
+        parameters = {name: terms.leaf("parameter", name, float(v)) for name, v in numbers.items()}
+        while True:
+            try:
+                return reduced(
+                    self.library.traced(self.arguments.keywords(parameters), x)
+                ), parameters
+            except NeedsValues as needed:
+                parameters = {n: leaf for n, leaf in parameters.items() if n not in needed.names}
+
+    def _require_agreement(self, trial: Trial) -> Gap:
+        """At the given parameters, and at others, since a sweep will use this rule there too."""
+        ranges = trial.step.ranges
+        others = {
+            leaf: _other(value, ranges.get(leaf.detail, ANYWHERE))
+            for leaf, value in trial.parameters.items()
+        }
+        trials = {"": trial}
+        # A library may refuse them by a test that is no range.
+        with suppress(Exception):
+            started = self.library.starter(
+                self.arguments.keywords({k.detail: v for k, v in others.items()})
+            )
+            if others:
+                started(trial.step.states[0].leaf.sample)
+                trials[", at other parameters"] = replace(trial, parameters=others, started=started)
+        gaps = {remark: each.gap() for remark, each in trials.items()}
+        for remark, gap in gaps.items():
+            if gap.size > (NEAR if trial.step.rounds else EQUAL):
+                share = "wholly" if gap.size >= 1 else f"by {gap.size:.1g} of a step"
+                raise Refused(
+                    f"its trace differs from the real optimizer {share}, {gap.where}{remark}"
+                )
+        return gaps[""]
+
+    def _settings(self, traced: Collection[str]) -> dict[str, source.Setting]:
+        """The other arguments that a reader of a result needs to know."""
+        defaults = Arguments.of(self.library.declared()).entries
+        return {
+            name: _shown(value)
+            for name, value in self.arguments.entries.items()
+            if name not in (*traced, *source.RESERVED)
+            and (isinstance(value, Fraction) or repr(value) != repr(defaults.get(name)))
+        }
+
+
+def _shown(setting: object) -> source.Setting:
+    """A schedule or a class is known by its name alone."""
+    if setting is None or type(setting) in (Fraction, float, int, bool, str):
+        return setting
+    return (
+        repr(setting)
+        if isinstance(setting, tuple)
+        else getattr(setting, "__name__", type(setting).__name__)
+    )
+
+
+def _other(value: float, allowed: Range) -> float:
+    """A value near this one that hides no term, as 0 and 1 do."""
+    other = 0.93 * value if value else 0.03
+    return other if Fraction(other) in allowed else value
