@@ -1,10 +1,10 @@
-"""Comparing an imported rule with the real optimizer: whole runs, and single steps late in a run.
+"""Comparing an imported rule with the real optimizer: a whole run, and single steps late in one.
 
 This can refute an import. It cannot prove one, so what dynsys proves is about the imported rule.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,21 +17,34 @@ from dynsys.bridges.importing.step import Step, X
 from dynsys.model.definitions import Definition
 
 STEPS = 40
-SENSITIVE = 1e-12  # a run is compared until a change in its last bits has grown to this
-ROUNDING = 4e-15  # of a state, which may be far more than that of its change
-ROUNDING_IN_FLOAT32 = 5e-7
-# After the run: the number of the next step, the factor on x, and the loss's scale.
+STEPS_EACH = 3
+SIDE = 128  # of a matrix that is large enough to be factored
+# After the run: the number of a later step, the factor on x, and the loss's scale.
 LATE = (
     (41, 1, 1e-3), (100, -1, 1), (200, 1, 1), (1000, 30, 1e3), (1001, 1e-3, 1), (5000, -1, 1e-7),
     (10_000, 1e-6, 1), (100_000, 1e8, 1), (10**6, 1, 30), (2 * 10**6, 1, 0), (10**7, 0, 1),
 )  # fmt: skip
-STEPS_EACH = 3
-SIDE = 128  # of a matrix that is large enough to be factored
+
+States = list[np.ndarray]
+
+
+class Precision(NamedTuple):
+    rounding: float  # of a state in one step, which may be far more than that of its change
+    tolerance: float  # beyond that, as a share of the change. 1 − βᵗ alone loses several digits.
+
+
+FLOAT64 = Precision(4e-15, 1e-9)
+FLOAT32 = Precision(5e-7, 2e-3)
 
 
 class Gap(NamedTuple):
-    size: float  # relative to the change in the state
+    size: float  # beyond rounding, as a share of the change in the state
     where: str
+
+
+class Comparison(NamedTuple):
+    fault: Gap | None  # the greatest gap, if it is too great
+    drift: float  # the greatest distance between the two runs, whose x is of size 1
 
 
 @dataclass(frozen=True)
@@ -43,29 +56,37 @@ class Trial:
     parameters: Mapping[terms.Term, float]
     started: Starter
 
+    @property
+    def precision(self) -> Precision:
+        return FLOAT32 if self.step.rounds else FLOAT64
+
     @np.errstate(all="ignore")
-    def gap(self) -> Gap:
-        """The greatest difference that was found."""
+    def compared(self) -> Comparison:
         x = self.step.states[0].leaf.sample
         real = self.started(x)
-        gaps = [*self._whole_run(real, x), *self._late_steps(real), *self._from_minimum(0 * x)]
-        return max(gaps, key=lambda gap: gap.size)
-
-    def _whole_run(self, real: Running, x: np.ndarray) -> Iterator[Gap]:
-        loss = TrialLoss()
-        ours = self._start(x)
-        twin = self._start(x * (1 + 2e-16 * np.cos(np.arange(x.size))) + 3e-16)
-        is_settled = True
+        gaps: list[Gap] = []
+        reached = []
         for t in range(1, STEPS + 1):
-            yield from self._single_step(real, loss, t, ours if t == 1 else None)
-            ours = self._advanced(ours, loss, t)
-            twin = self._advanced(twin, loss, t)
-            is_settled &= bool(np.max(abs(twin[0] - ours[0])) < SENSITIVE)
-            if is_settled:
-                size = _difference(
-                    ours[0], real.read()[X], x, rounding=STEPS * ROUNDING + 30 * SENSITIVE
-                )
-                yield Gap(size, f"in x after {t} steps")
+            gaps += self._single_step(real, TrialLoss(), t, self._start(x) if t == 1 else None)
+            reached.append(real.read()[X])
+        ours = self._run(x)
+        gaps += self._whole_run(x, ours, reached)
+        with suppress(ArithmeticError):  # where the library has no value, there is none to match
+            gaps += self._late_steps(real)
+        with suppress(ArithmeticError):
+            gaps += self._from_minimum(0 * x)
+        worst = max(gaps, key=lambda gap: gap.size)
+        drift = np.nanmax(abs(np.subtract(ours, reached)), initial=0)
+        return Comparison(worst if worst.size > self.precision.tolerance else None, float(drift))
+
+    def _whole_run(self, x: np.ndarray, ours: States, reached: States) -> Iterator[Gap]:
+        """As long as the run does not amplify rounding, as a twin from a nearby start shows."""
+        rounding = self.precision.rounding
+        twin = self._run(x * (1 + rounding * np.cos(np.arange(x.size))))
+        for t, (found, nearby, expected) in enumerate(zip(ours, twin, reached), 1):
+            if not np.max(abs(found - nearby)) < 30 * rounding:
+                return
+            yield Gap(_difference(found, expected, x, 100 * rounding), f"in x after {t} steps")
 
     def _late_steps(self, real: Running) -> Iterator[Gap]:
         t = STEPS + 1
@@ -74,12 +95,11 @@ class Trial:
             later = max(later, t)
             for key in self.step.clocks:
                 real.write(key, found[key] + later - t)
-            with suppress(ArithmeticError):
-                real.advance(TrialLoss())  # so that what follows from the counters catches up
+            real.advance(TrialLoss())  # so that what follows from the counters catches up
             real.write(X, real.read()[X] * factor)
-            for t in range(later + 1, later + 1 + STEPS_EACH):
-                yield from self._single_step(real, TrialLoss(scale), t)
-            t += 1
+            t = later + 1 + STEPS_EACH
+            for number in range(later + 1, t):
+                yield from self._single_step(real, TrialLoss(scale), number)
 
     def _from_minimum(self, x: np.ndarray) -> Iterator[Gap]:
         """Libraries guard against 0/0 in ways that a trace might not see."""
@@ -88,50 +108,48 @@ class Trial:
         yield from self._single_step(real, TrialLoss(), 2)
 
     def _single_step(
-        self, real: Running, loss: TrialLoss, t: int, before: list[np.ndarray] | None = None
+        self, real: Running, loss: TrialLoss, t: int, start: States | None = None
     ) -> Iterator[Gap]:
         """Both take step t from the real one's state, or from the start."""
-        before = before or self._states(real)
-        if not all(np.all(np.isfinite(state)) for state in before if state is not None) and t > 1:
+        before = start or self._states(real.read())
+        real.advance(loss)
+        if not all(np.all(np.isfinite(state)) for state in before) and not start:
             return
-        try:
-            real.advance(loss)
-        except ArithmeticError:
-            if t <= STEPS and np.any(before[0]):
-                raise
-            return  # the library has no value here
-        before = [0 * s.leaf.sample if b is None else b for s, b in zip(self.step.states, before)]
-        ours = self._advanced(before, loss, t)
-        for state, old, new, expected in zip(self.step.states, before, ours, self._states(real)):
-            if expected is not None:
-                rounding = ROUNDING_IN_FLOAT32 if self.step.rounds and state.key != X else ROUNDING
-                size = _difference(new, expected, old, rounding)
+        found = real.read()
+        results = zip(
+            self.step.states, before, self._advanced(before, loss, t), self._states(found)
+        )
+        for state, old, new, expected in results:
+            if state.key in found:
+                size = _difference(new, expected, old, self.precision.rounding)
                 yield Gap(size, f"in {state.leaf.detail} at step {t:,}")
 
-    def _states(self, real: Running) -> list[np.ndarray]:
-        """None stands for one that the library does not keep at these parameters."""
-        found = real.read()
+    def _states(self, found: Mapping) -> States:
+        """0 stands for one that the library does not keep at these parameters."""
         return [
-            found[state.key].reshape(state.leaf.shape) if state.key in found else None  # type: ignore[misc]
+            np.reshape(found.get(state.key, 0 * state.leaf.sample), state.leaf.shape)
             for state in self.step.states
         ]
 
-    def _start(self, x: np.ndarray) -> list[np.ndarray]:
+    def _start(self, x: np.ndarray) -> States:
         known = {**self.parameters, self.step.states[0].leaf: x}
         starts = terms.substituted([state.start for state in self.step.states], known)
         return [np.array(start.sample, float) for start in starts]
 
-    def _advanced(self, states: list[np.ndarray], loss: TrialLoss, t: int) -> list[np.ndarray]:
-        def grad(x: np.ndarray) -> np.ndarray:
-            return loss.gradient(x)
+    def _run(self, x: np.ndarray) -> States:
+        """x after each step."""
+        states = self._start(x)
+        reached = []
+        for t in range(1, STEPS + 1):
+            states = self._advanced(states, TrialLoss(), t)
+            reached.append(states[0])
+        return reached
 
-        grad.value = loss.value  # type: ignore[attr-defined]
-        keywords: dict[str, float] = {
-            leaf.detail: np.float64(v) for leaf, v in self.parameters.items()
-        }
+    def _advanced(self, states: Sequence[np.ndarray], loss: TrialLoss, t: int) -> States:
+        keywords = {leaf.detail: np.float64(value) for leaf, value in self.parameters.items()}
         if self.rule.timed:
             keywords["t"] = np.float64(t)
-        following = self.rule(grad, *(state[()] for state in states), **keywords)
+        following = self.rule(loss, *(state[()] for state in states), **keywords)
         following = following if len(states) > 1 else [following]
         return [np.broadcast_to(new, np.shape(old)) for new, old in zip(following, states)]
 
@@ -147,19 +165,18 @@ def treats_matrices_alike(started: Starter) -> bool:
 
     x = np.cos(np.arange(SIDE * SIDE)) + 0.2
     try:
-        return _difference(end(x), end(x.reshape(SIDE, SIDE)), x) < 1e-6
+        return _difference(end(x), end(x.reshape(SIDE, SIDE)), x, FLOAT32.rounding) < 1e-6
     except Exception:
         return False
 
 
-def _difference(
-    ours: np.ndarray, real: np.ndarray, before: np.ndarray, rounding: float = ROUNDING
-) -> float:
+def _difference(ours: np.ndarray, real: np.ndarray, before: np.ndarray, rounding: float) -> float:
     """Beyond rounding, and as a share of the greatest change from `before`."""
     is_number = np.isfinite(real)
     if np.any(is_number != np.isfinite(ours)):
         return math.inf
     change = np.max(abs(real - before), initial=0, where=is_number & np.isfinite(before))
-    slack = rounding * np.fmax(abs(real), abs(before)) + 1e-300
-    excess = np.max(abs(ours - real) - slack, initial=0, where=is_number)
+    slack = rounding * np.max(np.fmax(abs(real), abs(before)), initial=0, where=is_number)
+    smallest = 1e-37 if rounding > 1e-8 else 1e-300
+    excess = np.max(abs(ours - real) - slack - smallest, initial=0, where=is_number)
     return float(excess / max(change, excess)) if excess else 0.0

@@ -25,6 +25,8 @@ class TrialLoss(NamedTuple):
         ridge = xp.sin(x - xp.roll(x, 1)) - xp.sin(xp.roll(x, -1) - x)
         return self.scale * (self._weights(x) * x / xp.sqrt(1 + x * x) + 0.1 * ridge)
 
+    __call__ = gradient  # so that a rule takes it as `grad`
+
     @staticmethod
     def _weights(x: Any) -> np.ndarray:
         return 1.3 + np.sin(np.arange(len(x)) + 0.5)

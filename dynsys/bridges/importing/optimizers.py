@@ -3,7 +3,6 @@
 import threading
 import warnings
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dynsys.bridges.importing import source, terms
-from dynsys.bridges.importing.agreement import Gap, Trial, treats_matrices_alike
+from dynsys.bridges.importing.agreement import STEPS, Trial, treats_matrices_alike
 from dynsys.bridges.importing.arguments import Arguments
 from dynsys.bridges.importing.library import Library, Starter, TrialLoss
 from dynsys.bridges.importing.refusals import NeedsValues, Refused, Untraceable, explained
@@ -21,8 +20,7 @@ from dynsys.model.errors import DynsysError, InputError
 from dynsys.model.values import ANYWHERE, Range
 from dynsys.progress import stage
 
-EQUAL = 1e-9  # of a step; the library's own 1 − βᵗ is only good to 1e-16/(1 − β)
-NEAR = 2e-3  # the same in float32
+FOLLOWS = 1e-12  # a greater distance from the real run is stated
 ANY_DIMENSION = 3  # on which a network's rule is traced
 LARGEST = 20_000
 _one_import_at_a_time = threading.RLock()  # an import borrows the library
@@ -79,12 +77,13 @@ class Foreign:
         settings = self._settings(parameters)
         rule = source.defined(source.written(self.name, step, parameters, settings))
         given = {leaf: float(leaf.sample) for leaf in parameters.values()}
-        gap = self._require_agreement(Trial(step, rule, given, started))
+        drift = self._drift(Trial(step, rule, given, started))
         notes = []
-        if step.rounds and gap.size > 1e-13:
+        if drift > FOLLOWS:
+            cause = "computes in part in float32" if step.rounds else "amplifies rounding"
             notes.append(
-                f"{self.name} computes a part of its step in float32, and this rule does not round. "
-                f"In trials their steps differed by up to {gap.size:.1g} of a step."
+                f"{self.name} {cause}, so a trial run of {STEPS} steps from x near 1 and this "
+                f"rule's differed by up to {drift:.1g}."
             )
         if not is_alike:
             notes.append(
@@ -124,30 +123,34 @@ class Foreign:
             except NeedsValues as needed:
                 parameters = {n: leaf for n, leaf in parameters.items() if n not in needed.names}
 
-    def _require_agreement(self, trial: Trial) -> Gap:
-        """At the given parameters, and at others, since a sweep will use this rule there too."""
-        ranges = trial.step.ranges
-        others = {
-            leaf: _other(value, ranges.get(leaf.detail, ANYWHERE))
-            for leaf, value in trial.parameters.items()
-        }
-        trials = {"": trial}
-        # A library may refuse them by a test that is no range.
-        with suppress(Exception):
-            started = self.library.starter(
-                self.arguments.keywords({k.detail: v for k, v in others.items()})
-            )
-            if others:
-                started(trial.step.states[0].leaf.sample)
-                trials[", at other parameters"] = replace(trial, parameters=others, started=started)
-        gaps = {remark: each.gap() for remark, each in trials.items()}
-        for remark, gap in gaps.items():
-            if gap.size > (NEAR if trial.step.rounds else EQUAL):
+    def _drift(self, trial: Trial) -> float:
+        """How far the two runs part. A rule that differs by more than rounding is refused."""
+        comparison = trial.compared()
+        faults = {"": comparison.fault}
+        if elsewhere := self._at_other_parameters(trial):
+            faults[", at other parameters"] = elsewhere.compared().fault
+        for remark, gap in faults.items():
+            if gap:
                 share = "wholly" if gap.size >= 1 else f"by {gap.size:.1g} of a step"
                 raise Refused(
                     f"its trace differs from the real optimizer {share}, {gap.where}{remark}"
                 )
-        return gaps[""]
+        return comparison.drift
+
+    def _at_other_parameters(self, trial: Trial) -> Trial | None:
+        """A sweep will use the rule there too."""
+        others = {
+            leaf: _other(value, trial.step.ranges.get(leaf.detail, ANYWHERE))
+            for leaf, value in trial.parameters.items()
+        }
+        keywords = self.arguments.keywords({leaf.detail: value for leaf, value in others.items()})
+        try:
+            started = self.library.starter(keywords)
+            if others:
+                started(trial.step.states[0].leaf.sample)
+        except Exception:  # it refuses them by a test that is no range
+            return None
+        return replace(trial, parameters=others, started=started) if others else None
 
     def _settings(self, traced: Collection[str]) -> dict[str, source.Setting]:
         """The other arguments that a reader of a result needs to know."""
