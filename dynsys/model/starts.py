@@ -13,6 +13,8 @@ from dynsys.model.definitions import Variable
 from dynsys.model.errors import InputError, blame
 from dynsys.model.values import exact
 
+HIGHEST_POWER = 1000
+
 
 class Exact(Fraction):
     """A rational that reads a float beside it as `exact` does, so that 0.1 * x stays exact."""
@@ -28,6 +30,8 @@ def _exactly(operation: Callable[..., Any], is_reflected: bool = False) -> Calla
         if any(isinstance(operand, np.ndarray) for operand in operands):
             return NotImplemented
         plain = [Fraction(exact(operand)) for operand in operands]
+        if operation is operator.pow and abs(plain[not is_reflected]) > HIGHEST_POWER:
+            raise OverflowError("so high a power is left to floats")
         result = operation(*(plain[::-1] if is_reflected else plain))
         return Exact(result) if isinstance(result, Fraction) else result
 
@@ -37,7 +41,7 @@ def _exactly(operation: Callable[..., Any], is_reflected: bool = False) -> Calla
 for _name in ("add", "sub", "mul", "truediv", "mod", "pow"):
     setattr(Exact, f"__{_name}__", _exactly(getattr(operator, _name)))
     setattr(Exact, f"__r{_name}__", _exactly(getattr(operator, _name), is_reflected=True))
-for _name in ("neg", "pos", "abs"):
+for _name in ("neg", "pos", "abs", "lt", "le", "gt", "ge", "eq"):
     setattr(Exact, f"__{_name}__", _exactly(getattr(operator, _name)))
 
 

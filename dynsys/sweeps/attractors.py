@@ -1,5 +1,6 @@
 """Telling attractors apart by their points, each at its own scale."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -23,6 +24,8 @@ SAME_CYCLE = 1e-4  # of a cycle's width
 STILL_TO_GO = 10  # bounds how far a run is from rest, over how far it came in its last quarter
 NEAREST = 1e-100  # distances are squared, and much smaller ones would underflow
 CLOUD = 8000  # points that stand for an attractor with no period
+WIDEST = 256  # entries of a point that is compared whole; a wider one is projected
+DIRECTIONS = 32
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,17 @@ def _unrolled(points: np.ndarray, space: Space) -> np.ndarray:
     on_circle = lengths != 0
     radii = lengths[on_circle] / math.tau
     angles = points[:, on_circle] / radii
-    return np.hstack([points[:, ~on_circle], -radii * np.cos(angles), radii * np.sin(angles)])
+    flat = np.hstack([points[:, ~on_circle], -radii * np.cos(angles), radii * np.sin(angles)])
+    if flat.shape[1] <= WIDEST:
+        return flat
+    with np.errstate(all="ignore"):  # a start that diverged has no finite point
+        return flat @ _projection(flat.shape[1])
+
+
+@functools.lru_cache(maxsize=1)
+def _projection(width: int) -> np.ndarray:
+    """Onto a few random directions, which keeps distances roughly, and a tree quick."""
+    return np.random.default_rng(0).normal(0, DIRECTIONS**-0.5, (width, DIRECTIONS))
 
 
 def _attractor(system: System, ends: Ends, leader: int, slack: float, space: Space) -> _Attractor:

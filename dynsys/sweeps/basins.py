@@ -36,6 +36,8 @@ KINDS = (
     "chaotic attractor",
     "bursting attractor",
 )
+SIDE = 300  # of the default grid
+LARGEST_AT_FULL_SIDE = 50  # entries of a plain map; a larger one gets a coarser grid
 
 
 @analysis
@@ -136,7 +138,10 @@ def _default_grid(system: System) -> dict[str, np.ndarray]:
         for k in range(min(size, 2))
         if state.range.low is None and (state.name in system.given or not state.follows)
     ]
-    return dict.fromkeys(free[:2], np.linspace(-reach, reach, 300))
+    side = max(10, min(SIDE, SIDE * LARGEST_AT_FULL_SIDE // sum(system.sizes)))
+    return dict.fromkeys(
+        free[:2], np.linspace(-reach, reach, SIDE if system.is_optimizer else side)
+    )
 
 
 def _read(cells: Cells) -> Arrays:

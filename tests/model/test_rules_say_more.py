@@ -136,6 +136,8 @@ def test_a_start_may_use_any_numpy_function():
     rule = dynsys.optimizer(z=lambda x: np.tanh(x) * np.std(x))(lambda grad, x, z: (x - z, z))
     system = dynsys.system(rule, curvature=[1, 1]).starting_at({"x": [1, 5]})
     np.testing.assert_allclose(np.array(system.start["z"], float), 2 * np.tanh([1, 5]))
+    rule = dynsys.optimizer(z=lambda x: np.where(x > 0.3, x, 0))(rule.function)
+    assert dynsys.system(rule).starting_at({"x": 0.3}).state[1] == 0
 
 
 @pytest.mark.parametrize("init", [{}, {"z": 0.25}])
@@ -263,6 +265,13 @@ def test_a_matrix_must_come_back_in_its_own_shape():
     flipped = dynsys.discrete_map(u=np.ones((2, 3)))(lambda u: u.T)
     with pytest.raises(dynsys.InputError, match=r"the shape \(2, 3\), not \(3, 2\)"):
         dynsys.trajectory(dynsys.system(flipped), steps=1)
+
+
+def test_basins_of_a_wide_lattice_tell_apart_attractors_that_differ_at_one_site():
+    wells = dynsys.discrete_map(x=np.ones(200))(lambda x: x + 0.4 * (x - x**3))
+    grid = {"x[0]": [-0.5, 0.5, 9], "x[150]": [-0.5, 0.5]}
+    found = dynsys.basins(dynsys.system(wells), over=grid, steps=200)
+    assert found.basin[2].values.tolist() == [-1, -1] and len(np.unique(found.basin[:2])) == 4
 
 
 def test_a_lattice_is_summarised_and_drawn_whole():
