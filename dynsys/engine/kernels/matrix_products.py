@@ -26,17 +26,28 @@ class Product(NamedTuple):
 
 def matrix_products(program: Program, eligible: Collection[int]) -> list[Product]:
     """Those whose vectors hold only `eligible` registers."""
-    sums = {k: terms for k, terms in _sums(program).items() if len(terms) >= SHORTEST_SIDE}
-    readers = Counter(k for terms in sums.values() for k in {term.register for term in terms})
-    shared = {k for k, count in readers.items() if count >= SHORTEST_SIDE and k in eligible}
-    rows = defaultdict[tuple[int, ...], dict[int, list[Term]]](dict)
-    for k, terms in sums.items():
-        rows[tuple(sorted(shared.intersection(term.register for term in terms)))][k] = terms
-    return [
-        Product(vector, found)
-        for vector, found in rows.items()
-        if min(len(vector), len(found)) >= SHORTEST_SIDE
-    ]
+    sums = _sums(program)
+    read = {
+        k: {term.register for term in terms if term.register in eligible}
+        for k, terms in sums.items()
+    }
+    readers = defaultdict[int, list[int]](list)
+    for k, registers in read.items():
+        for register in registers:
+            readers[register].append(k)
+    waiting = {k for k in sums if len(read[k]) >= SHORTEST_SIDE}
+    products = []
+    for leader in sums:
+        if leader not in waiting:
+            continue
+        overlaps = Counter(k for register in read[leader] for k in readers[register])
+        alike = {k for k, count in overlaps.items() if 2 * count > len(read[leader])} & waiting
+        waiting -= alike
+        vector = {j for j in read[leader] if 2 * len(alike.intersection(readers[j])) > len(alike)}
+        rows = {k: sums[k] for k in sorted(alike) if vector <= read[k]}
+        if min(len(vector), len(rows)) >= SHORTEST_SIDE:
+            products.append(Product(tuple(sorted(vector)), rows))
+    return products
 
 
 def _sums(program: Program) -> dict[int, list[Term]]:

@@ -4,6 +4,7 @@ That is what gets the tent map from 0.3 right, and ten steps of 1/10 from 1: at 
 precision the first collapses, and the second misses 0.
 """
 
+import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -90,7 +91,7 @@ class PreciseOrbit:
                 results = step(*self.state, fmpq(t))
                 rows.append(self.state + results[size:])
                 self.state = self._rounded(results[:size], t)
-                if is_lost := not all(abs(value) < OVERFLOW for value in self.state[:watched]):
+                if is_lost := _is_lost(self.state[:watched]):
                     break
             if record is not None:
                 _write(rows, record[done : done + len(rows)])
@@ -117,6 +118,15 @@ class PreciseOrbit:
         for entry, leader, sign in self.ties:
             state[entry] = sign * state[leader]
         return state
+
+
+def _is_lost(state: list[Number]) -> bool:
+    try:
+        if math.isfinite(sum(map(float, state))):  # far quicker than comparing each
+            return False
+    except OverflowError:
+        pass
+    return not all(abs(value) < OVERFLOW for value in state)
 
 
 def _write(rows: list[list[Number]], record: Wide) -> None:

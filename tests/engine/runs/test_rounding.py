@@ -5,9 +5,15 @@ import threading
 import mpmath
 import numpy as np
 import pytest
+from flint import arb
 from helpers import adam, descent, said
 
 import dynsys
+from dynsys.engine.arithmetic.balls import balls, precision
+from dynsys.engine.kernels.matrix_products import matrix_products
+from dynsys.engine.kernels.precise_step import precise_step
+from dynsys.engine.tracing.powers import with_shared_powers
+from dynsys.engine.tracing.tracer import trace
 
 ROTATED = {"matrix": [[5.05, 4.95], [4.95, 5.05]]}
 tent = dynsys.discrete_map(x=0.3)(lambda x, *, slope=2: slope * np.minimum(x, 1 - x))
@@ -110,3 +116,26 @@ def test_a_cell_that_rounding_takes_off_an_unstable_cycle_is_marked():
 def test_a_rotation_lands_on_the_right_side_of_its_seam():
     rotation = dynsys.system(dynsys.discrete_map(x=0)(lambda x: (x + 0.1) % 1))
     assert dynsys.trajectory(rotation, steps=1000).x[-1] == 0
+
+
+DATA = np.random.default_rng(0).normal(size=(6, 5)).round(1)  # with zeros, ones and repeats
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda x: np.mean(np.log(1 + (DATA @ x - 1) ** 2) ** 1.3),
+        lambda x: np.mean(np.log1p(np.exp(-(DATA @ x)))) + np.sum(x**2) / 200,
+        lambda x: np.sum(np.tanh(3 * (DATA @ np.sin(DATA[:5] @ x)) - x[0])),
+    ],
+)
+def test_matrix_products_and_shared_powers_keep_every_digit(loss):
+    traced = trace(dynsys.system("heavy-ball", loss=dynsys.loss(x0=np.ones(5))(loss)))
+    program = traced.loss.derive(lambda z, given: [*z[:5], *traced.loss(z[:5], given)], 6)
+    assert matrix_products(program, range(program.first_result + len(program.code)))
+    with precision(60):
+        x = [arb(k).sqrt().mid() / 2 for k in range(2, 7)]
+        step = precise_step(with_shared_powers(program), traced.values, frozenset(range(5)))
+        found = step(*x, 1)
+        expected = program.at(balls, traced.values)([*x, arb(1)])
+        assert all(abs(ours - true) < 1e-52 for ours, true in zip(found, expected, strict=True))
