@@ -31,6 +31,8 @@ from dynsys.output.storage import load, save
 from dynsys.paper.annotated import certificate, passages
 from dynsys.sweeps.basins import basins
 from dynsys.sweeps.presentation import SWEEP
+from dynsys.sweeps.scans.presentation import SCAN
+from dynsys.sweeps.scans.scan import scan
 from dynsys.sweeps.sweep import sweep
 from dynsys.toolkit import FrozenMap, frozen_map, jacobian
 from dynsys.verification import verify
@@ -69,6 +71,7 @@ __all__ = [
     "regimes",
     "save",
     "scalar",
+    "scan",
     "stability",
     "sweep",
     "system",
@@ -78,5 +81,5 @@ __all__ = [
 ]  # fmt: skip
 
 # `certificate` and `passages` are the generic analyses with the paper's quantities added.
-for _built_in in (certificate, passages, SWEEP):
+for _built_in in (certificate, passages, SWEEP, SCAN):
     registry.register(_built_in)

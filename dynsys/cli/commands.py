@@ -106,6 +106,14 @@ _output = _together(
     click.option("--overwrite", is_flag=True, help="Replace earlier results of the same names."),
     _json,
 )
+_over = click.option(
+    "--over",
+    multiple=True,
+    required=True,
+    metavar="NAME=START:STOP:COUNT",
+    help="An axis. Add :log or :log1m for spacing, or give a list.",
+)
+_scheduler = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler.")
 _form = click.option(
     "--format",
     "form",
@@ -161,13 +169,7 @@ def analyze(
 
 @main.command()
 @_system
-@click.option(
-    "--over",
-    multiple=True,
-    required=True,
-    metavar="NAME=START:STOP:COUNT",
-    help="An axis. Add :log or :log1m for spacing, or give a list.",
-)
+@_over
 @click.option(
     "--measure",
     "measures",
@@ -178,7 +180,7 @@ def analyze(
 @click.option("--transient", metavar="N", help="Steps to run before measuring.")
 @click.option("--keep", metavar="N", help="Points that the measure `last` keeps.")
 @click.option("--max-period", metavar="N", help="The longest period to look for.")
-@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler.")
+@_scheduler
 @click.option("--threads", metavar="N", help="Threads to use.  [default: every core]")
 @click.option("--chunk", metavar="N", help="Cells in a chunk.")
 @_form
@@ -197,6 +199,57 @@ def sweep(
     from dynsys.cli import sweep
 
     sweep.run(system, **given)
+
+
+@main.command()
+@_system
+@click.option(
+    "-a",
+    "--analysis",
+    "analyses",
+    multiple=True,
+    required=True,
+    metavar="NAME",
+    help="The analysis to run in each cell, or FILE.py:NAME.",
+)
+@_over
+@click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="OPTION=VALUE",
+    help="An option of the analysis, such as period=6.",
+)
+@click.option(
+    "--measure",
+    "measures",
+    multiple=True,
+    metavar="NAME",
+    help="A variable to keep, a reduction such as w.max, or FILE.py:NAME.  "
+    "[default: its single values]",
+)
+@click.option(
+    "--proofs", is_flag=True, help="Keep every cell's result for `verify`, however large."
+)
+@click.option("--timeout", metavar="SECONDS", help="Stop a cell that takes longer.")
+@_scheduler
+@click.option("--workers", metavar="N", help="Processes to use.  [default: every core]")
+@_form
+@_output
+def scan(
+    map_: str, loss: str | None, parameters: tuple[str, ...], init: tuple[str, ...], **given: Any
+) -> int:
+    """Run any analysis over a grid. The same command resumes an unfinished scan."""
+    from dynsys.cli import head_start, options, typos
+
+    system = options.build_system(map_, loss, parameters, init)
+    typos.in_analyses(given["analyses"])
+    if given["scheduler"] is None and head_start.is_possible(given["analyses"], given["measures"]):
+        head_start.hide_dask()
+
+    from dynsys.cli import scan
+
+    return scan.run(system, **given)
 
 
 @main.command()

@@ -17,7 +17,7 @@ from dynsys.output import report
 from dynsys.output.files import write_file, writing_to
 from dynsys.output.plain_data import as_data
 from dynsys.output.titles import describe_system
-from dynsys.sweeps.store import annotate, store_path
+from dynsys.sweeps.store import annotate, lock_path, store_path
 
 
 def publish(
@@ -39,7 +39,8 @@ def publish(
         result = compute(folder)
     except DynsysError:
         with suppress(OSError):
-            if is_new:
+            if is_new and not store_path(folder, name).exists():
+                lock_path(store_path(folder, name)).unlink(missing_ok=True)
                 folder.rmdir()  # only if nothing was written
         raise
     except KeyboardInterrupt:

@@ -18,7 +18,7 @@ from dynsys.model.analysis import Analysis
 from dynsys.model.errors import InputError, unknown
 from dynsys.model.system import System, bind
 
-NOT_REPEATED = {"out", "overwrite", "as_json", "scheduler", "threads", "chunk"}
+NOT_REPEATED = {"out", "overwrite", "as_json", "scheduler", "threads", "chunk", "workers"}
 
 
 def assignments(texts: Iterable[str], option: str) -> dict[str, str]:
@@ -151,5 +151,5 @@ def command() -> str:
         value = context.params.get(option.name or "")
         if value and option.name not in NOT_REPEATED and value != option.default:
             for entry in value if option.multiple else [value]:
-                words += [option.opts[0], str(entry)]
+                words += [option.opts[0]] if entry is True else [option.opts[0], str(entry)]
     return shlex.join(words).encode("utf-8", "replace").decode()

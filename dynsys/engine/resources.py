@@ -18,6 +18,8 @@ GROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
 T = TypeVar("T")
 
+_core_limit: int | None = None
+
 
 def require_memory(size: int, what: str, remedy: str) -> None:
     if size <= BATCH_ENTRIES * 8:  # any call takes this much, and asking takes time
@@ -67,7 +69,14 @@ def without_collection() -> Iterator[None]:
 
 def cores() -> int:
     """How many threads this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    found = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return _core_limit or found or 1
+
+
+def limit_cores(count: int) -> None:
+    """For a process that shares the machine with others like it."""
+    global _core_limit
+    _core_limit = count
 
 
 def in_threads(function: Callable[..., T], *arguments: Iterable) -> Iterator[T]:

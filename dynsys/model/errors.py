@@ -47,6 +47,11 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}; {hint}known: {', '.join(choices) or 'none'}")
 
 
+def is_library(file: str) -> bool:
+    """Whether a file is dynsys's, Python's or an installed package's, and so not the user's."""
+    return file.startswith(_LIBRARIES)
+
+
 def blame(error: BaseException) -> str:
     """One line for an error inside a user's code: the last line of theirs that ran, and why.
 
@@ -70,7 +75,7 @@ def blame(error: BaseException) -> str:
     if not isinstance(error, DynsysError):
         cause = f"{type(error).__name__}: {cause}"
     frames = traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
+    theirs = [frame for frame in frames if not is_library(frame.filename)]
     if not theirs:
         return cause
     frame = theirs[-1]

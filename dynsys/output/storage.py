@@ -104,13 +104,14 @@ def load(path: str | Path) -> xr.Dataset:
             f"{path} has format {version}, and this dynsys reads up to {FORMAT_VERSION}; upgrade "
             "dynsys"
         )
+    kind = "scan" if result.attrs.get("analysis") == "scan" else "sweep"
     if path.is_dir() and not result.attrs.get("complete"):
         raise InputError(
-            f"{path} is an unfinished sweep; run it again with the same settings to resume it"
+            f"{path} is an unfinished {kind}; run it again with the same settings to resume it"
         )
     if path.is_dir() and (lost := first_damage(path, result)):
         raise InputError(
-            f"{path} is damaged: its chunk {lost} is missing or cut short; run the sweep again "
+            f"{path} is damaged: its chunk {lost} is missing or cut short; run the {kind} again "
             "with the same settings to repair it"
         )
     return result

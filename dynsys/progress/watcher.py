@@ -107,6 +107,17 @@ def watched(budget: Budget) -> Iterator[Budget]:
         del call.stages[depth:]
 
 
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """For a worker, whose stages must not be drawn over those of the process that it serves."""
+    outer = getattr(_thread, "call", None)
+    _thread.call = _Call(None)
+    try:
+        yield
+    finally:
+        _thread.call = outer
+
+
 def _line(call: _Call, now: float) -> str:
     """The time, a bar, then the call's name, each count, and the innermost stage."""
     budgets = [stage.budget for stage in list(call.stages) if now - stage.began >= TICK]

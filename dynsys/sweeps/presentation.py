@@ -85,7 +85,7 @@ def _cells(result: xr.Dataset) -> Table | None:
 
 
 @SWEEP.key_values
-def _in_words(result: xr.Dataset) -> dict[str, str]:
+def in_words(result: xr.Dataset) -> dict[str, str]:
     sentences = " ".join(text for _, text in findings(result))
     return {"system": describe_system(result), "findings": sentences}
 

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from dynsys.model.errors import InputError
 from dynsys.output.chunks import ALL_CHUNKS, chunk_file, is_sound
-from dynsys.sweeps.grid import Arrays, Region, regions
+from dynsys.sweeps.grid import Arrays, Region, chunk_shape, regions
 
 SETTINGS = ("map", "loss", "parameters", "start", "options", "map_source", "loss_source")
 _UNSTATED = {"sweep": "the rule or the grid", "scan": "the code, what it reads, or the grid"}
@@ -28,12 +28,16 @@ def store_path(out: str | Path, kind: str) -> Path:
     return path if path.suffix == ".zarr" else path / f"{kind}.zarr"
 
 
+def lock_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}.lock")
+
+
 @contextmanager
 def only_writer(path: Path, kind: str) -> Iterator[None]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         try:
-            stack.enter_context(FileLock(path.with_name(f".{path.name}.lock"), timeout=0))
+            stack.enter_context(FileLock(lock_path(path), timeout=0))
         except Timeout:
             raise InputError(f"another {kind} is writing to {path}") from None
         except (OSError, NotImplementedError):  # a file system without locks
@@ -130,7 +134,8 @@ class Store:
         for name in list(group.array_keys()):
             del group[name]
         for key, variable in result.variables.items():
-            _new_array(group, str(key), variable, variable.shape)[...] = variable.values
+            sides = chunk_shape(variable.shape, 2**10 if variable.dtype == object else 2**18)
+            _new_array(group, str(key), variable, sides)[...] = variable.values
 
 
 def annotate(path: Path, attributes: Mapping[str, Any]) -> None:

@@ -1,0 +1,1 @@
+"""Any analysis over a grid, with each cell a call of its own in a worker process."""

@@ -1,0 +1,116 @@
+"""A hash of what a scan computes, so that a store is not finished by other code than began it."""
+
+import functools
+import hashlib
+import numbers
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import PurePath
+from types import CodeType, FunctionType, MethodType, ModuleType
+
+import numpy as np
+
+from dynsys.model.analysis import Analysis
+from dynsys.model.definitions import Definition
+from dynsys.model.errors import is_library
+from dynsys.model.network import Network
+from dynsys.model.system import System
+from dynsys.sweeps.scans.job import Job
+
+DEEPEST = 60
+
+
+def fingerprint(job: Job) -> str:
+    """It covers the user's functions, those that they call, and the plain data that they read."""
+    axes = [(axis.name, axis.values) for axis in job.grid.axes]
+    parts = (job.analysis, job.grid.system, axes, dict(sorted(job.options.items())), job.measures)
+    digest = hashlib.sha256()
+    for piece in _pieces((parts, job.room), {}, 0):
+        digest.update(piece + b"\0")
+    return digest.hexdigest()
+
+
+def _pieces(thing: object, seen: dict[int, object], depth: int) -> Iterator[bytes]:
+    if thing is None or isinstance(thing, numbers.Number | str | bytes | range | PurePath):
+        yield repr(thing).encode("utf-8", "replace")
+        return
+    yield type(thing).__name__.encode()
+    is_value = isinstance(thing, tuple | np.ndarray)  # whose copies must count as they do
+    if depth < DEEPEST and (is_value or id(thing) not in seen):
+        seen[id(thing)] = thing  # kept alive, or its id could be another's
+        for part in _parts(thing):
+            yield from _pieces(part, seen, depth + 1)
+
+
+def _parts(thing: object) -> list[object]:
+    """What decides how a thing behaves. A library's own objects are known only by their types."""
+    match thing:
+        case list() | tuple():
+            return list(thing)
+        case set() | frozenset():
+            return [sorted(repr(v) for v in thing if isinstance(v, str | numbers.Number))]
+        case Mapping():
+            return [each for pair in thing.items() for each in pair]
+        case np.ndarray() if thing.dtype == object:
+            return [thing.tolist()]
+        case np.ndarray():
+            return [thing.shape, hashlib.sha256(thing.tobytes()).digest()]
+        case System():
+            return [thing.definition, thing.loss, thing.parameters, thing.start, thing.t]
+        case Definition():
+            return [thing.function, [state.default for state in thing.states]]
+        case Analysis():
+            return [thing.function, thing._key_values]
+        case Network():
+            return [thing.source, thing.training]
+        case functools.partial():
+            return [thing.func, thing.args, thing.keywords]
+        case MethodType():
+            return [thing.__func__, thing.__self__]
+        case FunctionType():
+            return _of_function(thing)
+        case CodeType():
+            return [thing.co_code, thing.co_consts, thing.co_names]
+        case ModuleType():
+            return [thing.__name__]
+        case type():
+            return [thing.__qualname__, *(_public(vars(thing)) if _is_users(thing) else [])]
+    if hasattr(thing, "detach"):  # a PyTorch tensor
+        with suppress(Exception):
+            return [thing.detach().cpu().numpy()]
+    if _is_users(type(thing)):
+        return [type(thing), *_public(getattr(thing, "__dict__", {}))]
+    return [getattr(thing, "__wrapped__", None)]
+
+
+def _of_function(function: FunctionType) -> list[object]:
+    enclosed = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # it is not yet set
+            enclosed.append(cell.cell_contents)
+    if is_library(function.__code__.co_filename):
+        return [function.__qualname__, enclosed]
+    names = list(dict.fromkeys(_names(function.__code__)))
+    read = [function.__globals__[name] for name in names if name in function.__globals__]
+    modules = [vars(each) for each in read if isinstance(each, ModuleType) and _is_users(each)]
+    read += [module[name] for module in modules for name in names if name in module]
+    return [function.__code__, function.__defaults__, function.__kwdefaults__, enclosed, read]
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names(inner)
+
+
+def _public(attributes: Mapping[str, object]) -> list[object]:
+    kept = ("__init__", "__call__")
+    return [value for name, value in attributes.items() if name[:2] != "__" or name in kept]
+
+
+def _is_users(thing: type | ModuleType) -> bool:
+    name = thing.__name__ if isinstance(thing, ModuleType) else thing.__module__
+    file = getattr(sys.modules.get(name), "__file__", None)
+    return name == "__main__" or bool(file and not is_library(file))
