@@ -6,7 +6,7 @@ for one orbit and for many, which is why a sweep's cell equals the single run to
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 
 from llvmlite import ir
@@ -114,6 +114,14 @@ def spread(operand: Operand, width: int, kind: ir.Type = DOUBLE) -> Lanes:
     blank = type_of(operand.kind, width)(ir.Undefined)
     first = builder.insert_element(blank, operand.value, WHOLE(0))
     return Lanes(builder.shuffle_vector(first, blank, _zeros(width)))
+
+
+def joined(numbers: Sequence[Lanes]) -> Lanes:
+    """One lane for each of these single numbers."""
+    vector = type_of(numbers[0].kind, len(numbers))(ir.Undefined)
+    for lane, number in enumerate(numbers):
+        vector = building.get().insert_element(vector, number.value, WHOLE(lane))
+    return Lanes(vector)
 
 
 def _zeros(width: int) -> ir.Constant:

@@ -38,17 +38,13 @@ def batched(program: Program, values: Sequence[Fraction]) -> Batched:
     distinct, places = np.unique(np.array(program.outputs, int), return_inverse=True)
     machine = machine_at_points(program, distinct.tolist())
     parameters = pairs(values)
-    shared = machine.shared(FLOAT_BLOCK, parameters)
     in_wide = functools.cache(lambda: as_a_step(program, distinct.tolist(), len(distinct)))
 
     def evaluate(rows: np.ndarray) -> np.ndarray:
         rows = np.asarray(rows, float).reshape(len(rows), program.inputs)
         results = np.empty((len(distinct), len(rows)))
         jit.kept(_evaluate_blocks)(
-            machine.step(FLOAT_BLOCK, math.ceil(len(rows) / FLOAT_BLOCK.lanes)),
-            machine.rows(FLOAT_BLOCK),
-            shared.copy(),
-            machine.assembly.table,
+            *machine.ready(FLOAT_BLOCK, parameters, math.ceil(len(rows) / FLOAT_BLOCK.lanes)),
             np.ascontiguousarray(rows.T),
             results,
             len(rows),

@@ -130,10 +130,7 @@ class Ensemble:
             reached[:count][~_fit_in_floats(own).all(axis=1)] = -1
         with in_columns(states, size) as ordered:
             jit.kept(run_blocks)(
-                machine.step(FLOAT_BLOCK, blocks * steps, blocks * steps * repeats),
-                machine.rows(FLOAT_BLOCK),
-                machine.shared(FLOAT_BLOCK, self.shared),
-                machine.assembly.table,
+                *machine.ready(FLOAT_BLOCK, self.shared, blocks * steps, blocks * steps * repeats),
                 jit.aligned(len(Ledger._fields) * size * LANES),
                 ordered,
                 np.asfortranarray(narrow(own)).T,

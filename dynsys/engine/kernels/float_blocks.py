@@ -6,19 +6,17 @@ either.
 """
 
 import math
-import platform
-import sys
 
 from dynsys.engine.arithmetic import wide
 from dynsys.engine.arithmetic.lanes import Lanes, at_most, where
 from dynsys.engine.kernels.columns import Columns
+from dynsys.engine.kernels.flags import has_left_the_range, lower_flags
 from dynsys.engine.kernels.rescaling import LANES, TRIGGER, Ledger, Rescaling, Roles, Sets, no_lanes
 from dynsys.engine.kernels.statements import (
     Doubles,
     Function,
     Indices,
     Variable,
-    c_function,
     each,
     repeatedly,
     when,
@@ -28,8 +26,6 @@ from dynsys.engine.kernels.statements import (
 ROUND = 16  # steps between looks at the range
 CHECKPOINT = 16 * ROUND
 DEEPEST = 2.0**40  # blocks; a shift must stay a whole float
-# C's FE_UNDERFLOW | FE_OVERFLOW.
-OUT_OF_RANGE = 0x06 if sys.platform == "win32" else 0x18 if "86" in platform.machine() else 0x0C
 
 
 def run_blocks(
@@ -68,8 +64,7 @@ def run_blocks(
         is_fresh = Variable(~no_lanes().value)
         with repeatedly() as stretches:
             stretches.go_on_if(~failed.value & (done.value < steps))
-            with when(_has_left_the_range()):
-                c_function("feclearexcept", OUT_OF_RANGE)
+            lower_flags()
             with when(is_fresh.value):
                 _restore(z, ledger, size, parameters, failed.value)
                 step(rows, shared, table, before, 0)
@@ -81,7 +76,7 @@ def run_blocks(
                 with when(rescaling.is_due()):
                     spoilt.value |= rescaling.has_felt_its_scale()
                     rescaling.rescale()
-            is_in_doubt = _has_left_the_range()
+            is_in_doubt = has_left_the_range()
             spoilt.value |= rescaling.has_felt_its_scale() | _suspects(
                 z, ledger, watched, failed.value, is_in_doubt
             )
@@ -97,10 +92,6 @@ def run_blocks(
             mantissas, blocks = wide.from_scaled(ledger.saved[j], ledger.saved_shift[j])
             of_states.write(j, mantissas, progress[0] > 0.0)
             of_states.write(size + j, blocks, progress[0] > 0.0)
-
-
-def _has_left_the_range() -> Lanes:
-    return c_function("fetestexcept", OUT_OF_RANGE).differs(0)
 
 
 def _load(states: Columns, ledger: Ledger, unscaled: Sets, size: Lanes, failed: Variable) -> None:

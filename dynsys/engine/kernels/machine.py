@@ -4,6 +4,7 @@ import functools
 import threading
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from dynsys.engine.kernels import jit
 from dynsys.engine.kernels.assembly import assemble
 from dynsys.engine.kernels.blocks import FLOAT_BLOCK, ONE_FLOAT, ONE_WIDE, WIDE_BLOCK, Block
 from dynsys.engine.kernels.interpreter import interpreter
+from dynsys.engine.kernels.levels import by_levels, levels_of
 from dynsys.engine.kernels.written_out import ELEMENTARY_COST, written_out
 from dynsys.engine.resources import without_collection
 from dynsys.engine.tracing.program import Program
@@ -20,32 +22,36 @@ from dynsys.engine.tracing.program import Program
 # Compiling and interpreting both cost in proportion to the code, so what decides is the steps.
 WORTH_COMPILING = {FLOAT_BLOCK: 200_000, ONE_WIDE: 500_000, ONE_FLOAT: 300_000, WIDE_BLOCK: 500_000}
 # Longer code is hardly quicker compiled.
-LONGEST_COMPILED = {FLOAT_BLOCK: 1500, ONE_WIDE: 2000, ONE_FLOAT: 5000, WIDE_BLOCK: 300}
+LONGEST_COMPILED = {FLOAT_BLOCK: 1500, ONE_WIDE: 200, ONE_FLOAT: 5000, WIDE_BLOCK: 300}
+
+
+class Ready(NamedTuple):
+    """A function that takes steps of a block, and its first arguments."""
+
+    step: jit.Kernel
+    rows: np.ndarray
+    shared: np.ndarray
+    table: np.ndarray
 
 
 class Machine:
     def __init__(self, program: Program, size: int, own: int) -> None:
-        self.assembly = assemble(program, size, own)
         self._constants = pairs(program.constants)
         self._length = sum(
             ELEMENTARY_COST if name in ELEMENTARY else 1 for name, _, _ in program.code
         )
+        self._assembly = functools.cache(lambda: assemble(program, size, own))
+        self._levels = functools.cache(lambda: levels_of(program, size, own))
         self._steps = Counter[Block]()
         self._compiled: dict[Block, jit.Kernel] = {}
         self._lock = threading.Lock()
 
-    def shared(self, block: Block, values: np.ndarray) -> np.ndarray:
-        """Room for the shared numbers, from the wide values of the shared parameters."""
-        numbers = np.zeros((self.assembly.shared, 2))
-        given = np.concatenate([values, self._constants])
-        numbers[1 : 1 + len(given)] = given
-        return numbers if block.is_wide else narrow(numbers)
+    def ready(self, block: Block, values: np.ndarray, steps: int, expected: int = 0) -> Ready:
+        """For so many steps of a block, of `expected` in the whole job.
 
-    def rows(self, block: Block) -> np.ndarray:
-        return jit.aligned(self.assembly.rows * block.parts * block.lanes)
-
-    def step(self, block: Block, steps: int, expected: int = 0) -> jit.Kernel:
-        """The function for so many steps of a block, of `expected` in the whole job."""
+        `values` has the wide values of the shared parameters.
+        """
+        given = np.concatenate([np.zeros((1, 2)), values, self._constants])  # t comes first
         with self._lock:
             self._steps[block] += steps
             is_worthwhile = (
@@ -53,9 +59,20 @@ class Machine:
                 and max(self._steps[block], expected) >= WORTH_COMPILING[block]
             )
             if is_worthwhile and block not in self._compiled:
-                definition = functools.partial(written_out, block=block, assembly=self.assembly)
+                definition = functools.partial(written_out, block=block, assembly=self._assembly())
                 self._compiled[block] = jit.compiled(definition)
-        return self._compiled.get(block) or jit.kept(interpreter, block=block)
+            if block == ONE_WIDE and block not in self._compiled:
+                table, floats = self._levels()
+                return Ready(jit.kept(by_levels), np.empty(floats), given, table)
+            assembly = self._assembly()
+        shared = np.zeros((assembly.shared, 2))
+        shared[: len(given)] = given
+        return Ready(
+            self._compiled.get(block) or jit.kept(interpreter, block=block),
+            jit.aligned(assembly.rows * block.parts * block.lanes),
+            shared if block.is_wide else narrow(shared),
+            assembly.table,
+        )
 
 
 @functools.lru_cache(maxsize=32)

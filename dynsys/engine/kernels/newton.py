@@ -82,14 +82,9 @@ class Solver:
 
         def work(found: Solutions, burn_in: np.ndarray) -> int:
             count, period, size = found.nodes.shape
-            machines: list[np.ndarray | jit.Kernel] = []
-            for machine in self.machines:
-                machines += [
-                    machine.step(ONE_FLOAT, count * period * ITERATIONS // 4),
-                    machine.rows(ONE_FLOAT),
-                    machine.shared(ONE_FLOAT, self.values),
-                    machine.assembly.table,
-                ]
+            steps = count * period * ITERATIONS // 4
+            ready = (machine.ready(ONE_FLOAT, self.values, steps) for machine in self.machines)
+            machines = [argument for arguments in ready for argument in arguments]
             room = jit.aligned(room_for(period, size, len(self.places))), np.empty(size, np.int32)
             singular = np.empty(count, np.int32)
             results = found.nodes, found.scales, found.error, singular

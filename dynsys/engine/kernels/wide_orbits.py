@@ -64,8 +64,7 @@ def iterate(
     block = ONE_WIDE if count <= FEW else WIDE_BLOCK
     blocks = math.ceil(count / block.lanes)
     machine = machine_for(program, size, own.shape[1])
-    step = machine.step(block, blocks * steps, blocks * steps * repeats)
-    memory = (machine.rows(block), machine.shared(block, shared), machine.assembly.table)
+    ready = machine.ready(block, shared, blocks * steps, blocks * steps * repeats)
     run = jit.kept(_run_blocks, lanes=block.lanes)
     columns = 0 if record is None else len(program.outputs)
     sizes = (count, size, own.shape[1], size if watched is None else watched, columns)
@@ -77,7 +76,7 @@ def iterate(
         rows = blank(0, program) if record is None else record[taken : taken + length]
         with in_columns(states, size) as ordered:
             arrays = (ordered, own.T, done, rows.mantissa, rows.blocks)
-            run(step, *memory, *arrays, *sizes, before + taken, length)
+            run(*ready, *arrays, *sizes, before + taken, length)
         if not (done == before + taken + length).any():
             break
         poll(length)

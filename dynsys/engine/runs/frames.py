@@ -91,6 +91,7 @@ class WideFrame:
         self.wait = 2
         sizes = [len(group) * count**2 for group, count in zip(frames.groups, frames.counts)]
         self._may_wait = sum(sizes) > CHEAP_QR
+        self._modes = [(row, np.array(group)) for row, group in frames.modes]
         self._cheapened = functools.cache(cheapened)
 
     def copy(self) -> Self:
@@ -148,7 +149,7 @@ class WideFrame:
         programs = self.programs
         entries = Wide(*self.state.T)
         vectors = entries[programs.vectors].log10().reshape(programs.frames.first.shape)
-        sizes = np.array([vectors[row, group].max() for row, group in programs.frames.modes])
+        sizes = np.array([vectors[row, group].max() for row, group in self._modes])
         before = entries[programs.stretches].log10()
         self._iterate(programs.only_qr, 0, 1)
         cancelled = sizes - (entries[programs.stretches].log10() - before)

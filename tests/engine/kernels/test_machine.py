@@ -73,6 +73,24 @@ def test_a_record_holds_the_states_and_the_further_outputs(seed):
     np.testing.assert_array_equal(rows.floats(), expected)
 
 
+@pytest.mark.parametrize("count", [1, 7, 8, 19])
+@pytest.mark.parametrize("scale", [1, 1e-100, 1e-170, 1e-300])
+def test_one_orbit_has_the_bits_of_a_block_in_and_out_of_range(count, scale):
+    """From 1e-170 on, the squares underflow, and the step's try in float64 must be dropped."""
+    inputs = symbols(count + 1)
+    x = inputs[:count]
+    program = record(inputs, [], np.sqrt(x * x) * np.exp(np.sin(np.roll(x, 1))) ** 1.3 / 7)
+    start = scale * np.random.default_rng(count).uniform(0.5, 2, count)
+    one, block = (widen(np.tile(start, (orbits, 1))) for orbits in (1, 5))
+    for states in (one, block):
+        assert (iterate(program, pairs([]), states, 0, 1) == 1).all()
+    expected = start * np.exp(1.3 * np.sin(np.roll(start, 1))) / 7
+    np.testing.assert_allclose(narrow(one)[0], expected, rtol=1e-14)
+    for states in (one, block):
+        iterate(program, pairs([]), states, 1, 400)
+    np.testing.assert_array_equal(one[0], block[0])
+
+
 def test_a_matrix_product_is_one_line_a_term_and_needs_no_row_for_each():
     inputs = symbols(31)
     x = inputs[:30]
@@ -87,11 +105,14 @@ def test_the_interpreter_has_every_operation():
 
 
 def test_a_program_is_compiled_only_once_its_steps_repay_that():
+    def step(of, steps):
+        return of.ready(machine.FLOAT_BLOCK, pairs(SHARED), steps).step
+
     own = machine.Machine(random_step(1), SIZE, 2)
     worth = machine.WORTH_COMPILING[machine.FLOAT_BLOCK]
-    interpreter = own.step(machine.FLOAT_BLOCK, worth // 2)
-    assert interpreter is machine.Machine(random_step(2), SIZE, 2).step(machine.FLOAT_BLOCK, 1)
-    assert own.step(machine.FLOAT_BLOCK, worth // 2) is not interpreter
+    interpreter = step(own, worth // 2)
+    assert interpreter is step(machine.Machine(random_step(2), SIZE, 2), 1)
+    assert step(own, worth // 2) is not interpreter
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 7, 40, 41])
