@@ -82,7 +82,7 @@ class Trial:
     def _whole_run(self, x: np.ndarray, ours: States, reached: States) -> Iterator[Gap]:
         """As long as the run does not amplify rounding, as a twin from a nearby start shows."""
         rounding = self.precision.rounding
-        twin = self._run(x * (1 + rounding * np.cos(np.arange(x.size))))
+        twin = self._run(*self._nudged([x]))
         for t, (found, nearby, expected) in enumerate(zip(ours, twin, reached), 1):
             if not np.max(abs(found - nearby)) < 30 * rounding:
                 return
@@ -116,19 +116,24 @@ class Trial:
         if not all(np.all(np.isfinite(state)) for state in before) and not start:
             return
         found = real.read()
-        results = zip(
-            self.step.states, before, self._advanced(before, loss, t), self._states(found)
-        )
-        for state, old, new, expected in results:
+        ours = self._advanced(before, loss, t)
+        for k, (state, expected) in enumerate(zip(self.step.states, self._states(found))):
+            size = _difference(ours[k], expected, before[k], self.precision.rounding)
+            if state.key in found and size > self.precision.tolerance:
+                # A step that cancels passes on the rounding of its inputs many times over.
+                nearby = self._advanced(self._nudged(before), loss, t)[k]
+                size -= 4 * _difference(nearby, ours[k], before[k], 0)
             if state.key in found:
-                size = _difference(new, expected, old, self.precision.rounding)
                 yield Gap(size, f"in {state.leaf.detail} at step {t:,}")
+
+    def _nudged(self, states: States) -> States:
+        random = np.random.default_rng(0)
+        return [s * (1 + self.precision.rounding * random.uniform(-1, 1, s.shape)) for s in states]
 
     def _states(self, found: Mapping) -> States:
         """0 stands for one that the library does not keep at these parameters."""
         return [
-            np.reshape(found.get(state.key, 0 * state.leaf.sample), state.leaf.shape)
-            for state in self.step.states
+            np.resize(found.get(state.key, 0.0), state.leaf.shape) for state in self.step.states
         ]
 
     def _start(self, x: np.ndarray) -> States:

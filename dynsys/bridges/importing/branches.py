@@ -124,11 +124,22 @@ class Explorer:
         if isinstance(error, Invalid):
             if is_given:
                 self._require(condition, not failed[0])
+        elif condition.is_fixed and self._can_avoid(condition, failed[0]):
+            self._require(condition, not failed[0])
         elif condition.is_fixed:
             raise NeedsValues(leaf.detail for leaf in condition.leaves)
         elif not isinstance(error, ZeroDivisionError):
             return error
         return sides[not failed[0]]
+
+    def _can_avoid(self, condition: Term, holds: bool) -> bool:
+        """Whether a range around the given value, and wider than it, leaves out this side."""
+        if (bound := _bound(condition, not holds)) is None or bool(condition.sample) == holds:
+            return False
+        parameter, relation, number = bound
+        left = _narrowed(self.ranges.get(parameter.detail, ANYWHERE), relation, number)
+        is_left_out = relation != "not_equal" or exact(number) not in left
+        return is_left_out and exact(number) != exact(float(parameter.sample))
 
     def _require(self, condition: Term, holds: bool) -> None:
         self._settled[condition] = holds
@@ -218,6 +229,8 @@ def _bound(condition: Term, holds: bool) -> tuple[Term, str, float] | None:
 def _narrowed(allowed: Range, relation: str, number: float) -> Range:
     low, high = (end.strip() for end in allowed.text.split(","))
     bound = exact(number)
+    if relation == "not_equal" and bound in (allowed.low, allowed.high):
+        relation = "greater" if bound == allowed.low else "less"
     if bound in allowed and relation in ("greater", "greater_equal", "equal"):
         low = f"{'(' if relation == 'greater' else '['}{show(bound)}"
     if bound in allowed and relation in ("less", "less_equal", "equal"):

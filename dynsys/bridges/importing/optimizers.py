@@ -1,8 +1,10 @@
 """Making a definition of another library's optimizer: trace it, write it as a rule, check that."""
 
+import io
 import threading
 import warnings
 from collections.abc import Collection, Mapping
+from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
@@ -55,7 +57,7 @@ class Foreign:
         with _one_import_at_a_time, stage("importing"), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             try:
-                with self.library.borrowed():
+                with self.library.borrowed(), redirect_stdout(io.StringIO()):
                     return self._checked_definition(dimension)
             except Refused as error:
                 raise InputError(f"{self.name} cannot be imported: {error}") from error

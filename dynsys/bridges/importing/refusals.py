@@ -1,17 +1,15 @@
 """Why an optimizer cannot be imported, and where in its own code."""
 
 import linecache
+import re
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
 
 from dynsys.model.errors import InputError
 
-# Frames in these folders only pass a call on.
-_GO_BETWEENS = tuple(
-    f"/{folder}/" for folder in ("dynsys/bridges", "jax", "jaxlib", "numpy", "torch/_dynamo")
-)
-_WRAPPERS = ("torch/_tensor.py", "torch/overrides.py", "torch/functional.py", "_contextlib.py")
+# Frames in these files only pass a call on.
+_GO_BETWEEN = re.compile(r"/(dynsys/bridges|jax|jaxlib|numpy|torch(?!/optim/))/|^<")
 
 
 class Untraceable(BaseException):
@@ -32,9 +30,7 @@ class Refused(InputError):
 def at_line(cause: str, frames: Iterable[tuple[str, int]]) -> str:
     """The cause, after the first of these files and lines that is the optimizer's own."""
     for filename, line in frames:
-        path = Path(filename).as_posix()
-        is_passing = any(folder in path for folder in _GO_BETWEENS) or path.endswith(_WRAPPERS)
-        if not is_passing:
+        if not _GO_BETWEEN.search(Path(filename).as_posix()):
             text = linecache.getline(filename, line).strip()
             return f"{Path(filename).name}, line {line}{f' (`{text}`)' if text else ''}: {cause}"
     return cause

@@ -198,6 +198,8 @@ def _simplified(name: str, a: Term, *others: Term) -> Term | None:
             return 1 / apply("sqrt", a)
         case "negative" | "logical_not" if a.kind == name:
             return a.operands[0]
+        case "equal" | "not_equal" if a is b and a.is_fixed:
+            return term(name == "equal")
         case "not_equal" if a.kind == "number" and b.equals(0):
             return a.operands[0]
         case "where" if a.equals(1) or b is others[1]:

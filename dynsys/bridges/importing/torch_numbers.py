@@ -108,7 +108,8 @@ def _quotient(a: Any, b: Any) -> Any:
     if not (is_number(a) and is_number(b)):
         return NotImplemented
     is_caught = "ZeroDivisionError" in sys._getframe(2).f_code.co_names
-    if is_caught and not decide(term_of(b)):
+    is_never_zero = term_of(b).is_fixed and term_of(b).sample != 0
+    if is_caught and not is_never_zero and not decide(term_of(b)):
         raise ZeroDivisionError
     return as_number(term_of(a) / term_of(b))
 

@@ -89,9 +89,12 @@ def _divided(a: Term, other: Operand, rounding_mode: str | None = None) -> Term:
     return apply(rounding_mode, quotient) if rounding_mode else quotient
 
 
+def _normalised(a: Term, p: Any = 2, dim: int = 1, eps: Operand = 1e-12) -> Term:
+    return a / clipped(_norm(a, p, dim, keepdim=True), eps)
+
+
 def _cosine(x1: Term, x2: Term, dim: int = 1, eps: Operand = 1e-8) -> Term:
-    first, second = (x / clipped(_norm(x, 2, dim, keepdim=True), eps) for x in (x1, x2))
-    return _reduced("sum", first * second, dim)
+    return _reduced("sum", _normalised(x1, 2, dim, eps) * _normalised(x2, 2, dim, eps), dim)
 
 
 def _is_close(a: Term, b: Term, rtol: Operand = 1e-5, atol: Operand = 1e-8) -> Term:
@@ -142,6 +145,8 @@ OPERATIONS: dict[str, Callable[..., Term]] = {
     "zeros_like": lambda a, **_: _full_like(a, 0),
     "ones_like": lambda a, **_: _full_like(a, 1),
     "empty_like": lambda a, **_: _full_like(a, 0),
+    "new": functools.partial(_new, 0),
+    "constant": lambda a, val: _full_like(a, val),
     "new_zeros": functools.partial(_new, 0),
     "new_ones": functools.partial(_new, 1),
     "new_full": lambda a, size, fill_value, **_: terms.broadcast(number(fill_value), tuple(size)),
@@ -166,6 +171,8 @@ OPERATIONS: dict[str, Callable[..., Term]] = {
     "mm": _product,
     "matmul": _product,
     "outer": lambda a, b: terms.reshaped(a, (a.size, 1)) * b,
+    "normalize": _normalised,
+    "addmm": lambda a, mat1, mat2, beta=1, alpha=1: a * beta + _product(mat1, mat2) * alpha,
     "cosine_similarity": _cosine,
 }
 ALIASES = {

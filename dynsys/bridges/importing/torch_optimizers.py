@@ -29,6 +29,12 @@ _IMPLEMENTATIONS = ("fused", "capturable", "differentiable")
 
 
 def foreign(thing: Any) -> Foreign:
+    kind = thing if isinstance(thing, type) else type(thing)
+    if hasattr(kind, "step") and "optim" in next(iter(inspect.signature(kind).parameters), ""):
+        raise InputError(
+            f"{public_name(kind)} wraps another optimizer, so import a function that makes both, "
+            f"as in `lambda params, lr=0.1: {kind.__name__}(torch.optim.SGD(params, lr))`"
+        )
     if isinstance(thing, type) or not hasattr(thing, "param_groups"):
         return Foreign.of(TorchOptimizer(thing))
     found = Foreign.of(TorchOptimizer(type(thing)))
@@ -109,14 +115,13 @@ def _generators() -> tuple:
 
 
 def _inherited(kind: type) -> dict[str, inspect.Parameter]:
-    """What a subclass passes on as `**kwargs`, if it declares nothing of its own."""
+    """What a subclass passes on as `**kwargs`, unless to the base of all optimizers."""
     arguments = list(inspect.signature(kind).parameters.values())
     if not any(argument.kind is argument.VAR_KEYWORD for argument in arguments):
         return {}
     parent = next(base for base in kind.__mro__[1:] if "__init__" in vars(base))
-    if parent in (torch.optim.Optimizer, object) or not hasattr(parent, "step"):
-        return {}
-    return TorchOptimizer(parent).declared()
+    declared = TorchOptimizer(parent).declared() if hasattr(parent, "step") else {}
+    return {} if "defaults" in declared else declared
 
 
 def _namespaces(make: Callable[..., Any]) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Every place where a PyTorch optimizer keeps a number or a tensor."""
 
+import enum
 import functools
 import operator
 import types
@@ -24,11 +25,25 @@ class Place(NamedTuple):
 
 
 def places(optimizer: object, x: torch.Tensor) -> dict[Key, Place]:
+    """Those of its numbers and tensors."""
+    return {key: place for key, place in _all(optimizer, x).items() if not _is_word(place.value)}
+
+
+def words(optimizer: object, x: torch.Tensor) -> dict[Key, object]:
+    """The text that it holds, such as the name of a phase."""
+    return {key: place.value for key, place in _all(optimizer, x).items() if _is_word(place.value)}
+
+
+def _is_word(value: object) -> bool:
+    return isinstance(value, str | enum.Enum)
+
+
+def _all(optimizer: object, x: torch.Tensor) -> dict[Key, Place]:
     """In its state, its groups, its attributes, and those of any optimizer inside it."""
     seen = {id(x)}
 
     def walk(value: Any, key: Key, put: Callable[[Any], None]) -> Iterator[tuple[Key, Place]]:
-        if is_number(value):
+        if is_number(value) or _is_word(value):
             yield key, Place(value, put)
             return
         if id(value) in seen or isinstance(value, _NO_STATE) or len(key) > DEEPEST:
@@ -53,10 +68,10 @@ def places(optimizer: object, x: torch.Tensor) -> dict[Key, Place]:
     return dict(walk(optimizer, (), lambda _: None))
 
 
-def name_of(key: Key) -> str:
+def name_of(key: Any) -> str:
     """The last word on the way to it."""
-    words = [part for part in key if isinstance(part, str) and part != "x"]
-    return words[-1] if words else "buffer"
+    names = [part for part in key if isinstance(part, str) and part != "x"]
+    return names[-1] if names else "buffer"
 
 
 def _entries(holder: Any) -> list[tuple[Any, Any]]:

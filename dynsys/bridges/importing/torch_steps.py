@@ -2,9 +2,11 @@
 
 import inspect
 import itertools
+import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
@@ -14,7 +16,7 @@ from dynsys.bridges.importing.refusals import Untraceable
 from dynsys.bridges.importing.step import State, Step, X, state_leaf, time
 from dynsys.bridges.importing.terms import Term
 from dynsys.bridges.importing.torch_numbers import Number, term_of
-from dynsys.bridges.importing.torch_places import name_of, places
+from dynsys.bridges.importing.torch_places import name_of, places, words
 from dynsys.bridges.importing.torch_tensors import Traced, Tracing
 
 Values = dict[Hashable, Term]
@@ -78,7 +80,10 @@ class _Run:
         self.x.assign(values[X])
         for key, place in places(self.optimizer, self.x).items():
             if key in values and isinstance(place.value, Traced):
-                place.value.assign(terms.reshaped(values[key], place.value.term.shape))
+                if place.value.term.size == values[key].size:
+                    place.value.assign(terms.reshaped(values[key], place.value.term.shape))
+                else:  # as it would be on another branch
+                    place.put(Traced.of(values[key]))
             elif key in values:
                 place.put(Number(terms.reshaped(values[key], ())))
 
@@ -136,20 +141,24 @@ class Tracer:
             run.step()
         run.write(self.leaves)
         before = run.read()
+        texts = words(run.optimizer, run.x)
         run.step()
         after = run.read()
+        for key, _ in words(run.optimizer, run.x).items() ^ texts.items():
+            raise Untraceable(f"its state {name_of(key)} is text, and a rule's states are numbers")
+        for key in before.keys() - after.keys():
+            raise Untraceable(f"a step may remove its state {name_of(key)}")
         changed = {key: term for key, term in after.items() if term is not before.get(key)}
-        for key in changed.keys() - self.given.keys():
-            raise Untraceable(f"its state {name_of(key)} is only made after the first step")  # type: ignore[arg-type]
-        if moving := {key: before[key] for key in changed if key not in self.leaves}:
+        known = changed.keys() & self.given.keys()
+        if moving := {key: before[key] for key in changed if key in known - self.leaves.keys()}:
             raise _Moves(moving)
+        for key in changed.keys() - known:
+            raise Untraceable(f"its state {name_of(key)} is only made after the first step")
         return self._of_states(after)
 
     def _of_states(self, values: Values) -> Values:
         return {
-            key: terms.reshaped(terms.number(values[key]), leaf.shape)
-            for key, leaf in self.leaves.items()
-            if key in values
+            key: _fitted(values[key], leaf) for key, leaf in self.leaves.items() if key in values
         }
 
     def _joined(
@@ -202,19 +211,18 @@ class Tracer:
             yield {leaf: _fitted(start, leaf) for leaf, start in zip(leaves, starts)}
 
 
-def _fitted(start: Term, leaf: Term) -> Term:
-    start = terms.number(start)
-    return (
-        terms.reshaped(start, leaf.shape)
-        if start.size == leaf.size
-        else terms.broadcast(terms.term(0), leaf.shape)
-    )
+def _fitted(value: Term, leaf: Term) -> Term:
+    """In a state's shape. A library may hold one number where all entries are equal."""
+    if value.size not in (1, leaf.size):
+        raise Untraceable(f"its state {leaf.detail} changes its shape")
+    return terms.taken([terms.number(value)], np.arange(leaf.size).reshape(leaf.shape) % value.size)
 
 
 def _earlier_values(value: Any) -> list[Term]:
     """What a state that the first step made may have started from."""
-    held = value.shared.history[:2] if isinstance(value, Traced) else []
     shape = _term(value).shape
+    held = value.shared.history[:2] if isinstance(value, Traced) else []
+    held = [each for each in held if each.size == math.prod(shape)]
     plain = [terms.broadcast(terms.term(number), shape) for number in (0, 1)]
     return list(
         dict.fromkeys(held[:1] if len(held) > 1 and held[0].is_fixed else [*held[:1], *plain])

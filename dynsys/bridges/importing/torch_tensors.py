@@ -98,8 +98,8 @@ class Tracing(TorchFunctionMode):
     ) -> Any:
         name = getattr(function, "__name__", "")
         options = dict(kwargs or {})
-        if not args and "input" in options and name != "where":
-            args = [options.pop("input")]
+        if not args and name != "where":
+            args = [options.pop(first) for first in ("input", "tensor") if first in options]
         with torch._C.DisableTorchFunction():
             if name in ("__get__", "__set__"):
                 return self._attribute(function, *args)
