@@ -10,6 +10,7 @@ from typing import Any
 
 from dynsys.model import registry
 
+LEARNING_RATES = ("lr", "learning_rate")
 PARAMETERS = ("params", "parameters")  # what a function that makes a PyTorch optimizer takes first
 
 
@@ -30,21 +31,31 @@ def _is_of_torch(thing: Any) -> bool:
     is_built = hasattr(thing, "param_groups") and hasattr(thing, "step")
     if isinstance(thing, type):
         return hasattr(thing, "step")
-    return is_built or _first_argument(thing) in PARAMETERS
+    return is_built or any(first.name in PARAMETERS for first in _arguments(thing)[:1])
 
 
 def _is_of_optax(thing: Any) -> bool:
     if "optax" not in sys.modules or hasattr(thing, "kind") or isinstance(thing, type):
         return False
-    is_built = hasattr(thing, "init") and hasattr(thing, "update")
-    return is_built or (callable(thing) and _first_argument(thing) not in ("grad", "x"))
+    if hasattr(thing, "init") and hasattr(thing, "update"):
+        return True
+    # A rule that lacks its decorator is no factory. It needs states, and names nothing of Optax.
+    needed = {each.name for each in _arguments(thing) if each.default is each.empty}
+    function = inspect.unwrap(getattr(thing, "func", thing))
+    if not inspect.isfunction(function):
+        return False
+    return needed <= set(LEARNING_RATES) or "optax" in (
+        *function.__code__.co_names,
+        *function.__code__.co_freevars,
+        function.__module__.partition(".")[0],
+    )
 
 
-def _first_argument(thing: Any) -> str | None:
+def _arguments(thing: Any) -> list[inspect.Parameter]:
     try:
-        return next(iter(inspect.signature(thing).parameters), None)
+        return list(inspect.signature(thing).parameters.values())
     except (TypeError, ValueError):
-        return None
+        return []
 
 
 registry.importers.append(recognised)

@@ -92,7 +92,7 @@ class Trial:
         t = STEPS + 1
         for later, factor, scale in LATE:
             found = real.read()
-            later = max(later, t)
+            later = t + max(later - t, 0) // self.step.period * self.step.period
             for key in self.step.clocks:
                 real.write(key, found[key] + later - t)
             real.advance(TrialLoss())  # so that what follows from the counters catches up

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from dynsys.bridges.importing import LEARNING_RATES
 from dynsys.bridges.importing.source import RESERVED
 from dynsys.model.definitions import REQUIRED
 from dynsys.model.errors import InputError
 from dynsys.model.values import exact, exact_array, tidy, truth, whole
 
-LEARNING_RATES = ("lr", "learning_rate")
 LEARNING_RATE = 1e-3  # where the library has no default
 _WORDS = {"none": None, "true": True, "false": False}
 
@@ -122,7 +122,7 @@ def _as_rationals(value: Any, name: str) -> Any:
         return tuple(_as_rationals(entry, name) for entry in value)
     is_number = isinstance(value, int | float | np.number) and not isinstance(value, bool)
     if (is_number or getattr(value, "shape", None) == ()) and np.isfinite(float(value)):
-        return exact(value if is_number else value.item(), name)
+        return exact(value, name)
     return value
 
 

@@ -152,6 +152,9 @@ class Explorer:
         """One term for each key. A branch that lacks a key has no use for its value."""
         if not isinstance(tree, Fork):
             return tree
+        for holds, other in ((True, tree.no), (False, tree.yes)):
+            if self._is_out_of_range(tree.condition, holds):
+                return self.joined(other)
         yes = self.joined(tree.yes)
         no = self.joined(tree.no)
         choose = self.chooser(tree.condition)
@@ -184,6 +187,12 @@ class Explorer:
             return terms.where(condition, yes, no)
 
         return choose
+
+    def _is_out_of_range(self, condition: Term, holds: bool) -> bool:
+        if (bound := _bound(condition, holds)) is None or bool(condition.sample) == holds:
+            return False
+        parameter, _, number = bound
+        return exact(number) not in self.ranges.get(parameter.detail, ANYWHERE)
 
     def _only_point(self, condition: Term, holds: bool) -> dict[Term, float]:
         """A parameter with its value, if this side of the condition leaves it only one."""

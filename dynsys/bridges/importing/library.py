@@ -51,6 +51,10 @@ class Library(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def package(self) -> str:
+        """Its library, with the version."""
+
     def declared(self) -> dict[str, inspect.Parameter]:
         """Its keyword arguments."""
 

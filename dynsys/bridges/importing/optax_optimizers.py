@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from dynsys.bridges.importing import terms
 from dynsys.bridges.importing.arguments import LEARNING_RATE, LEARNING_RATES, declared_by
@@ -116,6 +117,10 @@ class OptaxOptimizer:
     @property
     def name(self) -> str:
         return "optax.chain" if self.is_finished else public_name(self.given)
+
+    @property
+    def package(self) -> str:
+        return f"optax {optax.__version__}"
 
     def declared(self) -> dict[str, inspect.Parameter]:
         declared = {} if self.is_finished else declared_by(self.given)

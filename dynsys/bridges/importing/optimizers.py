@@ -20,6 +20,7 @@ from dynsys.bridges.importing.step import Step, first_point, reduced
 from dynsys.model.definitions import Definition, Variable
 from dynsys.model.errors import DynsysError, InputError
 from dynsys.model.values import ANYWHERE, Range
+from dynsys.model.wording import plural
 from dynsys.progress import stage
 
 FOLLOWS = 1e-12  # a greater distance from the real run is stated
@@ -34,6 +35,7 @@ class Foreign:
 
     library: Library
     arguments: Arguments
+    notes: tuple[str, ...] = ()
     kind: str = "optimizer"
 
     @staticmethod
@@ -77,10 +79,12 @@ class Foreign:
                 "one flat vector"
             )
         settings = self._settings(parameters)
-        rule = source.defined(source.written(self.name, step, parameters, settings))
+        size = "" if step.is_entrywise else f", for {plural(x.size, 'coordinate')}"
+        about = f"{self.name}, imported with {self.library.package}{size}."
+        rule = source.defined(source.written(self.name, about, step, parameters, settings))
         given = {leaf: float(leaf.sample) for leaf in parameters.values()}
         drift = self._drift(Trial(step, rule, given, started))
-        notes = []
+        notes = list(self.notes)
         if drift > FOLLOWS:
             cause = "computes in part in float32" if step.rounds else "amplifies rounding"
             notes.append(
@@ -98,20 +102,20 @@ class Foreign:
             for name, value in self.arguments.entries.items()
             if name in rule.parameters
         }
-        rule.function.__doc__ = f"{self.name}, as traced on {x.size} coordinates."
         return replace(rule, name=self.name, parameters=variables, origin=self, notes=tuple(notes))
 
     def _runnable(self, x: np.ndarray) -> Starter:
         keywords = self.arguments.keywords()
+        failure = "it refuses these arguments, or a vector as its weights"
         try:
             started = self.library.starter(keywords)
-            started(x).advance(TrialLoss())
+            real = started(x)
+            failure = "it takes no step from the gradient of one float64 vector"
+            real.advance(TrialLoss())
         except DynsysError:
             raise
         except Exception as error:
-            raise Refused(
-                f"with these arguments it does not run on one float64 vector: {explained(error)}"
-            ) from error
+            raise Refused(f"{failure}: {explained(error)}") from error
         return started
 
     def _traced(self, x: terms.Term) -> tuple[Step, dict[str, terms.Term]]:
@@ -161,7 +165,7 @@ class Foreign:
             name: _shown(value)
             for name, value in self.arguments.entries.items()
             if name not in (*traced, *source.RESERVED)
-            and (isinstance(value, Fraction) or repr(value) != repr(defaults.get(name)))
+            and (isinstance(value, Fraction | int) or repr(value) != repr(defaults.get(name)))
         }
 
 

@@ -63,7 +63,11 @@ def identifier(wish: str, taken: Iterable[str] = ()) -> str:
 
 
 def written(
-    name: str, step: Step, parameters: Mapping[str, Term], settings: Mapping[str, Setting]
+    name: str,
+    about: str,
+    step: Step,
+    parameters: Mapping[str, Term],
+    settings: Mapping[str, Setting],
 ) -> str:
     """The rule's source. Its `settings` are listed for the reader, but are built into the step."""
     names = {leaf: name for name, leaf in parameters.items()}
@@ -84,6 +88,7 @@ def written(
     keywords = ["t"] if is_timed else []
     keywords += itertools.starmap(keyword_of, parameters.items())
     keywords += (f"{name}={_literal(value)}" for name, value in settings.items())
+    docstring = '"""' + re.sub(r"[^-+,.\w ]", "?", about) + '"""'
     built_in = [f"# Built in: {', '.join(settings)}."] if settings else []
     arguments = ["grad", *(declared(s.leaf, s.leaf in signed and "[0, inf)") for s in step.states)]
     arguments += ["*", *keywords] if keywords else []
@@ -91,7 +96,7 @@ def written(
     lines = [
         *_listed("@dynsys.optimizer(", starts, ")"),
         *_listed(f"def {identifier(name.rpartition('.')[2])}(", arguments, "):"),
-        textwrap.indent("\n".join([*built_in, *_body(step, names)]), "    "),
+        textwrap.indent("\n".join([docstring, *built_in, *_body(step, names)]), "    "),
     ]
     return "\n".join(lines) + "\n"
 

@@ -13,6 +13,7 @@ from dynsys.bridges.importing.terms import Shape, Term
 from dynsys.model.values import Range
 
 X = "x"  # the key of the first state
+LONGEST_PERIOD = 1000
 _KEEP_SIGN = {"add", "multiply", "divide", "minimum", "broadcast", "take", *terms.REDUCTIONS}
 _NEVER_NEGATIVE = {"absolute", "sqrt", "exp", "number"}
 _MIX_COORDINATES = {"take", "concatenate", "broadcast", *terms.REDUCTIONS}
@@ -32,6 +33,7 @@ class Step:
     states: tuple[State, ...]
     t: Term
     clocks: tuple[Hashable, ...] = ()  # the keys of counters, for which t stands
+    period: int = 1  # after which its other counters are all back where they were
     ranges: Mapping[str, Range] = field(default_factory=dict)  # of the parameters
     rounds: bool = False  # whether the library computes some part in float32
 
@@ -91,12 +93,27 @@ def reduced(step: Step) -> Step:
     clocks = [s for s in buffers if s.following is s.leaf + 1 and s.start.is_constant]
     step = step.without({s.leaf: step.t + (s.start.core - 1) for s in clocks})
     step = replace(step, clocks=(*step.clocks, *(state.key for state in clocks)))
+    for state in step.states[1:]:
+        if period := _period(state):
+            phase = terms.apply("remainder", step.t - 1, period)
+            step = replace(step.without({state.leaf: phase}), period=math.lcm(step.period, period))
     while known := dict(_known_without_memory(step)):
         step = step.without(known)
     needed = {step.states[0].leaf}
     while more := _read_by(s for s in step.states if s.leaf in needed) - needed:
         needed |= more
     return replace(step, states=tuple(state for state in step.states if state.leaf in needed))
+
+
+def _period(state: State) -> int | None:
+    """k, if the state counts from 0 to k − 1 and starts again."""
+    if state.following.leaves != {state.leaf} or state.leaf.shape or not state.start.equals(0):
+        return None
+    for count in range(LONGEST_PERIOD):
+        (following,) = terms.substituted([state.following], {state.leaf: count})
+        if not following.equals(count + 1):
+            return count + 1 if following.equals(0) else None
+    return None
 
 
 def _read_by(states: Iterable[State]) -> set[Term]:

@@ -174,6 +174,8 @@ def _simplified(name: str, a: Term, *others: Term) -> Term | None:
             return a.operands[0] + (a.operands[1] + b)
         case "subtract" if b.equals(0) or a is b:
             return term(0) if a is b else a
+        case "subtract" if b.kind == "negative":
+            return a + b.operands[0]
         case "subtract" if a.equals(0):
             return -b
         case "subtract" if a.equals(1) and b.kind == "subtract" and b.operands[0].equals(1):
@@ -184,8 +186,8 @@ def _simplified(name: str, a: Term, *others: Term) -> Term | None:
             return term(0)
         case "multiply" if a.equals(1) or b.equals(1):
             return b if a.equals(1) else a
-        case "multiply" if a.equals(-1) or b.equals(-1):
-            return -b if a.equals(-1) else -a
+        case "multiply" if _is_negative(a) or _is_negative(b):
+            return -(-a * b) if _is_negative(a) else -(a * -b)
         case "multiply" | "divide" if a.kind == "negative":
             return -apply(name, a.operands[0], b)
         case "multiply" | "divide" if b.kind == "negative":
@@ -207,6 +209,10 @@ def _simplified(name: str, a: Term, *others: Term) -> Term | None:
         case "where" if a.equals(0):
             return others[1]
     return None
+
+
+def _is_negative(a: Term) -> bool:
+    return a.is_constant and bool(np.all(a.sample < 0))
 
 
 def _is_whole(a: Term) -> bool:

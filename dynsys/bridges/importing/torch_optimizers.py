@@ -6,7 +6,7 @@ import random
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ import torch
 
 from dynsys.bridges.importing.arguments import declared_by
 from dynsys.bridges.importing.library import TrialLoss
-from dynsys.bridges.importing.names import public_name
+from dynsys.bridges.importing.names import package_of, public_name
 from dynsys.bridges.importing.optimizers import Foreign
 from dynsys.bridges.importing.refusals import Refused, explained
 from dynsys.bridges.importing.step import Step, X
@@ -38,7 +38,11 @@ def foreign(thing: Any) -> Foreign:
     if isinstance(thing, type) or not hasattr(thing, "param_groups"):
         return Foreign.of(TorchOptimizer(thing))
     found = Foreign.of(TorchOptimizer(type(thing)))
-    return found.given(_settings_of(thing, found))
+    found = found.given(_settings_of(thing, found))
+    if "initial_lr" in thing.param_groups[0]:
+        note = "The optimizer has a scheduler, which is left out: its present settings are held."
+        found = replace(found, notes=(note,))
+    return found
 
 
 class RealOptimizer:
@@ -79,6 +83,10 @@ class TorchOptimizer:
     @property
     def name(self) -> str:
         return public_name(self.make)
+
+    @property
+    def package(self) -> str:
+        return package_of(self.make) or f"torch {torch.__version__}"
 
     def declared(self) -> dict[str, inspect.Parameter]:
         first = list(inspect.signature(self.make).parameters)[:1]

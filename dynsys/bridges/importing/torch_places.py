@@ -2,7 +2,10 @@
 
 import enum
 import functools
+import logging
 import operator
+import pickle
+import random
 import types
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
@@ -14,8 +17,9 @@ import torch
 from dynsys.bridges.importing.torch_numbers import is_number
 
 Key = tuple[Hashable, ...]
-_NO_STATE = (type, types.ModuleType, types.FunctionType, types.MethodType, functools.partial)
+_NO_STATE = (type, types.ModuleType, types.MethodType, functools.partial, logging.Logger)
 _FIRST = ("state", "param_groups")  # a tensor that is kept in two places is named after these
+_WORDS = (str, enum.Enum, set, Iterator, random.Random, np.random.Generator, np.random.RandomState)
 DEEPEST = 12
 
 
@@ -30,12 +34,21 @@ def places(optimizer: object, x: torch.Tensor) -> dict[Key, Place]:
 
 
 def words(optimizer: object, x: torch.Tensor) -> dict[Key, object]:
-    """The text that it holds, such as the name of a phase."""
-    return {key: place.value for key, place in _all(optimizer, x).items() if _is_word(place.value)}
+    """What else it holds that might change: the name of a phase, a set, a generator of its own."""
+    found = _all(optimizer, x).items()
+    return {key: _summary(place.value) for key, place in found if _is_word(place.value)}
 
 
 def _is_word(value: object) -> bool:
-    return isinstance(value, str | enum.Enum)
+    return isinstance(value, _WORDS)
+
+
+def _summary(value: Any) -> object:
+    if isinstance(value, Iterator):
+        return object()  # there is no telling, so it counts as changed
+    if isinstance(value, set):
+        return len(value)
+    return value if isinstance(value, str | enum.Enum) else pickle.dumps(value)
 
 
 def _all(optimizer: object, x: torch.Tensor) -> dict[Key, Place]:
@@ -57,11 +70,8 @@ def _all(optimizer: object, x: torch.Tensor) -> dict[Key, Place]:
             for index, entry in enumerate(entries):
                 yield from walk(entry, (*key, index), _in_tuple(entries, index, put))
         else:
-            holder = getattr(value, "__dict__", None)
-            holder = value if isinstance(value, dict | list | deque | np.ndarray) else holder
-            for name, entry in _entries(holder):
+            for name, entry, setter in _parts(value):
                 step = "x" if name is x or (isinstance(name, int) and name == id(x)) else name
-                setter = functools.partial(operator.setitem, holder, name)
                 if not isinstance(step, torch.Tensor):
                     yield from walk(entry, (*key, step), setter)
 
@@ -74,10 +84,28 @@ def name_of(key: Any) -> str:
     return names[-1] if names else "buffer"
 
 
-def _entries(holder: Any) -> list[tuple[Any, Any]]:
-    if isinstance(holder, dict):
-        return sorted(holder.items(), key=lambda pair: not _is_first(pair[0]))
-    return list(enumerate(holder)) if np.iterable(holder) else []
+def _parts(value: Any) -> list[tuple[Any, Any, Callable[[Any], None]]]:
+    """Each part's name, its value, and what replaces it."""
+    if isinstance(value, dict):
+        entries = sorted(value.items(), key=lambda pair: not _is_first(pair[0]))
+    elif isinstance(value, list | deque | np.ndarray) and np.iterable(value):
+        entries = list(enumerate(value))
+    elif isinstance(value, types.FunctionType):
+        cells = zip(value.__code__.co_freevars, value.__closure__ or ())
+        return [
+            (name, cell.cell_contents, functools.partial(setattr, cell, "cell_contents"))
+            for name, cell in cells
+            if "empty" not in repr(cell)
+        ]
+    else:
+        slots = [name for name in getattr(value, "__slots__", ()) if hasattr(value, name)]
+        held = [
+            (name, getattr(value, name), functools.partial(setattr, value, name)) for name in slots
+        ]
+        return held + _parts(vars(value)) if hasattr(value, "__dict__") else held
+    return [
+        (name, each, functools.partial(operator.setitem, value, name)) for name, each in entries
+    ]
 
 
 def _is_first(name: object) -> bool:

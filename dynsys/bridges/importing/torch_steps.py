@@ -145,7 +145,7 @@ class Tracer:
         run.step()
         after = run.read()
         for key, _ in words(run.optimizer, run.x).items() ^ texts.items():
-            raise Untraceable(f"its state {name_of(key)} is text, and a rule's states are numbers")
+            raise Untraceable(f"its state {name_of(key)} is not a number, and a rule's states are")
         for key in before.keys() - after.keys():
             raise Untraceable(f"a step may remove its state {name_of(key)}")
         changed = {key: term for key, term in after.items() if term is not before.get(key)}

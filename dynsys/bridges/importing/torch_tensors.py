@@ -146,7 +146,9 @@ class Tracing(TorchFunctionMode):
             return _as_python(_traced(args[0]).term, is_single=name == "item")
         if name in ("equal", "allclose"):
             each = OPERATIONS["eq" if name == "equal" else "isclose"]
-            return as_number(OPERATIONS["all"](each(*tree_map(_term, args), **options)))
+            return as_number(
+                OPERATIONS["all"](each(*tree_map(_term, args), **tree_map(_term, options)))
+            )
         if name in ("to", "type", "type_as", *_CONVERSIONS):
             return self._converted(_traced(args[0]), _dtype_among(name, args[1:], options))
         if name in ("tensor", "as_tensor", "scalar_tensor", "new_tensor"):
