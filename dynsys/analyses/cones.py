@@ -32,6 +32,7 @@ from dynsys.toolkit import (
     known_part,
     limit_is_noted,
     note_limit,
+    note_preconditioner,
     number,
     observed,
     persistent_orbit,
@@ -155,6 +156,7 @@ def _describe(run: TracedRun, frozen: FrozenMap) -> xr.Dataset:
     result = result.assign(_describe_cone(frozen))
     if result["invariance_proved"]:
         add_graph(result, system)
+    note_preconditioner(result, system)
     return note_limit(result, system, 1)
 
 

@@ -20,6 +20,7 @@ from dynsys.toolkit import (
     exact,
     follow_states,
     from_run,
+    note_preconditioner,
     number,
     observed,
     plural,
@@ -27,6 +28,7 @@ from dynsys.toolkit import (
     share,
     table_by,
     texts,
+    with_warning,
 )
 
 if TYPE_CHECKING:
@@ -106,7 +108,7 @@ def passages(
     states = run.states[times]
     add_sizes(result, system, states, ("passage",))
     add_states(result, system, np.sign(states.mantissa), ("passage",), "sign_", "the sign of {}")
-    return result
+    return note_preconditioner(result, system)
 
 
 @passages.summary
@@ -133,7 +135,8 @@ def _overview(result: xr.Dataset) -> Iterator[Finding]:
     for kind, goal in goals.items():
         waits = _completed(result, kind)
         longest = f", in at most {plural(waits.max(), 'step')}" if len(waits) else ""
-        yield observed(f"In this run the sharpness {goal} {plural(len(waits), 'time')}{longest}.")
+        sentence = f"In this run the sharpness {goal} {plural(len(waits), 'time')}{longest}."
+        yield observed(with_warning(result, sentence) if kind == "climb" else sentence)
 
 
 def _completed(result: xr.Dataset, kind: str) -> xr.DataArray:

@@ -44,6 +44,7 @@ from dynsys.toolkit import (
     multipliers_text,
     note_limit,
     note_missing_w,
+    note_preconditioner,
     observed,
     plural,
     point_text,
@@ -53,6 +54,7 @@ from dynsys.toolkit import (
     spectral_radius,
     state_names,
     table_by,
+    with_warning,
 )
 
 if TYPE_CHECKING:
@@ -111,6 +113,7 @@ def stability(
     fixed_points = _add_fixed_points(result, run.system)
     if system.is_optimizer:
         note_missing_w(result, run)
+        note_preconditioner(result, system)
 
     if frozen is not None:
         note_limit(result, system, frozen.period)
@@ -130,7 +133,7 @@ def _describe_threshold(frozen: FrozenMap | None) -> dict[str, xr.Variable]:
             "S*, where the frozen map stops being Schur stable",
             frozen.threshold if frozen else np.nan,
         ),
-        "crossing": described("how it does: flip, fold, complex, touch, or none", crossing),
+        "crossing": described("how it does: flip, fold, complex, touch, none or unknown", crossing),
         "touch": described(
             "what happens at S*, if it is stable again just beyond",
             frozen.event if frozen and crossing == "touch" else "",
@@ -232,6 +235,8 @@ def _frozen_summary(result: xr.Dataset) -> Iterator[Finding | str]:
         yield scope
     if reason := result["reason"].item():
         yield f"No threshold: {reason}."
+    elif result["crossing"] == "unknown":
+        yield observed(f"w is measured against the given S* = {float(result['threshold']):.10g}.")
     elif np.isinf(result["threshold"]):
         yield claim("The frozen map is Schur stable at every positive sharpness.")
     else:
@@ -285,15 +290,19 @@ def _overview(result: xr.Dataset) -> Iterator[Finding | str]:
 def _threshold_in_brief(result: xr.Dataset) -> Finding | str:
     if reason := result["reason"].item():
         return f"No edge of stability was derived for the rule: {reason}."
+    if result["crossing"] == "unknown":
+        edge = f"{float(result['threshold']):.10g}{conditions_of(result)}"
+        return observed(with_warning(result, f"The edge of stability is taken to be S* = {edge}."))
     stable = "above 0"
     if np.isfinite(result["threshold"]):
         edge = bound(result["threshold"], 10, upward=False)
         stable = f"between 0 and {edge}, its edge of stability"
     claim = proved if result["threshold_proved"] else observed
-    return claim(
+    sentence = (
         "With its preconditioner p held fixed, the rule is stable on a quadratic while the "
         f"sharpness, (curvature + any coupled decay)/p, is {stable}{conditions_of(result)}."
     )
+    return claim(with_warning(result, sentence))
 
 
 @stability.panels
@@ -302,6 +311,8 @@ def _panels(result: xr.Dataset) -> list[Panel]:
         return [Panel(_radius, 3.0)]
     if not has_w(result):
         return [Panel(draw.sharpness_panel, 3.0)]
+    if not result["spectral_radius"].count():
+        return [Panel(draw.w_panel, 3.0)]
     return [Panel(_radius, 3.0), Panel(_radius_by_w)]
 
 

@@ -90,8 +90,7 @@ def prodigy(
     s = average(s, weighted, np.sqrt(beta2))
     r = average(r, weighted @ (origin - x), np.sqrt(beta2))
     size = np.sum(np.abs(s))
-    # m/d is what averages g, so this p is the one that compares with Adam's.
-    x = x - eta * (m / d) / preconditioner((np.sqrt(v) + d * eps) / d**2)
+    x = x - eta * d * m / (np.sqrt(v) + d * eps)  # no mark could take in the d that is inside m
     return x, m, v, s, r, np.where(size > 0, np.maximum(d, r / size), d), origin
 
 

@@ -65,11 +65,16 @@ class Admissible:
 def admissible(frozen: Frozen, traced: Trace, buffers: Collection[int]) -> Admissible:
     """For a marked rule whose states numbered in `buffers` start at or above 0."""
     assert traced.loss is not None and traced.rule is not None
-    rule, period = traced.rule.with_values().whole_period
+    frozen.require_derived()
+    rule, period = traced.rule.marked.with_values().whole_period
     if period > 1:
         raise NotApplicable(
             f"the rule repeats only every {period:,} steps, and p moves within them"
         )
+    if frozen.family.is_rescaled:
+        raise NotApplicable("a buffer is scaled by one factor of p, and the step by another")
+    if frozen.is_local and not frozen.has_clips:
+        raise NotApplicable("the rule keeps time in a state of its own; write that in terms of t")
     if frozen.is_local:
         raise NotApplicable("the rule is its frozen map only where its clips do not act")
     if frozen.is_forced:

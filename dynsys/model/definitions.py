@@ -6,6 +6,7 @@ import typing
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from typing import Any, Literal, Protocol, TypeVar, overload
 
 import numpy as np
@@ -98,6 +99,28 @@ class Variable:
         return value
 
 
+@dataclass(frozen=True, eq=False)
+class GivenThreshold:
+    """S* as a user gave it."""
+
+    value: Fraction | Callable[..., Any]
+    names: tuple[str, ...] = ()  # the parameters, and perhaps t, that a function takes
+
+    @staticmethod
+    def of(value: Any) -> "GivenThreshold":
+        if not callable(value):
+            return GivenThreshold(Variable("threshold", None, Range("(0, inf)")).read(value))
+        try:
+            arguments = inspect.signature(value).parameters.values()
+        except ValueError:  # compiled code, whose arguments have no names
+            arguments = inspect.signature(lambda *unnamed: None).parameters.values()
+        if any(
+            each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY) for each in arguments
+        ):
+            raise InputError("threshold must be a number, or a function that names its parameters")
+        return GivenThreshold(value, tuple(each.name for each in arguments))
+
+
 class Origin(Protocol):
     """Another library's optimizer with its arguments, from which a definition is made."""
 
@@ -125,6 +148,7 @@ class Definition:
     source: str = field(repr=False)
     origin: Origin | None = field(default=None, repr=False)  # of an imported optimizer
     notes: tuple[str, ...] = field(default=(), repr=False)  # sentences that end every summary
+    threshold: "GivenThreshold | None" = field(default=None, repr=False)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -174,7 +198,8 @@ def optimizer(
     Args:
         function: The rule, where the decorator is used without brackets.
         **buffers: Where each buffer starts: a value, or a function of the parameters and the
-            earlier states that it names, as in `z=lambda x: x`.
+            earlier states that it names, as in `z=lambda x: x`. Unless a buffer has that name,
+            `threshold` gives S* by hand, as `System.with_threshold` does.
 
     Examples:
         >>> @dynsys.optimizer(m=0.0)
@@ -189,7 +214,12 @@ def optimizer(
     arguments = list(inspect.signature(function).parameters.values())
     if len(arguments) < 2 or arguments[1].kind is inspect.Parameter.KEYWORD_ONLY:
         raise BadDefinition(f"{_place(function)}: an optimizer's arguments begin with (grad, x)")
-    return _define("optimizer", function, {arguments[1].name: None} | buffers, skip=1)
+    is_state = any(
+        each.name == "threshold" and each.kind != each.KEYWORD_ONLY for each in arguments
+    )
+    threshold = None if is_state else buffers.pop("threshold", None)
+    made = _define("optimizer", function, {arguments[1].name: None} | buffers, skip=1)
+    return made if threshold is None else replace(made, threshold=GivenThreshold.of(threshold))
 
 
 @overload

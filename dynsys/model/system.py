@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dynsys.model import registry
-from dynsys.model.definitions import REQUIRED, Definition, Origin, Variable
+from dynsys.model.definitions import REQUIRED, Definition, GivenThreshold, Origin, Variable
 from dynsys.model.errors import InputError, NotApplicable, unknown
 from dynsys.model.network import Network
 from dynsys.model.starts import made_start
@@ -156,6 +156,25 @@ class System:
                 return replace(resized, t=self.t).starting_at(kept)
         return replace(self, parameters=parameters, _derived={})._following(values, {})
 
+    def with_threshold(self, threshold: Any) -> "System":
+        """A copy whose S* is given by hand. w follows from it, and nothing is proved from it.
+
+        Args:
+            threshold: A positive number, or a function of the parameters that it names, and of `t`
+                if it names that. None has S* derived again.
+
+        Examples:
+            >>> sam = dynsys.system("sam").with_threshold(lambda eta: 2 / eta)
+            >>> dynsys.trajectory(sam, steps=1).w.values[1].item()
+            0.1
+        """
+        if not self.is_optimizer:
+            raise InputError(f"{self.name} is a plain map, so it takes no threshold")
+        given = None if threshold is None else GivenThreshold.of(threshold)
+        for name in set(given.names if given else ()) - {"t"}:
+            self.parameter_name(name)
+        return replace(self, definition=replace(self.definition, threshold=given), _derived={})
+
     def _imported_again(self, changes: Mapping[str, Any]) -> "System":
         """For a setting that an import built into the rule. The states may then be others."""
         variables = self.variables
@@ -167,7 +186,9 @@ class System:
         origin, others = _own_arguments(origin, self.loss, changes)
         again = bind(origin, self.loss, {k: v for k, v in of_loss.items() if v is not None})
         kept = {name: self.start[name] for name in self.given if name in again.start}
-        return replace(again, t=self.t).starting_at(kept).with_parameters(others)
+        definition = replace(again.definition, threshold=self.definition.threshold)
+        again = replace(again, definition=definition, t=self.t)
+        return again.starting_at(kept).with_parameters(others)
 
     def starting_at(self, init: Mapping[str, Any] | None) -> "System":
         """A copy that starts elsewhere. Omitted states keep their values, or follow x.
@@ -301,7 +322,8 @@ def system(
             factory or finished chain, or `MODULE:NAME` for one of those.
         loss: A name, or what `loss` or `torch_loss` made. By default it is x²/2, from x = 1.
         **parameters: Values for the rule's parameters and the loss's. Floats and text ("0.1",
-            "1/12") are held as exact rationals.
+            "1/12") are held as exact rationals. Unless one of them has that name, `threshold` gives
+            S* by hand, as `System.with_threshold` does.
 
     Raises:
         InputError: If a name is unknown, or a value is missing or outside its range.
@@ -322,7 +344,12 @@ def bind(definition: Any, loss: Any, given: Mapping[str, Any]) -> System:
         loss = registry.find("loss", "quadratic" if loss is None else loss)
     elif loss is not None:
         raise InputError(f"{definition.name} is a plain map, so it takes no loss")
-    if origin := definition.origin if isinstance(definition, Definition) else definition:
+    origin = definition.origin if isinstance(definition, Definition) else definition
+    own = origin.keywords if origin else definition.parameters
+    if "threshold" in given and "threshold" not in own and LOSS + "threshold" not in _of_loss(loss):
+        others = {name: value for name, value in given.items() if name != "threshold"}
+        return bind(definition, loss, others).with_threshold(given["threshold"])
+    if origin:
         origin, given = _own_arguments(origin, loss, given)
         x = _first_point(loss, _values(given, _of_loss(loss), ""))
         definition = origin.definition(None if isinstance(loss, Network) else len(x))

@@ -16,6 +16,7 @@ from dynsys.output.titles import describe_system
 from dynsys.sweeps import picture
 from dynsys.sweeps.behaviour import BEHAVIOURS
 from dynsys.sweeps.grid import chunk_shape, regions
+from dynsys.toolkit.notes import with_warning
 
 PIECE = 2**18  # cells that are read at once, since a result may be larger than memory
 FAILURES_PLAINLY = {
@@ -39,7 +40,9 @@ SWEEP.panels(picture.sweep)
 
 
 @SWEEP.summary
-def _summary(result: xr.Dataset) -> Iterator[Finding]:
+def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
+    if "preconditioner_note" in result.attrs:
+        yield result.attrs["preconditioner_note"]
     cells = result.variables["status"].size
     for name, variable in _per_cell(result).items():
         if variable.dtype == float:
@@ -72,7 +75,7 @@ def _overview(result: xr.Dataset) -> Iterator[Finding]:
         if variable.dtype == float:
             is_whole = not any(np.isnan(piece).any() for piece in _pieces(variable))
             opening = "The measure" if is_whole else "Where a run has it, the measure"
-            yield observed(f"{opening} {_range_of(name, variable)}")
+            yield observed(with_warning(result, f"{opening} {_range_of(name, variable)}"))
             break
     steps = json.loads(result.attrs["options"])["steps"]
     yield observed(f"That is over {plural(steps, 'step')} of each.")

@@ -1,6 +1,7 @@
 """`dynsys.sweep`: measures over a grid of parameters and starts."""
 
 import functools
+import json
 import math
 import shutil
 from collections.abc import Callable, Mapping, Sequence
@@ -31,6 +32,7 @@ from dynsys.sweeps.runner import Runner, connected
 from dynsys.sweeps.tallies import regime_names
 from dynsys.sweeps.work import Work
 from dynsys.toolkit.datasets import described
+from dynsys.toolkit.notes import note_preconditioner
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -107,6 +109,10 @@ def sweep(
         arithmetic=WIDE,
         fingerprint=f"{plan.fingerprint(axes)} {' '.join(names)}",
     )
+    if (thresholds := plan.programs.thresholds) is not None:
+        note_preconditioner(template, system)
+        if given := thresholds.edges.core.whole.given:  # cells get it as a constant, not as code
+            template.attrs["fingerprint"] += f" {json.dumps(given.to_data())}"
     threads = None if threads is None else whole(threads, "threads", most=1024)
     shape = template["status"].shape
     sides = None if chunk is None else chunk_shape(shape, whole(chunk, "chunk", most=10**6))

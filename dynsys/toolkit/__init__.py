@@ -65,7 +65,14 @@ from dynsys.toolkit.datasets import (
     texts,
 )
 from dynsys.toolkit.linearisation import FrozenMap, frozen_map, jacobian
-from dynsys.toolkit.notes import caveats, conditions_of, note_limit, note_missing_w
+from dynsys.toolkit.notes import (
+    caveats,
+    conditions_of,
+    note_limit,
+    note_missing_w,
+    note_preconditioner,
+    with_warning,
+)
 from dynsys.toolkit.proofs import (
     add_graph,
     check_cycle,
@@ -152,6 +159,7 @@ __all__ = [
     "multipliers_text",
     "note_limit",
     "note_missing_w",
+    "note_preconditioner",
     "number",
     "observed",
     "optimizer_regime",
@@ -175,4 +183,5 @@ __all__ = [
     "table_by",
     "texts",
     "whole",
+    "with_warning",
 ]

@@ -1,7 +1,7 @@
 """A system's step to first order: its Jacobian, and its frozen map."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from dynsys.engine.arithmetic.wide_arrays import floats
 from dynsys.engine.frozen.cone import Cone, cone_of
 from dynsys.engine.frozen.core import core_of
 from dynsys.engine.frozen.frozen_map import Frozen, evaluate, frozen, frozen_from
+from dynsys.engine.frozen.preconditioner import Preconditioner, preconditioner, preconditioner_of
 from dynsys.engine.frozen.stand_in import at_full_size
 from dynsys.engine.kernels.jacobians import jacobians
 from dynsys.engine.resources import require_memory
@@ -159,6 +160,26 @@ class FrozenMap:
 
     states: tuple[str, ...]
     _frozen: Frozen
+    _preconditioner: Callable[[], Preconditioner]
+
+    @property
+    def preconditioner(self) -> str:
+        """p, as it was marked or found, in the rule's own states and parameters.
+
+        `v_new` is the state v after the step. It is "1" for a rule that is linear.
+
+        Examples:
+            >>> dynsys.frozen_map(dynsys.system("adam")).preconditioner
+            'sqrt(v_new) + eps'
+            >>> dynsys.frozen_map(dynsys.system("lion")).preconditioner
+            'abs(beta1*m + (1 - beta1)*grad(x))'
+        """
+        return self._preconditioner().expression if self._frozen.family.marked else "1"
+
+    @property
+    def is_given(self) -> bool:
+        """Whether S* was given by hand, so that nothing else of the map is known."""
+        return self._frozen.is_given
 
     def at(self, sharpness: ArrayLike) -> np.ndarray:
         """The matrix A(S) in float64, with two more axes than `sharpness` has.
@@ -170,6 +191,7 @@ class FrozenMap:
             >>> dynsys.frozen_map(dynsys.system("gd", eta=0.5)).at([1, 4]).tolist()
             [[[0.5]], [[-1.0]]]
         """
+        self._frozen.require_derived()
         return evaluate(self._frozen.family.matrix, _floats(sharpness, "the sharpness"))
 
     @property
@@ -179,14 +201,19 @@ class FrozenMap:
 
     @property
     def crossing(self) -> str:
-        """How stability ends. It is flip, fold, complex, touch (it returns at once) or none."""
+        """How stability ends. It is flip, fold, complex, touch (it returns at once) or none.
+
+        It is unknown if S* was given by hand.
+        """
+        if self.is_given:
+            return "unknown"
         threshold = self._frozen.threshold
         return threshold.crossing if threshold.passes else "touch"
 
     @property
     def event(self) -> str:
         """The same in words, such as "a multiplier passes −1 (a flip)"; empty if there is none."""
-        kind = self._frozen.threshold.crossing
+        kind = "none" if self.is_given else self._frozen.threshold.crossing
         passes = self._frozen.threshold.passes
         if kind == "complex":
             return f"a complex pair {'leaves' if passes else 'touches'} the unit circle"
@@ -210,8 +237,15 @@ class FrozenMap:
         """Sentences on where this map is the rule's; empty if it is so everywhere."""
         gains = self._frozen.family.gains
         sentences = []
-        if self._frozen.is_local:
+        if self._frozen.has_clips:
             sentences.append("The frozen map is the rule where its clips and switches do not act.")
+        if clocks := self._frozen.clocks:
+            sentences.append(
+                f"The frozen map takes what only keeps time ({', '.join(clocks)}) as it is late in "
+                "a run from its usual start."
+            )
+        if self._frozen.family.is_rescaled:
+            sentences.append("The frozen map measures buffers in units of a factor of p.")
         if self._frozen.is_forced:
             sentences.append("The frozen map leaves out added terms that do not depend on x.")
         if not gains.all():
@@ -254,7 +288,7 @@ def frozen_map(system: System | Trace) -> FrozenMap:
         system: What `dynsys.system` returned, or the stored graph that a checker receives.
 
     Raises:
-        NotApplicable: With the reason, if the rule has none, as Lion and plain maps do not.
+        NotApplicable: With the reason, if the rule has none, as SAM and plain maps do not.
 
     Examples:
         >>> frozen = dynsys.frozen_map(dynsys.system("adam", eta=0.001, beta1=0.9))
@@ -268,9 +302,11 @@ def frozen_map(system: System | Trace) -> FrozenMap:
             raise NotApplicable("a plain map has no frozen map; that belongs to optimizers")
         found = frozen_from(core_of(system.rule))
         names = system.layout.names
+        describe = functools.partial(preconditioner_of, system.rule, system.slots)
     else:
         found = frozen(require_system(system))
         names = list(system.start)
+        describe = functools.partial(preconditioner, system)
         if isinstance(system.loss, Network):
             found = at_full_size(system, found)
-    return FrozenMap(tuple(names[k] for k in found.family.states), found)
+    return FrozenMap(tuple(names[k] for k in found.family.states), found, describe)

@@ -6,9 +6,11 @@ import numpy as np
 import xarray as xr
 
 from dynsys.engine.frozen.core import core
+from dynsys.engine.frozen.preconditioner import GIVEN, preconditioner
 from dynsys.engine.frozen.step_maps import changes_with_t
 from dynsys.engine.runs.run import STATUS, Run
 from dynsys.engine.tracing.tracer import trace, traced_rule
+from dynsys.model.errors import NotApplicable
 from dynsys.model.findings import Finding, observed
 from dynsys.model.network import Network
 from dynsys.model.system import System
@@ -27,7 +29,8 @@ def limit_note(period: int, subject: str = "this") -> str:
 def caveats(result: xr.Dataset) -> Iterator[Finding | str]:
     """The sentences that a reader must know before trusting the rest of a summary.
 
-    They say if the result is about a limit in t, and if its run was lost or depends on rounding.
+    They say if the result is about a limit in t, what p is if that was found, and if its run was
+    lost or depends on rounding.
 
     Args:
         result: A Dataset, usually one that `from_run` made.
@@ -40,6 +43,8 @@ def caveats(result: xr.Dataset) -> Iterator[Finding | str]:
     """
     if "limit" in result.attrs:
         yield result.attrs["limit"]
+    if "preconditioner_note" in result.attrs:
+        yield result.attrs["preconditioner_note"]
     if "status" not in result:
         return
     status = result["status"].item()
@@ -87,6 +92,56 @@ def note_limit(
     return result
 
 
+def note_preconditioner(result: xr.Dataset, system: System) -> xr.Dataset:
+    """Record what a reader of S or w must know of p; do nothing if there is nothing to say.
+
+    `caveats` then says what p is, if it was found, and warns if it can change wholly in a step or
+    if S* was given by hand. `with_warning` adds that warning to a sentence of an overview.
+
+    Args:
+        result: The Dataset, which is changed in place and returned.
+        system: The system that was analysed.
+
+    Examples:
+        >>> from dynsys.toolkit import note_preconditioner
+        >>> note_preconditioner(xr.Dataset(), dynsys.system("lion")).preconditioner
+        'abs(beta1*m + (1 - beta1)*grad(x))'
+    """
+    try:
+        found = preconditioner(system)
+    except NotApplicable:
+        return result
+    if note := " ".join(found.sentences):
+        result.attrs |= {"preconditioner": found.expression, "preconditioner_note": note}
+    warnings = []
+    if found.is_abrupt:
+        warnings.append(
+            "But this rule's preconditioner can change wholly in one step, so that edge does not "
+            "say whether a run is stable."
+        )
+    if found.has_given_threshold:
+        warnings.append(GIVEN)
+    if warnings:
+        result.attrs["preconditioner_warning"] = " ".join(warnings)
+    return result
+
+
+def with_warning(result: xr.Dataset, sentence: str) -> str:
+    """A sentence about the edge of stability, followed by any warning of `note_preconditioner`.
+
+    Args:
+        result: What an analysis returned.
+        sentence: One for an overview, which is read without the caveats around it.
+
+    Examples:
+        >>> from dynsys.toolkit import with_warning
+        >>> run = dynsys.trajectory(dynsys.system("lion"), steps=5)
+        >>> print(with_warning(run, "w stays below 2."))
+        w stays below 2. But this rule's preconditioner can change wholly in one step, ...
+    """
+    return f"{sentence} {result.attrs.get('preconditioner_warning', '')}".rstrip()
+
+
 def note_missing_w(result: xr.Dataset, run: Run) -> xr.Dataset:
     """Record, in the attribute `missing_w`, why some steps at which S was measured have no w.
 
@@ -96,7 +151,7 @@ def note_missing_w(result: xr.Dataset, run: Run) -> xr.Dataset:
 
     Examples:
         >>> from dynsys.toolkit import follow, note_missing_w
-        >>> note_missing_w(xr.Dataset(), follow(dynsys.system("lion"), 5)).missing_w
+        >>> note_missing_w(xr.Dataset(), follow(dynsys.system("sam"), 5)).missing_w
         'There is no w: ...'
     """
     found = run.sharpness
@@ -106,12 +161,15 @@ def note_missing_w(result: xr.Dataset, run: Run) -> xr.Dataset:
         result.attrs["missing_w"] = f"There is no w: {reason}."
     elif missing:
         causes = []
-        if core(system).guard is not None:
+        if core(system).has_clips:
             causes.append("a clip or a switch acts")
-        if changes_with_t(system):
+        if clocks := core(system).clocks:
+            causes.append(f"what only keeps time ({', '.join(clocks)}) has not settled")
+        if changes_with_t(system) and (traced_rule(system).program.timed or not causes):
             causes.append("the step's own frozen map has no threshold")
+        cause = " or ".join(causes) or "p has no value"
         result.attrs["missing_w"] = (
-            f"At {plural(missing, 'step')} there is no w, since {' or '.join(causes)} there."
+            f"At {plural(missing, 'step')} there is no w, since {cause} there."
         )
     return result
 

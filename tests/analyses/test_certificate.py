@@ -50,7 +50,8 @@ def test_the_function_is_the_closed_form_and_falls_through_the_dip():
         (dynsys.system("adamw", center=1), "minimum is not at 0"),
         (dynsys.system("nadam"), "search=True"),
         (dynsys.system("torch-rmsprop", centered=True), "how fast the preconditioner can fall"),
-        (dynsys.system("lion"), "not linear"),
+        (dynsys.system("sam"), "not linear"),
+        (dynsys.system("lion"), "how fast the preconditioner can fall"),
     ],
 )
 def test_the_hypothesis_that_fails_is_named(system, cause):

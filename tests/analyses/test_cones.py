@@ -28,7 +28,7 @@ def test_other_rules_get_their_own_cone_or_none():
     assert list(dynsys.cones(dynsys.system("heavy-ball", eta=4), steps=5).covector) == [1, 1.9]
     nadam = dynsys.cones(dynsys.system("nadam"), steps=5)
     assert not nadam.invariant and nadam.invariant_from == pytest.approx(3.12, abs=0.01)
-    for name in ("gd", "rmsprop", "lion", "henon"):
+    for name in ("gd", "rmsprop", "sam", "henon"):
         with pytest.raises(dynsys.NotApplicable):
             dynsys.cones(dynsys.system(name))
 

@@ -60,10 +60,9 @@ def test_thresholds_from_the_rule_alone(rule, parameters, threshold, crossing):
     assert (found.threshold, found.crossing) == (pytest.approx(threshold, rel=1e-12), crossing)
 
 
-@dynsys.optimizer(v=0)
-def unmarked(grad, x, v):
-    v = 0.9 * v + 0.1 * grad(x) ** 2
-    return x - 0.01 * grad(x) / (np.sqrt(v) + 1e-8), v
+@dynsys.optimizer
+def leaky(grad, x):
+    return x - 0.01 * np.maximum(grad(x), grad(x) / 4)
 
 
 @dynsys.optimizer
@@ -74,9 +73,8 @@ def mixing(grad, x):
 @pytest.mark.parametrize(
     "system",
     [
-        dynsys.system("lion"),
         dynsys.system("sam"),
-        dynsys.system(unmarked),
+        dynsys.system(leaky),
         dynsys.system(mixing, spectrum=[1, 2]),
     ],
 )

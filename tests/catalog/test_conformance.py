@@ -8,7 +8,7 @@ import dynsys
 from dynsys.engine.tracing.calling import plain_parameters
 
 pytestmark = pytest.mark.parametrize("name", OPTIMIZERS)
-WITHOUT_W = ("lion", "sam", "prodigy")
+WITHOUT_W = ("sam",)
 
 
 def lively(name, **others):
@@ -82,10 +82,13 @@ def test_the_threshold_separates_decay_from_growth(name):
     if np.isnan(threshold):
         assert name in (*WITHOUT_W, "schedule-free-adamw")  # whose x slows as 1/t
         return
+    if name == "lion":  # its p is never constant, so its frozen map is tested with the finder
+        return
     if name == "polyak":  # aiming far below the minimum makes its cap the step
         system = system.with_parameters({"f_min": -1, "eta": 1})
     system = system.with_parameters({"eps": 1e6}) if "eps" in system.parameters else system
     p = 1e3 if name == "optax-rmsprop" else 1e6 if "eps" in system.parameters else 1
+    p = p / system.parameters.get("d0", 1)
     shift = 0.1 if name in ("torch-sgd", "torch-adam", "torch-amsgrad", "torch-rmsprop") else 0
     for factor, grows in ((0.99, False), (1.01, True)):
         run = dynsys.trajectory(

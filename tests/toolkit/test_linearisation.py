@@ -93,6 +93,6 @@ def test_the_frozen_map_is_the_jacobian_of_a_linear_rule(seed):
 
 
 def test_a_rule_without_a_frozen_map_says_why():
-    for name, reason in (("lion", "not linear"), ("henon", "plain map")):
+    for name, reason in (("sam", "not linear"), ("henon", "plain map")):
         with pytest.raises(dynsys.NotApplicable, match=reason):
             dynsys.frozen_map(dynsys.system(name))

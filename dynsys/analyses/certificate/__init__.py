@@ -20,6 +20,7 @@ from dynsys.toolkit import (
     follow_states,
     from_run,
     note_limit,
+    note_preconditioner,
     table_by,
 )
 
@@ -74,6 +75,7 @@ def certificate(
             **variables.describe_hypotheses(found),
         },
     )
+    note_preconditioner(result, system)
     if found.hypotheses is None:
         return result
     if found.bounds is not None:

@@ -15,6 +15,7 @@ from dynsys.toolkit import (
     described,
     follow_cycles,
     note_limit,
+    note_preconditioner,
     stability_of,
     table_by,
     texts,
@@ -83,6 +84,8 @@ def continuation(
     result["cut_short"] = described(
         "whether the budget ended a branch or a curve", diagram.is_cut_short
     )
+    if "edge_parameter" in result:
+        note_preconditioner(result, system)
     return note_limit(result, system)
 
 

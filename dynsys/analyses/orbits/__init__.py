@@ -19,6 +19,7 @@ from dynsys.toolkit import (
     described,
     find_cycles,
     note_limit,
+    note_preconditioner,
     table_by,
     texts,
     whole,
@@ -87,6 +88,8 @@ def orbits(
     )
     if system.is_optimizer:
         result["w"] = described(W, cycle_w(system, found.points), ("orbit", "step"))
+        if result["w"].count():
+            note_preconditioner(result, system)
     add_states(result, system, found.points, ("orbit", "step"))
     add_graph(result, system)
     return note_limit(result, system)

@@ -36,6 +36,7 @@ from dynsys.toolkit import (
     frozen_map,
     jacobian,
     map_regime,
+    note_preconditioner,
     observed,
     optimizer_regime,
     plural,
@@ -44,6 +45,7 @@ from dynsys.toolkit import (
     spectral_radius,
     table_by,
     texts,
+    with_warning,
 )
 
 from . import picture
@@ -109,6 +111,7 @@ def regimes(
     result = result.assign_coords(dict.fromkeys(("label", "source", "target"), labels.astype(str)))
     if system.is_optimizer and predicates is None:
         result["w"] = described(W, run.sharpness.w[times], "t")
+        note_preconditioner(result, system)
     return result
 
 
@@ -240,9 +243,8 @@ def _overview(result: xr.Dataset) -> Iterator[Finding | str]:
         return
     most = int(result["occupancy"].values.argmax())
     part = share(result["occupancy"][most], result.sizes["t"])
-    yield observed(
-        f"{part} of the labelled steps are in the regime '{result['label'].values[most]}'."
-    )
+    sentence = f"{part} of the labelled steps are in the regime '{result['label'].values[most]}'."
+    yield observed(with_warning(result, sentence))
     if not result.sizes["position"]:
         yield observed("The run is not seen to come back to a regime that it has left.")
         return

@@ -27,6 +27,7 @@ from dynsys.toolkit import (
     from_run,
     has_w,
     note_missing_w,
+    note_preconditioner,
     state_names,
     table_by,
 )
@@ -69,7 +70,9 @@ def trajectory(
             result.attrs["final_state"] = json.dumps(run.final)
     elif isinstance(run, NetworkRun):
         add_states(result, system, run.final, (), "final_", "the last {}")
-    return note_missing_w(result, run) if system.is_optimizer else result
+    if system.is_optimizer:
+        note_missing_w(result, run)
+    return note_preconditioner(result, system)
 
 
 def _of_optimizer(run: Run, loss: Wide) -> dict[str, xr.Variable]:

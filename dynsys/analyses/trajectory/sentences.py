@@ -16,6 +16,7 @@ from dynsys.toolkit import (
     plural,
     power_of_ten,
     state_names,
+    with_warning,
 )
 
 from .w_sentences import SAME, describe_w, period_of, w_in_brief
@@ -57,7 +58,7 @@ def overview(result: xr.Dataset) -> Iterator[Finding]:
         yield observed(_where_it_goes(run, is_chaotic))
 
     if has_w(run):
-        yield observed(w_in_brief(run, is_chaotic))
+        yield observed(with_warning(result, w_in_brief(run, is_chaotic)))
     elif status == "ok" and (ending := _how_it_ends(run, is_chaotic)):
         yield observed(ending)
 

@@ -77,6 +77,11 @@ def alignment(x: Symbolic, h: Symbolic) -> Symbolic:
 
 def cone_of(frozen: Frozen) -> Cone:
     """Raises NotApplicable, with the reason, where the frozen map has no such cone."""
+    frozen.require_derived()
+    if frozen.family.is_rescaled:
+        raise NotApplicable(
+            "a buffer is scaled by one factor of p, so no one cone holds as p moves"
+        )
     if frozen.period > 1:
         raise NotApplicable(
             f"the rule repeats only every {frozen.period:,} steps, so no one step's cone is its own"

@@ -10,11 +10,12 @@ from dynsys.engine.arithmetic.balls import fraction, precision
 from dynsys.engine.arithmetic.enclosures import Enclosure, enclosures
 from dynsys.engine.arithmetic.operations import JUMPS
 from dynsys.engine.tracing import expressions
+from dynsys.engine.tracing.clocks import clocks
 from dynsys.engine.tracing.expressions import Node, apply, below, downstream, substituted
-from dynsys.engine.tracing.layout import Inputs
+from dynsys.engine.tracing.layout import Call, Inputs
 from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.rule import Rule
-from dynsys.engine.tracing.symbols import Scalar, Symbolic
+from dynsys.engine.tracing.symbols import Scalar, Symbolic, Symbols
 from dynsys.engine.tracing.trace import filled
 from dynsys.engine.tracing.tracer import traced_rule
 from dynsys.model.errors import NotApplicable
@@ -30,16 +31,25 @@ LINEAR = ("add", "sub", "neg", "mul", "div", "keep")
 @dataclass(frozen=True)
 class Core:
     rule: Rule  # outputs that x never depends on are 0
+    whole: Rule  # with its mark, and with the buffers behind p
     # The whole rule, with a last output that is 1 where it takes the branches that `rule` does.
     guard: Rule | None = None
     watched: frozenset[int] = frozenset()  # further states on which that depends, by their number
     is_forced: bool = False  # whether `rule` leaves out added terms that do not depend on x
+    has_clips: bool = False  # whether the guard is about clips or switches
+    clocks: tuple[str, ...] = ()  # the states that only keep time, which `rule` has in terms of t
+    is_given: bool = False  # whether `rule` is only a stand-in with the threshold that a user gave
 
 
 def core_of(rule: Rule) -> Core:
+    rule = rule.marked
     if rule.preconditioners > 1:
         raise NotApplicable("the rule marks several different preconditioners")
-    inputs, parameters, outputs = graph = rule.graph()
+    if rule.given is not None:
+        return Core(_descent_with(rule, rule.given), rule, is_given=True)
+    inputs, parameters, real = graph = rule.graph()
+    conditions = real[rule.layout.t :]  # under which a found mark leaves the rule as it was
+    outputs = real = real[: rule.layout.t]
 
     def recorded(nodes: list[Node]) -> Rule:
         return replace(rule, program=graph.recorded(nodes, rule.program.exact))
@@ -54,6 +64,11 @@ def core_of(rule: Rule) -> Core:
             "the step depends on the loss's value, which no frozen map holds fixed unless it acts "
             "only through what dynsys.preconditioner(...) marks"
         )
+    timed = clocks(rule, graph)
+    if timed:
+        needed = rule.feedback(inputs, _unforced(rule, inputs, sliced(outputs, x)), x)
+        timed = {k: clock for k, clock in timed.items() if k in needed}
+        outputs = _with_clocks(outputs, {inputs.state[k]: timed[k].value for k in timed})
     feeding = sliced(outputs, x)
     branches = _branches(rule, inputs, parameters, feeding)
     all_hold = expressions.ONE
@@ -65,11 +80,41 @@ def core_of(rule: Rule) -> Core:
     watched -= rule.feedback(inputs, unclipped, x)
     kept = sliced(unclipped, x | watched)
     free = _unforced(rule, inputs, kept)
+    for condition in [*conditions, *(clock.agrees for clock in timed.values())]:
+        all_hold = apply("mul", all_hold, condition)
+    owners = rule.layout.owners
     return Core(
         recorded(kept if free == kept else sliced(free, x | watched)),
-        recorded([*outputs, all_hold]) if branches else None,
-        frozenset(rule.layout.owners[k] for k in watched),
+        recorded(real) if conditions else rule,
+        recorded([*real, all_hold]) if branches or conditions or timed else None,
+        frozenset(owners[k] for k in watched),
         free != kept,
+        bool(branches or conditions),
+        tuple(dict.fromkeys(rule.layout.names[owners[k]] for k in sorted(timed))),
+    )
+
+
+def _with_clocks(outputs: list[Node], values: dict[Node, Node]) -> list[Node]:
+    def rewrite(node: Node, a: Node, b: Node) -> Node:
+        return expressions.rebuilt(node, values.get(a, a), values.get(b, b))
+
+    return expressions.rewritten(outputs, rewrite)
+
+
+def _descent_with(rule: Rule, threshold: Program) -> Rule:
+    """x ← x − (2/S*)·g/p, which has that threshold, so that w follows as for any other rule."""
+    size = rule.dimension
+    layout = replace(rule.layout, calls=(Call("gradient", size), Call("mark", size)))
+
+    def build(flat: Symbols, parameters: Symbols) -> list[Symbolic]:
+        state, results, t = layout.split(flat)
+        x = state[:size]
+        rate = 2 / threshold([t], parameters)[0]
+        following = [x[i] - rate * results[i] / results[size + i] for i in range(size)]
+        return [*following, *[0] * (rule.size - size), *x, *[0] * size]
+
+    return Rule(
+        replace(rule.program.derive(build, layout.inputs), exact=False), layout, rule.values
     )
 
 
@@ -119,8 +164,11 @@ def _branches(
         known: dict[Node, Enclosure | None] = {
             node: Enclosure(arb(-SMALL), arb(SMALL)) for node in inputs.moving
         }
-        for node in _marks(rule, inputs):
-            known[node] = Enclosure(*map(arb, ANY_PRECONDITIONER))
+        for number, span in enumerate(rule.layout.spans("mark")):
+            ends = (1, 1) if number % (1 + rule.factors) else ANY_PRECONDITIONER
+            known |= dict.fromkeys(
+                inputs.moving[span.start : span.stop], Enclosure(*map(arb, ends))
+            )
         given = zip([inputs.t, *parameters], [Fraction(SOME_TIME), *rule.values])
         known |= {node: enclosures("const", value, value) for node, value in given}
         for node in nodes:

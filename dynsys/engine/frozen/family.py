@@ -8,14 +8,14 @@ whatever the Hessian H.
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from dynsys.engine.arithmetic.matrices import characteristic
 from dynsys.engine.arithmetic.rational_functions import Ratio
-from dynsys.engine.frozen.linear_step import LinearStep, S
+from dynsys.engine.frozen.linear_step import LinearStep, S, blamed
 from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.expressions import Node
 from dynsys.engine.tracing.layout import Call, Layout
@@ -52,6 +52,7 @@ class Family:
     marked: bool  # whether the step divides by p
     sees_only_gradient: bool  # whether moving the minimum leaves the buffers as they are
     exact: bool
+    is_rescaled: bool = False  # whether a buffer is in units of a factor of p, and so moves with it
 
     @functools.cached_property
     def characteristic(self) -> list[Ratio]:
@@ -72,6 +73,7 @@ def derive_family(rule: Rule, watched: frozenset[int] = frozenset()) -> Family:
     kinds: dict[Rule, int] = {}
     coordinates = [kinds.setdefault(strand, len(kinds)) for strand in _strands(rule, watched)]
     names = ("root", S, "q", *(f"v{k}" for k in range(rule.program.parameters)))
+    names += tuple(f"r{k}" for k in range(rule.factors))
     steps = [LinearStep(strand, Ratio.variables(*names), watched) for strand in kinds]
     shapes = [step.shape() for step in steps]
     moving = [k for k, shape in enumerate(shapes) if shape.gain is not None]
@@ -101,7 +103,7 @@ def derive_family(rule: Rule, watched: frozenset[int] = frozenset()) -> Family:
         gain = relative[k] / relative[leader]
         scales = shapes[k].scales
         units = (scales[s] / main.scales[s] / gain**power for s, power in zip(main.states, powers))
-        return Strand(gain, shapes[k].shift, tuple(units))
+        return Strand(gain, shapes[k].shift, tuple(map(steps[k].without_factors, units)))
 
     return Family(
         main.states,
@@ -112,6 +114,7 @@ def derive_family(rule: Rule, watched: frozenset[int] = frozenset()) -> Family:
         main.marked,
         sees_only_gradient,
         rule.program.exact and all(step.exact for step in steps),
+        any(steps[leader].has_factor(scale) for scale in main.scales.values()),
     )
 
 
@@ -127,10 +130,12 @@ def _strands(rule: Rule, watched: frozenset[int]) -> Iterator[Rule]:
     for i in range(rule.dimension):
         own = [span[i % len(span)] for span in spans]
         needed = reached(position, outputs, marks, [own[state] for state in {0, *watched}])
+        if not needed <= set(own) and rule.obstacle:
+            raise blamed(rule.obstacle)
         if not needed <= set(own):
             raise NotApplicable(
                 "the rule is not linear in each coordinate alone: one's step depends on another's"
             )
         results: list[Node] = [outputs[k] if k in needed - marks else expressions.ZERO for k in own]
         program = record(Layout.join((leaves[k] for k in own), inputs.t), parameters, results)
-        yield Rule(program, single, ())
+        yield replace(rule, program=program, layout=single, values=(), starts=())

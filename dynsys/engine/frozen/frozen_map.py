@@ -30,10 +30,18 @@ class Frozen:
     period: int = 1  # how many steps the family's matrix takes
     is_local: bool = False  # whether it holds only where the rule's clips do not act
     is_forced: bool = False  # whether it leaves out added terms that do not depend on x
+    has_clips: bool = False  # whether clips are why it is local
+    clocks: tuple[str, ...] = ()  # or else these states, which it takes as functions of t
+    is_given: bool = False  # whether only S* is known, from the user, and the family means nothing
+
+    def require_derived(self) -> None:
+        if self.is_given:
+            raise NotApplicable("S* was given by hand, so the frozen map itself is not known")
 
     @functools.cached_property
     def matrix(self) -> np.ndarray:
         """A as a function of w = 2S/S*, which keeps the variable's name S."""
+        self.require_derived()
         if self.threshold.lower is None:
             raise NotApplicable("the frozen map is stable at every sharpness, so it has no edge")
         (w,) = Ratio.variables(S)
@@ -80,7 +88,7 @@ def frozen_from(found: Core) -> Frozen:
     try:
         family = derive_family(rule, found.watched)
     except Motionless:
-        if found.guard is not None and not found.rule.program.timed:
+        if found.has_clips and not found.rule.program.timed:
             raise NotApplicable(
                 "the rule is not linear in the gradient, except where a switch holds x still"
             ) from None
@@ -94,7 +102,16 @@ def frozen_from(found: Core) -> Frozen:
             f"the frozen map has {len(family.states)} variables, and a threshold{over} is derived "
             f"for at most {most}"
         )
-    return Frozen(family, threshold_of(family), period, found.guard is not None, found.is_forced)
+    return Frozen(
+        family,
+        threshold_of(family),
+        period,
+        found.guard is not None,
+        found.is_forced,
+        found.has_clips,
+        found.clocks,
+        found.is_given,
+    )
 
 
 def evaluate(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -1,17 +1,23 @@
 """One coordinate's step with p held fixed, read as a linear map."""
 
+import itertools
 import operator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dynsys.engine.arithmetic.matrices import each
 from dynsys.engine.arithmetic.rational_functions import Ratio
 from dynsys.engine.arithmetic.rationals import on_rationals
-from dynsys.engine.tracing.rule import Rule
+from dynsys.engine.tracing.rule import APART, Rule
 from dynsys.model.errors import NotApplicable
 
 S = "S"
 Row = dict[int, Ratio]  # a combination of the states, then of the gradients, by their numbers
+
+
+def blamed(obstacle: str, fault: str = "is not linear in the gradient") -> NotApplicable:
+    return NotApplicable(f"the rule {fault}: {obstacle}; `threshold` can give S* by hand")
 
 
 class Shape(NamedTuple):
@@ -32,7 +38,9 @@ class LinearStep:
     """One coordinate's step, with q for 1/p. It is its own arithmetic, of Rows and Ratios."""
 
     def __init__(self, rule: Rule, variables: list[Ratio], watched: frozenset[int]) -> None:
-        _, self.sharpness, self.q, *self.parameters = variables
+        _, self.sharpness, self.q, *others = variables
+        self.parameters = others[: rule.program.parameters]
+        self.factors = others[rule.program.parameters :]  # of p, on which the step must not depend
         self.rule = rule
         self.watched = watched
         self.one = self.q.like(1)
@@ -94,8 +102,9 @@ class LinearStep:
             return [self("sub", own, self("mul", point, shift)) if shift else own]
 
         states = [{state: self.one} for state in range(count)]
+        marks = itertools.cycle([1 / inverse, *self.factors])
         following = self.rule.evaluate(
-            self, self.parameters, states, None, gradient, lambda _: [1 / inverse]
+            self, self.parameters, states, None, gradient, lambda _: [next(marks)]
         )[:count]
         return [*map(_as_row, following), *points]
 
@@ -107,6 +116,8 @@ class LinearStep:
             found = self._shape(shift)
             if found is not None and (found.marked or self._rests_anywhere(found)):
                 return found
+        if plain is None and self.rule.is_found:
+            raise blamed(APART, "has no frozen map in H/p alone")
         if plain is None:
             raise NotApplicable(
                 "the frozen map does not depend on H and p through H/p alone; "
@@ -139,15 +150,29 @@ class LinearStep:
             return None
         if any("q" in entry.names for entry in entries.values()):
             return None
+        if any(map(self.has_factor, [*entries.values(), gain or self.one, shift])):
+            return None
         written = {place: repr(entry) for place, entry in entries.items()}
         return Shape(written, gain, shift, scales, degree == 1)
 
+    def has_factor(self, value: Ratio) -> bool:
+        return any(factor.names <= value.names for factor in self.factors)
+
+    def without_factors(self, value: Ratio) -> Ratio:
+        """With each factor of p at 1, which only chooses the units of the buffers."""
+        if not self.has_factor(value):
+            return value
+        ones = {name: 1 for factor in self.factors for name in factor.names}
+        return Ratio(value.top.subs(ones), value.bottom.subs(ones))
+
     def _not_linear(self) -> NotApplicable:
+        if self.rule.obstacle:
+            return blamed(self.rule.obstacle)
         if any(call.kind == "mark" for call in self.rule.layout.calls):
             return NotApplicable("with p held fixed, the rule is still not linear in the gradient")
         return NotApplicable(
-            "the rule is not linear in the gradient, so it has no threshold; if it divides by a "
-            "preconditioner, wrap that in dynsys.preconditioner(...)"
+            "the rule is not linear in the gradient, and no preconditioner was found that makes it "
+            "so; if it divides by one, wrap that in dynsys.preconditioner(...)"
         )
 
     def _degree(self, value: Ratio) -> int | None:
@@ -176,7 +201,8 @@ class LinearStep:
     def _closed(self, shape: Shape, inverse: Ratio, curvature: Ratio) -> np.ndarray:
         rows = self.rows(shape.shift, inverse, curvature)
         zero = 0 * self.one
-        return np.array([[rows[i].get(j, zero) for j in shape.states] for i in shape.states])
+        matrix = np.array([[rows[i].get(j, zero) for j in shape.states] for i in shape.states])
+        return each(self.without_factors, matrix)
 
     def _pushes(self, shape: Shape) -> list[bool]:
         """Whether x moves each state only through the gradient."""

@@ -54,6 +54,8 @@ def frozen_radius(system: System, times: np.ndarray, eigenvalues: np.ndarray) ->
     """The spectral radius of each step's frozen map at each of its values of S."""
     radius = np.full(eigenvalues.shape, np.nan)
     with np.errstate(all="ignore"), suppress(NotApplicable):
+        if core(system).is_given:
+            return radius
         for rows, case, values in _edges(system).cases_at(times):
             if not isinstance(case, str):
                 radius[rows] = case.radius(values, eigenvalues[rows].T).T
@@ -97,7 +99,7 @@ def require_w(system: System) -> None:
     Examples:
         >>> from dynsys.toolkit import require_w
         >>> require_w(dynsys.system("adam"))
-        >>> require_w(dynsys.system("lion"))
+        >>> require_w(dynsys.system("sam"))
         Traceback (most recent call last):
         dynsys.model.errors.NotApplicable: ...
     """

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -132,7 +132,7 @@ class _Graph:
             self.free.get(k) or expressions.constant(v) for k, v in enumerate(rule.values)
         ]
         self.inputs = rule.layout.split([expressions.leaf() for _ in range(rule.layout.inputs)])
-        self.outputs = rule.program.bind(expressions.apply, parameters)(self.inputs.flat)
+        self.outputs = rule.program.bind(_with_zero_products, parameters)(self.inputs.flat)
         nodes = below(self.outputs)
         moving = downstream(nodes, self.inputs.moving)
         self.conditions = {
@@ -178,6 +178,13 @@ class _Graph:
             family = None
         schedules = frozenset(f"v{k}" for k, node in enumerate(variables) if node in timed)
         return Case(family, self._program(variables), schedules)
+
+
+def _with_zero_products(name: str, a: Any, b: Any) -> Node:
+    """0 times a schedule is 0, at each step at which the rule has a value."""
+    if name == "mul" and (a.equals(0) or b.equals(0)):
+        return expressions.ZERO
+    return expressions.apply(name, a, b)
 
 
 def _without_negations(node: Node) -> tuple[Node, bool]:

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from dynsys.engine.arithmetic.wide_arrays import Wide
 from dynsys.engine.frozen.edge import side_of_edge
 from dynsys.engine.frozen.sharpness import Scaling, Spectrum
-from dynsys.engine.frozen.stand_in import NetworkMaps
+from dynsys.engine.frozen.stand_in import Calls, NetworkMaps
 from dynsys.engine.resources import require_memory
 from dynsys.engine.runs.lanczos import Lanczos
 from dynsys.engine.runs.run import Run, Sharpness, Trust
@@ -57,16 +57,16 @@ class _Step:
     training: Training
     x: np.ndarray
     at_x: Evaluation
-    gradients: list[np.ndarray] = field(default_factory=list)
-    marks: list[Any] = field(default_factory=list)
+    calls: Calls = field(default_factory=lambda: Calls([], [], []))
     latest: tuple[np.ndarray, Evaluation] | None = None  # at a point other than x
 
     def gradient(self, point: np.ndarray) -> np.ndarray:
-        self.gradients.append(self._at(point).gradient.reshape(np.shape(point)))
-        return self.gradients[-1].copy()
+        self.calls.gradients.append(self._at(point).gradient.reshape(np.shape(point)))
+        return self.calls.gradients[-1].copy()
 
     def value(self, point: np.ndarray) -> np.floating:
-        return self.x.dtype.type(self._at(point).value)
+        self.calls.values.append(self.x.dtype.type(self._at(point).value))
+        return self.calls.values[-1]
 
     def _at(self, point: np.ndarray) -> Evaluation:
         """The value and the gradient at one point come from one pass, as with dropout they must."""
@@ -78,14 +78,8 @@ class _Step:
         return self.latest[1]
 
     def mark(self, p: Any) -> Any:
-        self.marks.append(np.copy(p))
+        self.calls.marks.append(np.copy(p))
         return p
-
-    @property
-    def p(self) -> np.ndarray:
-        if any(not np.array_equal(mark, self.marks[0]) for mark in self.marks[1:]):
-            return np.full((1, 1), np.nan)
-        return np.reshape(self.marks[0] if self.marks else 1.0, (1, -1))
 
 
 def simulate_network(system: System, steps: int, every: int | None) -> NetworkRun:
@@ -136,9 +130,10 @@ def simulate_network(system: System, steps: int, every: int | None) -> NetworkRu
             following = [np.asarray(values, dtype) for values in following]
             is_finite = all(np.isfinite(values).all() for values in following)
             if is_finite and (row % every == 0 or row == steps):
-                scaling = maps.at(t).scaling(step.p)
+                p, has_w = maps.held(t, states, step.calls)
+                scaling = maps.at(t).scaling(p)
                 eigenvalues[row] = _extremes(step, following[0], scaling, lanczos)
-                if maps.is_unclipped(t, states, step.gradients, next(iter(step.marks), None)):
+                if has_w:
                     w[row] = scaling.w(eigenvalues[row, 1])[0]
                 rounding = np.finfo(dtype)
                 held[row] = np.allclose(

@@ -9,6 +9,7 @@ from dynsys.engine.resources import slices
 from dynsys.engine.runs.traced_run import TracedRun
 from dynsys.engine.runs.twins import NOISE
 from dynsys.engine.tracing.circles import Space
+from dynsys.engine.tracing.tracer import traced_rule
 
 CLOSE, APART = 1e-8, 1e-4  # relative gaps; the run's own error is hundreds of times less
 SMALLEST_SCALE = 1e-7  # an entry is judged on at least this share of the whole state's size
@@ -115,6 +116,9 @@ def _gaps(
 
 def _gaps_in_p(run: TracedRun, twin: TracedRun, rows: slice) -> np.ndarray:
     if run.p is None or twin.p is None:
+        return np.zeros(1)
+    marking = traced_rule(run.system).marking
+    if marking and marking.is_abrupt:  # such as |g|, which loses its digits whenever g passes 0
         return np.zeros(1)
     ours = run.p[rows]
     theirs = twin.p[rows]

@@ -227,6 +227,11 @@ def _operation(name: str, a: Late, b: Late) -> Late:
         return _power(a, b)
     if name == "keep":
         return Late(term(name, a.lead, b.lead), b.order) if a.lead.value is None else UNKNOWN
+    if name in ("min", "max"):
+        away = 1 if name == "min" else -1
+        for bounded, bound in ((a, b), (b, a)):
+            if bound.growth == 1 and bound.sign == away and bounded.growth in (0, -1):
+                return replace(bounded, settled=bounded.settled and bounded.lead.value is not None)  # type: ignore[union-attr]
     side = _sum(a, _negated(b)).sign
     common = _aligned(a, b)
     if side is not None and name in COMPARISONS:

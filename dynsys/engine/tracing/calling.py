@@ -1,6 +1,7 @@
 """Calling a user's function, on symbols or on floats, and naming what goes wrong in it."""
 
 import math
+import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dynsys.engine.arithmetic.wide_arrays import floats
-from dynsys.engine.tracing.symbols import Symbolic
+from dynsys.engine.tracing.symbols import Scalar, Symbolic
 from dynsys.model.definitions import Definition, Variable, on_mark
 from dynsys.model.errors import InputError, blame
 from dynsys.model.system import System, arguments
@@ -125,6 +126,14 @@ def call_start(state: Variable, known: Mapping[str, object], size: int) -> Symbo
     """A start that is a function, on symbols: a flat array."""
     made = _call(state.default, **{name: known[name] for name in state.made_from})
     return np.broadcast_to(np.ravel(made), size, subok=True)
+
+
+def call_threshold(function: Callable[..., Any], known: Mapping[str, object]) -> Symbolic:
+    """A threshold that was given as a function, on symbols."""
+    value = _call(function, **known)
+    if np.size(value) != 1 or not isinstance(np.ravel(value)[0], Scalar | numbers.Real):
+        raise InputError("the function that gives the threshold must return one number")
+    return np.ravel(value)[0]
 
 
 def _call(function: Callable[..., Any], /, *args: object, **kwargs: Any) -> Any:

@@ -188,6 +188,21 @@ def _is_nonnegative(name: str, a: Node, b: Node) -> bool:
     return name in _KEEP_SIGN and a.nonnegative and b.nonnegative
 
 
+def where(condition: Node, then: Node, otherwise: Node) -> Node:
+    """As `np.where` is traced."""
+    negation = apply("eq", condition, ZERO)
+    return apply("add", apply("keep", condition, then), apply("keep", negation, otherwise))
+
+
+def branches(node: Node) -> tuple[Node, Node, Node] | None:
+    """The arguments of the `where` that this is, if it is one."""
+    if node.name == "add" and node.a.name == node.b.name == "keep":
+        for one, other in ((node.a, node.b), (node.b, node.a)):
+            if other.a.name == "eq" and other.a.a is one.a and other.a.b.equals(0):
+                return one.a, one.b, other.b
+    return None
+
+
 def below(roots: Iterable[Node]) -> list[Node]:
     """The roots and every node that they depend on, operands first."""
     seen = set(roots)

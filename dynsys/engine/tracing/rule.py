@@ -7,17 +7,30 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 from dynsys.engine.arithmetic.operations import Arithmetic
 from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.expressions import Node
-from dynsys.engine.tracing.layout import Inputs, Layout
+from dynsys.engine.tracing.layout import Call, Inputs, Layout
 from dynsys.engine.tracing.program import Graph, Instruction, Program, record
 from dynsys.engine.tracing.schedules import limit
 from dynsys.model.errors import NotApplicable
 
 Filler = Callable[[list[Any]], Iterable[Any]]
+APART = "its terms are scaled by different factors that change with the state, so no one p sets all"
+
+
+class Marking(NamedTuple):
+    """A rule that has no mark, written again with one around the preconditioner that was found."""
+
+    program: Program  # equal to the rule's where p is finite and its further outputs are all 1
+    calls: tuple[Call, ...]
+    factors: int
+    with_p: Program  # the rule's own program, with p for each coordinate as further outputs
+    is_abrupt: bool  # whether a factor of p has no memory, as that of sign(g) = g/|g| has not
+    is_idle: bool  # whether, at these parameters and for large t, the step does not use p
+    doubt: str  # how else the rule could be read, if the choice is ambiguous
 
 
 @dataclass(frozen=True)
@@ -27,6 +40,24 @@ class Rule:
     program: Program
     layout: Layout
     values: tuple[Fraction, ...]  # of the program's parameters
+    starts: tuple[Fraction, ...] = ()  # where each state usually starts, if that is known
+    factors: int = 0  # how many marks follow each of p's, and hold a factor of it
+    is_searched: bool = False  # whether a p was sought, which results of release 1 did not do
+    marking: Marking | None = None
+    is_found: bool = False  # whether its marks are those of another rule's `marking`
+    obstacle: str = ""  # what to blame if it is not linear with its p held fixed
+    given: Program | None = None  # t → S*, if the user gave that by hand
+
+    @property
+    def marked(self) -> "Rule":
+        """The rule with the mark that was found, or else as it is."""
+        if self.marking is None:
+            return self
+        program, calls, factors, *_ = self.marking
+        layout = replace(self.layout, calls=calls)
+        return replace(
+            self, program=program, layout=layout, factors=factors, marking=None, is_found=True
+        )
 
     @property
     def size(self) -> int:
@@ -40,7 +71,8 @@ class Rule:
     def preconditioners(self) -> int:
         """How many different values it marks."""
         outputs = self.program.outputs
-        return len({outputs[span.start : span.stop] for span in self.layout.spans("mark")})
+        spans = list(self.layout.spans("mark"))[:: 1 + self.factors]
+        return len({outputs[span.start : span.stop] for span in spans})
 
     @functools.cached_property
     def reads_value(self) -> bool:
@@ -107,7 +139,8 @@ class Rule:
     def with_values(self) -> "Rule":
         """The rule with its parameters written in as constants."""
         graph = self.program.graph(self.values)
-        return Rule(graph.recorded(graph.outputs, self.program.exact), self.layout, ())
+        program = graph.recorded(graph.outputs, self.program.exact)
+        return replace(self, program=program, values=(), marking=None, given=None)
 
     def feedback(self, inputs: Inputs[Node], outputs: list[Node], roots: Iterable[int]) -> set[int]:
         """The positions of the inputs on which those at `roots` ever depend, for a fixed p."""
@@ -141,12 +174,16 @@ class Rule:
         exact = all(step.exact for step in steps)
         program = record(Layout.join(first, t, results), parameters, [*states, *arguments], exact)
         layout = replace(self.layout, calls=self.layout.calls * len(steps))
-        return Rule(program, layout, self.values), len(steps)
+        return replace(self, program=program, layout=layout, marking=None), len(steps)
 
     def to_data(self) -> dict[str, Any]:
         """Plain data for JSON, without the states' names and the parameters' values."""
         calls = self.layout.calls
         data = {"program": self.program.to_data(), "dimension": self.dimension, "calls": calls}
+        if self.is_searched:
+            data["starts"] = [str(start) for start in self.starts]
+        if self.given:
+            data["given"] = self.given.to_data()
         return data | self.layout.to_data(self.dimension)
 
     @staticmethod
@@ -154,7 +191,14 @@ class Rule:
         data: dict[str, Any], names: Iterable[str], values: tuple[Fraction, ...]
     ) -> "Rule":
         layout = Layout.from_data(data, names, data["dimension"])
-        return Rule(Program.from_data(data["program"]), layout, values)
+        return Rule(
+            Program.from_data(data["program"]),
+            layout,
+            values,
+            tuple(map(Fraction, data.get("starts", ()))),
+            is_searched="starts" in data,
+            given=Program.from_data(data["given"]) if "given" in data else None,
+        )
 
 
 def reached(

@@ -15,11 +15,12 @@ from dynsys.engine.tracing.circles import Circles, Space
 from dynsys.engine.tracing.derivatives import jacobian
 from dynsys.engine.tracing.expressions import Node
 from dynsys.engine.tracing.layout import Inputs, Layout
+from dynsys.engine.tracing.marking import with_found_mark
 from dynsys.engine.tracing.program import Program, record
 from dynsys.engine.tracing.rule import Rule
 from dynsys.engine.tracing.schedules import Limit, limit
 from dynsys.engine.tracing.symbols import Symbolic, Symbols, node_of
-from dynsys.model.errors import InputError
+from dynsys.model.errors import InputError, NotApplicable
 
 
 class Stepped(NamedTuple):
@@ -62,10 +63,12 @@ class Trace:
         layout = replace(rule.layout, calls=())
         inputs = [expressions.leaf() for _ in range(layout.inputs)]
         parameters = [expressions.leaf() for _ in rule.values]
-        outputs = filled(rule, loss, layout.split(inputs), parameters)
+        shown = replace(rule, program=rule.marking.with_p) if rule.marking else rule
+        outputs = filled(shown, loss, layout.split(inputs), parameters)
         mark = next(rule.layout.spans("mark"), None)
         p = [expressions.ONE] if mark is None else outputs[mark.start : mark.stop]
         p = [expressions.UNDEFINED] if rule.preconditioners > 1 else p
+        p = outputs[rule.layout.t :] if rule.marking else p
         following = [*outputs[: rule.size], *p * (rule.dimension // len(p))]
         program = record(inputs, parameters, following, rule.program.exact)
         return Trace(program, layout, slots, rule.values, loss=loss, rule=rule)
@@ -87,7 +90,15 @@ class Trace:
 
     @functools.cached_property
     def limit(self) -> Limit:
-        return limit(self.program, self.values)
+        try:
+            return limit(self.program, self.values)
+        except NotApplicable:
+            if self.rule is None or self.rule.marking is None:
+                raise
+        # The step may have a limit though the p that was found has none.
+        *_, outputs = graph = self.program.graph()
+        outputs[self.size :] = [expressions.UNDEFINED] * self.layout.dimension
+        return limit(graph.recorded(outputs, self.program.exact), self.values)
 
     @functools.cached_property
     def autonomous(self) -> "Trace":
@@ -184,7 +195,9 @@ class Trace:
         values = tuple(map(Fraction, data["values"]))
         loss = data["loss"] and Program.from_data(data["loss"])
         if "rule" in data:
-            return Trace.of_optimizer(Rule.from_data(data["rule"], names, values), loss, slots)
+            rule = Rule.from_data(data["rule"], names, values)
+            rule = with_found_mark(rule) if rule.is_searched else rule
+            return Trace.of_optimizer(rule, loss, slots)
         layout = Layout.from_data(data, names, loss.inputs if loss else None)
         return Trace(Program.from_data(data["program"]), layout, slots, values, loss=loss)
 

@@ -8,19 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from dynsys.engine.arithmetic.operations import on_floats
 from dynsys.engine.resources import require_room_to_trace, without_collection
 from dynsys.engine.tracing import expressions
-from dynsys.engine.tracing.calling import call_loss, call_rule
+from dynsys.engine.tracing.calling import call_loss, call_rule, call_threshold
 from dynsys.engine.tracing.circles import Circles, find_circles
 from dynsys.engine.tracing.cross_check import check_around_start
 from dynsys.engine.tracing.derivatives import gradient
 from dynsys.engine.tracing.expressions import Node, below, substituted
 from dynsys.engine.tracing.layout import Call, Layout
+from dynsys.engine.tracing.marking import with_found_mark
 from dynsys.engine.tracing.program import Program, record
 from dynsys.engine.tracing.rule import Rule
+from dynsys.engine.tracing.schedules import LATE
 from dynsys.engine.tracing.symbols import Scalar, Symbolic, Symbols, on_concrete, symbols
 from dynsys.engine.tracing.trace import Trace
-from dynsys.model.definitions import Definition
+from dynsys.model.definitions import Definition, Variable
 from dynsys.model.errors import InputError, NotApplicable, blame
 from dynsys.model.network import Network
 from dynsys.model.system import LOSS, System, arguments
@@ -96,7 +99,7 @@ def traced_rule(system: System) -> Rule:
     if not system.is_optimizer:
         raise NotApplicable("a plain map has no frozen map; that belongs to optimizers")
     if isinstance(system.loss, Network):
-        return system.derived("rule", lambda: _network_rule(system))
+        return system.derived("rule", lambda: network_rule(system, _traced_dimension(system)))
     rule = trace(system).rule
     assert rule is not None
     return rule
@@ -127,7 +130,7 @@ def _trace(system: System) -> Trace:
         loss = record(x, parameters.nodes, [value], parameters.exact)
         require_room_to_trace(len(loss.code), "a loss")
         loss = _with_gradient(loss)
-        traced = Trace.of_optimizer(rule, loss, slots)
+        traced = Trace.of_optimizer(_with_preconditioner(rule, system, parameters), loss, slots)
     traced = replace(traced, pinned=frozenset(parameters.pinned), circles=circles)
     check_around_start(system, traced)
     return traced
@@ -141,15 +144,60 @@ def _with_gradient(loss: Program) -> Program:
     return loss.derive(build)
 
 
-def _network_rule(system: System) -> Rule:
-    dimension = system.dimension if system.dimension <= LARGEST_NETWORK else STAND_IN
+def parameter_slots(system: System, dimension: int | None = None) -> tuple[str, ...]:
+    """The name of each of the values of `traced_rule`, or of `network_rule` in that dimension."""
+    return tuple(_Parameters(system, dimension or _traced_dimension(system)).slots)
+
+
+def _traced_dimension(system: System) -> int:
+    is_large = isinstance(system.loss, Network) and system.dimension > LARGEST_NETWORK
+    return STAND_IN if is_large else system.dimension
+
+
+def network_rule(system: System, dimension: int) -> Rule:
+    parameters = _Parameters(system, dimension)
     try:
         layout = Layout.of(system).with_dimension(dimension)
-        return _rule(system.definition, _Parameters(system, dimension), layout)[0]
+        rule = _rule(system.definition, parameters, layout)[0]
     except InputError as error:
         raise NotApplicable(
             f"the rule cannot be traced on {dimension:,} coordinates ({error})"
         ) from error
+    return _with_preconditioner(rule, system, parameters)
+
+
+def _with_preconditioner(rule: Rule, system: System, parameters: _Parameters) -> Rule:
+    _, *buffers = system.definition.states
+    starts = (Fraction(0), *(_usual_start(state, system) for state in buffers))
+    return with_found_mark(replace(rule, starts=starts, given=_given_threshold(system, parameters)))
+
+
+def _usual_start(state: Variable, system: System) -> Fraction:
+    """Its first entry. Copies with other starts share a trace, so the definition's comes first."""
+    if not callable(state.default):
+        return np.ravel(state.read(state.default))[0]
+    first = system.start[state.name][0]
+    return first if isinstance(first, Fraction) else Fraction(float(first))
+
+
+def _given_threshold(system: System, parameters: _Parameters) -> Program | None:
+    given = system.definition.threshold
+    if given is None:
+        return None
+    t = Scalar(expressions.leaf())
+    value: Any = given.value
+    if callable(value):
+        known = {
+            name: t if name == "t" else parameters.given[system.parameter_name(name)]
+            for name in given.names
+        }
+        with parameters.active():
+            value = call_threshold(value, known)
+    program = record([t], parameters.nodes, [value])
+    (late,) = program.at(on_floats, parameters.values)([np.float64(LATE)])
+    if not program.timed and not 0 < late < np.inf:
+        raise InputError(f"threshold must be positive and finite, and here it is {late:.6g}")
+    return program
 
 
 def _rule(definition: Definition, parameters: _Parameters, layout: Layout) -> tuple[Rule, Circles]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple
@@ -283,6 +284,9 @@ def _derived(system: System, starts: Sequence[int]) -> Certificate:
             except NotLinear:
                 frozen(system)  # its own reason says more
                 raise
+        if edge.is_given or (traced.rule and traced.rule.marking):
+            with suppress(NotLinear):  # at these parameters p may be a constant
+                return _solved(traced)
         problem = admissible(edge, traced, starts)
         found = replace(found, problem=problem)
         return _with_function(found, problem, derive(problem))
