@@ -3,6 +3,7 @@
 from dynsys.analyses.cones import cones
 from dynsys.analyses.continuation import continuation
 from dynsys.analyses.exponents import exponents
+from dynsys.analyses.formulas import formulas
 from dynsys.analyses.orbits import orbits
 from dynsys.analyses.regimes import regimes
 from dynsys.analyses.regimes.graph import regime_graph
@@ -55,6 +56,7 @@ __all__ = [
     "discrete_map",
     "exponents",
     "findings",
+    "formulas",
     "frozen_map",
     "jacobian",
     "load",

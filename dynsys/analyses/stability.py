@@ -10,8 +10,10 @@ from dynsys.toolkit import (
     DEFAULT_STEPS,
     EDGE_WIDTH,
     Check,
+    Claim,
     Cycles,
     Finding,
+    Formula,
     FrozenMap,
     NotApplicable,
     Panel,
@@ -27,11 +29,13 @@ from dynsys.toolkit import (
     bound,
     caveats,
     changes_with_t,
+    check_claim,
     conditions_of,
     describe_cycles,
     described,
     draw,
     find_cycles,
+    find_formulas,
     follow,
     follow_states,
     from_run,
@@ -123,7 +127,21 @@ def stability(
         note_limit(result, system)
     if result["threshold_proved"]:
         add_graph(result, system)
+        _add_formula(result, system)
     return result
+
+
+def _add_formula(result: xr.Dataset, system: System) -> None:
+    """Only if a brief search proves one; `formulas` tries harder."""
+    found = find_formulas(system, brief=True)
+    if not found.is_proved or np.isinf(result["threshold"]):
+        return
+    claim = found.claims["threshold"]
+    result["formula"] = described("S*, as text that SymPy reads", claim.formulas["threshold"])
+    result["formula_conditions"] = described("where that formula is proved", claim.conditions)
+    if "coupled_decay" in claim.formulas:
+        what = "what is added to the curvature in that S"
+        result["formula_decay"] = described(what, claim.formulas["coupled_decay"])
 
 
 def _describe_threshold(frozen: FrozenMap | None) -> dict[str, xr.Variable]:
@@ -245,6 +263,10 @@ def _frozen_summary(result: xr.Dataset) -> Iterator[Finding | str]:
         )
         threshold = bound(result["threshold"], 10, upward=False)
         yield claim(f"The frozen map is Schur stable for 0 < S < S* = {threshold}, where {there}.")
+    if "formula" in result:
+        region = Formula(result["formula_conditions"].item()).plain
+        formula = Formula(result["formula"].item()).plain
+        yield proved(f"As a formula, S* = {formula}{region and f' wherever {region}'}.")
     run = known_part(result)
     steps = "its steps" if result["every"] == 1 else "the steps that were measured"
     if len(w := run["w"].dropna("t").values) and not np.isinf(result["threshold"]):
@@ -354,3 +376,10 @@ def _check(result: xr.Dataset, graph: Trace) -> Iterator[Check]:
         f"the frozen map is Schur stable below S* = {float(result['threshold']):.10g}",
         frozen.is_proved and is_as_stated,
     )
+    if "formula" in result:
+        stored = {"threshold": "formula", "coupled_decay": "formula_decay"}
+        texts = {
+            quantity: result[name].item() for quantity, name in stored.items() if name in result
+        }
+        claim = Claim("threshold", texts, result["formula_conditions"].item(), frozen.crossing)
+        yield Check("its formula holds all over its region", check_claim(graph, claim, claim))

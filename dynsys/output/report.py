@@ -11,8 +11,9 @@ from dynsys.model.errors import InputError, blame
 from dynsys.model.findings import Finding, findings
 from dynsys.model.presentation import Table
 from dynsys.output.files import write_file
-from dynsys.output.tables import tables
+from dynsys.output.tables import Typeset, tables
 from dynsys.output.titles import describe_system
+from dynsys.output.typesetting import drawn
 from dynsys.version import VERSION
 
 NAME = "report.html"
@@ -81,6 +82,8 @@ def write_report(
         lstrip_blocks=True,
     )
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    environment.filters["drawn"] = drawn
+    environment.tests["typeset"] = lambda entry: isinstance(entry, Typeset)
     subjects = list(dict.fromkeys(section.subject for section in sections if section.subject))
     page = environment.get_template(NAME).render(
         heading=heading,

@@ -11,8 +11,27 @@ from dynsys.model.presentation import Table, presentation_of
 MOST_ROWS = 30
 
 
+class Typeset(str):
+    r"""LaTeX, as an entry of a `Table` that the report typesets. Each of its lines is set apart.
+
+    Attributes:
+        lines: Those lines.
+
+    Examples:
+        >>> from dynsys.toolkit import Typeset
+        >>> dynsys.Table("Edges", ["S*"], [[Typeset(r"2/\eta")]]).rows[0][0].lines
+        ['2/\\eta']
+    """
+
+    @property
+    def lines(self) -> list[str]:
+        return self.splitlines()
+
+
 def cell(value: Any) -> str:
     """A value, or a few of them, as text."""
+    if isinstance(value, Typeset):
+        return value
     value = np.asarray(value)
     if value.ndim:
         return ", ".join(cell(entry) for entry in value.ravel()[:6]) + (

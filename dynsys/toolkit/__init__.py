@@ -3,6 +3,7 @@ can be copied out and changed.
 """
 
 from dynsys.checks.cycles import Proof, are_distinct
+from dynsys.checks.formulas import Claim
 from dynsys.engine.arithmetic.multipliers import stability_of
 from dynsys.engine.arithmetic.spectral_radius import spectral_radius
 from dynsys.engine.arithmetic.wide_arrays import Wide
@@ -43,7 +44,7 @@ from dynsys.model.wording import (
     power_of_ten,
     share,
 )
-from dynsys.output.tables import table_by
+from dynsys.output.tables import Typeset, table_by
 from dynsys.progress import progress, stage
 from dynsys.searches.continuation.diagram import Diagram, follow_cycles
 from dynsys.searches.cycles.listing import Cycles, find_cycles
@@ -63,6 +64,14 @@ from dynsys.toolkit.datasets import (
     state_entries,
     state_names,
     texts,
+)
+from dynsys.toolkit.formulas import (
+    Formula,
+    Formulas,
+    Setting,
+    check_claim,
+    find_formulas,
+    setting_of,
 )
 from dynsys.toolkit.linearisation import FrozenMap, frozen_map, jacobian
 from dynsys.toolkit.notes import (
@@ -97,10 +106,13 @@ __all__ = [
     "Bursts",
     "Certificate",
     "Check",
+    "Claim",
     "Cone",
     "Cycles",
     "Diagram",
     "Finding",
+    "Formula",
+    "Formulas",
     "FrozenMap",
     "InputError",
     "NetworkRun",
@@ -108,6 +120,7 @@ __all__ = [
     "Panel",
     "Proof",
     "Run",
+    "Setting",
     "Sharpness",
     "Shot",
     "Stretching",
@@ -115,6 +128,7 @@ __all__ = [
     "Table",
     "Trace",
     "TracedRun",
+    "Typeset",
     "W",
     "Wide",
     "add_graph",
@@ -129,6 +143,7 @@ __all__ = [
     "bursts_of",
     "caveats",
     "changes_with_t",
+    "check_claim",
     "check_cycle",
     "conditions_of",
     "cone_coordinates",
@@ -141,6 +156,7 @@ __all__ = [
     "exact",
     "find_certificate",
     "find_cycles",
+    "find_formulas",
     "follow",
     "follow_cycles",
     "follow_states",
@@ -171,6 +187,7 @@ __all__ = [
     "proved",
     "recheck_certificate",
     "require_w",
+    "setting_of",
     "share",
     "side_of_edge",
     "span",

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -41,7 +42,10 @@ def add_graph(result: xr.Dataset, system: System) -> None:
         Check(claim='the state has two entries', holds=True)
     """
     graph = {"parameters": system.parameters, "states": len(system.start)}
-    result.attrs["graph"] = as_json(graph | {"trace": trace(system).to_data()})
+    traced = trace(system)
+    result.attrs["graph"] = as_json(
+        graph | {"trace": traced.to_data(), "pinned": sorted(traced.pinned)}
+    )
 
 
 def graph_of(result: xr.Dataset) -> Trace:
@@ -58,7 +62,9 @@ def graph_of(result: xr.Dataset) -> Trace:
     """
     if "graph" not in result.attrs:
         raise InputError("this result holds no graph; an analysis stores one with add_graph")
-    return Trace.from_data(json.loads(result.attrs["graph"])["trace"], stored_names(result))
+    graph = json.loads(result.attrs["graph"])
+    traced = Trace.from_data(graph["trace"], stored_names(result))
+    return replace(traced, pinned=frozenset(graph.get("pinned", ())))
 
 
 def is_same(stored: ArrayLike, due: ArrayLike, tolerance: float = 1e-12) -> bool:

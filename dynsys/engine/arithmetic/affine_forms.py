@@ -4,6 +4,7 @@ This is enough to see that a map is linear, or that v ← βv + (1−β)g² neve
 the rule arranges its terms.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
@@ -50,7 +51,7 @@ class Form:
 
     @property
     def nonnegative(self) -> bool:
-        return self.constant >= 0 and all(a.nonnegative and w > 0 for a, w in self.terms.items())
+        return self.constant >= 0 and all(a.nonnegative and w >= 0 for a, w in self.terms.items())
 
     @property
     def needs(self) -> frozenset[int]:
@@ -63,6 +64,7 @@ class Forms:
 
     favoured: frozenset[Atom] = frozenset()
     rounds: bool = False  # whether an irrational constant is rounded, or made an atom
+    on_constants: Callable[[str, Any, Any], tuple[Any, bool]] = on_rationals
 
     def __call__(self, name: str, a: Any, b: Any) -> Form:
         if name == "const":
@@ -72,7 +74,7 @@ class Forms:
         if name == "neg":
             return a.times(-1)
         if not a.terms and not b.terms:
-            value, is_exact = on_rationals(name, a.constant, b.constant)
+            value, is_exact = self.on_constants(name, a.constant, b.constant)
             if value is not None and (is_exact or self.rounds):
                 return Form(constant=value)
             return Form.of(Atom(value is not None and name in _NEVER_NEGATIVE, frozenset()))

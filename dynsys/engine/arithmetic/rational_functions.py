@@ -82,8 +82,7 @@ class Ratio:
     @property
     def names(self) -> set[str]:
         """The variables that it depends on."""
-        degrees = zip(self.top.context().names(), self.top.degrees(), self.bottom.degrees())
-        return {name for name, above, below in degrees if above > 0 or below > 0}
+        return {*names_in(self.top), *names_in(self.bottom)}
 
     def derivative(self, name: str) -> "Ratio":
         top = self.top
@@ -96,6 +95,13 @@ class Ratio:
         """The value, for variables that are rationals, other Ratios or (number=float) arrays."""
         top, bottom = (substitute(part, values or {}, number) for part in (self.top, self.bottom))
         return top / bottom
+
+
+def names_in(polynomial: fmpq_mpoly) -> list[str]:
+    if polynomial.is_constant():
+        return []
+    unused = set(polynomial.unused_gens())
+    return [name for name in polynomial.context().names() if name not in unused]
 
 
 def substitute(

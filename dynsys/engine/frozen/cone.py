@@ -98,12 +98,12 @@ def cone_of(frozen: Frozen) -> Cone:
         raise NotApplicable(
             "the frozen map does not lose stability by a flip, so it has no such cone"
         )
-    of_x, of_y = _critical_covector(each(lambda e: e.at({S: Fraction(EDGE)}), frozen.matrix))
+    of_x, of_y = critical_covector(each(lambda e: e.at({S: Fraction(EDGE)}), frozen.matrix))
     if not of_y:
         raise NotApplicable("on the edge the frozen map's x does not depend on its other variable")
 
     covector = np.array([of_x, of_y]) / abs(of_x or of_y)
-    matrix: np.ndarray = np.array(_in_cone_coordinates(frozen.matrix, (covector[0], covector[1])))
+    matrix: np.ndarray = np.array(in_cone_coordinates(frozen.matrix, (covector[0], covector[1])))
     roots = [high for entry in matrix.flat for _, high in positive_roots(entry.top * entry.bottom)]
     start = max([Fraction(EDGE), *roots])
     beyond = each(lambda entry: entry.at({S: start + 1}), matrix)
@@ -118,20 +118,20 @@ def cell_covectors(on_edge: Matrix, far_above: Matrix) -> Covector:
     """For many frozen maps at once, in floats, from A at two sharpnesses; 0 where there is none."""
     (a, b), (c, d) = on_edge
     has_cone = abs((a + 1) * (d + 1) - b * c) < 1e-9
-    covector = _critical_covector(on_edge)
-    for row in _in_cone_coordinates(far_above, covector):
+    covector = critical_covector(on_edge)
+    for row in in_cone_coordinates(far_above, covector):
         for entry in row:
             has_cone = has_cone & (entry <= 1e-3)
     return np.where(has_cone, covector[0], 0), np.where(has_cone, covector[1], 0)
 
 
-def _critical_covector(on_edge: Matrix) -> Covector:
+def critical_covector(on_edge: Matrix) -> Covector:
     """The first row of A + I annihilates the eigenvector; this sign makes h push x as x does."""
     own, push = on_edge[0]
     return -(own + 1), -push
 
 
-def _in_cone_coordinates(matrix: Matrix, covector: Covector) -> list[list[Symbolic]]:
+def in_cone_coordinates(matrix: Matrix, covector: Covector) -> list[list[Symbolic]]:
     (a, b), (c, d) = matrix
     of_x, of_y = covector
     x_row = [a - b * (of_x / of_y), b / of_y]

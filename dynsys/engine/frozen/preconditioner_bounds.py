@@ -1,6 +1,6 @@
 """What a rule's buffers guarantee for any gradient: their signs, and how fast p can fall."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -12,6 +12,9 @@ from dynsys.engine.tracing.rule import Rule
 from dynsys.engine.tracing.tracer import traced_rule
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
+
+# An operation's value, or None, and whether that is exact.
+OnConstants = Callable[[str, Any, Any], tuple[Any, bool]]
 
 
 @dataclass(frozen=True)
@@ -28,10 +31,16 @@ class Fall:
 
 
 class Buffers:
-    """For a rule that ignores t, whose buffers numbered in `starts` start at or above 0."""
+    """For a rule that ignores t, whose buffers numbered in `starts` start at or above 0.
 
-    def __init__(self, rule: Rule, starts: Collection[int]) -> None:
+    The rule's values are Fractions, or else numbers that act alike and have an `on_constants`.
+    """
+
+    def __init__(
+        self, rule: Rule, starts: Collection[int], on_constants: OnConstants = on_rationals
+    ) -> None:
         self.rule = rule
+        self.on_constants = on_constants
         self.count = len(rule.layout.states)
         self.nonnegative = set(starts)
         while lost := {state for state in self.nonnegative if not self._stays_nonnegative(state)}:
@@ -43,7 +52,8 @@ class Buffers:
         """An atom for each entry of the state, and the outputs: for any loss, or a quadratic."""
         states = self.rule.layout.owners
         atoms = [Atom(state in self.nonnegative, frozenset({state})) for state in states]
-        arithmetic = Forms(frozenset(a for a, state in zip(atoms, states) if state == favoured))
+        own = frozenset(atom for atom, state in zip(atoms, states) if state == favoured)
+        arithmetic = Forms(own, on_constants=self.on_constants)
 
         def gradient(point: list[Form]) -> list[Form]:
             if curvature is None:
@@ -67,22 +77,23 @@ class Buffers:
         return all(forms[entry].nonnegative for entry in self.rule.layout.entries(state))
 
     def fall(self) -> Fall:
-        """How fast the marked preconditioner can fall, in one dimension."""
+        """How fast the marked preconditioner can fall, in the first coordinate."""
         program = self.rule.program
         known: dict[int, Fall] = {}
         for state in self.nonnegative:
             atoms, forms = self._forms(state)
-            ratio = min(forms[state].weight(atoms[state]), Fraction(1))
-            readings = (forms[state], self._forms(None)[1][state])
-            floor = max(form.constant for form in readings if form.nonnegative)
-            known[program.outputs[state]] = Fall(Fraction(0), ratio, floor)
-            known[state] = Fall(Fraction(0), ratio, Fraction(0))
+            plain = self._forms(None)[1]
+            for entry in self.rule.layout.entries(state):
+                ratio = min(forms[entry].weight(atoms[entry]), Fraction(1))
+                readings = (forms[entry], plain[entry])
+                floor = max(form.constant for form in readings if form.nonnegative)
+                known[program.outputs[entry]] = Fall(Fraction(0), ratio, floor)
+                known[entry] = Fall(Fraction(0), ratio, Fraction(0))
         registers: list[Any] = [known.get(index) for index in range(program.inputs)]
         registers += [*self.rule.values, *program.constants]
         for name, a, b in program.code:
-            registers.append(
-                known.get(len(registers)) or _combine(name, registers[a], registers[b])
-            )
+            found = known.get(len(registers))
+            registers.append(found or _combine(name, registers[a], registers[b], self.on_constants))
         fall = _as_fall(registers[program.outputs[self._mark]])
         if fall is None:
             raise NotApplicable(
@@ -125,29 +136,33 @@ def lower_bounds(system: System) -> list[Fraction | None]:
     return bounds
 
 
-def _as_fall(value: Fraction | Fall | None) -> Fall | None:
-    if isinstance(value, Fraction):
+def _is_constant(value: object) -> bool:
+    return value is not None and not isinstance(value, Fall)
+
+
+def _as_fall(value: Any) -> Fall | None:
+    if _is_constant(value):
         return Fall(value, Fraction(1), Fraction(0)) if value >= 0 else None
     return value
 
 
-def _combine(name: str, a: Any, b: Any) -> Fraction | Fall | None:
-    """An operation on constants (Fractions), on Falls, or on what is unknown (None)."""
-    if isinstance(a, Fraction) and isinstance(b, Fraction):
-        value, is_exact = on_rationals(name, a, b)
+def _combine(name: str, a: Any, b: Any, on_constants: OnConstants) -> Fraction | Fall | None:
+    """An operation on constants, on Falls, or on what is unknown (None)."""
+    if _is_constant(a) and _is_constant(b):
+        value, is_exact = on_constants(name, a, b)
         if is_exact:
             return value
     if name in ("mul", "keep") and 0 in (a, b):
         return Fraction(0)
-    if name == "keep" and isinstance(a, Fraction):
+    if name == "keep" and _is_constant(a):
         return b
-    if name == "div" and isinstance(b, Fraction) and b > 0:
+    if name == "div" and _is_constant(b) and b > 0:
         name = "mul"
         b = 1 / b
-    power = Fraction(1, 2) if name == "sqrt" else b if name == "pow" else None
-    if isinstance(a, Fraction) and name != "pow":
+    power: Any = Fraction(1, 2) if name == "sqrt" else b if name == "pow" else None
+    if _is_constant(a) and name != "pow":
         a, b = b, a
-    factor = b if isinstance(b, Fraction) else None
+    factor = b if _is_constant(b) else None
     a = _as_fall(a)
     b = _as_fall(b)
     if a is None or b is None:
@@ -161,14 +176,16 @@ def _combine(name: str, a: Any, b: Any) -> Fraction | Fall | None:
         return Fall(Fraction(0), a.ratio * b.ratio, a.least * b.least)
     if name in ("min", "max", "abs"):
         return Fall(Fraction(0), ratio, (min if name == "min" else max)(a.least, b.least))
-    if isinstance(power, Fraction) and power > 0:
-        return Fall(Fraction(0), _power_below(a.ratio, power), _power_below(a.least, power))
+    if _is_constant(power) and power > 0:
+        return Fall(
+            Fraction(0), *(_power_below(k, power, on_constants) for k in (a.ratio, a.least))
+        )
     return None
 
 
-def _power_below(base: Fraction, power: Fraction) -> Fraction:
+def _power_below(base: Fraction, power: Fraction, on_constants: OnConstants) -> Fraction:
     """base^power, rounded down if it is irrational."""
-    value, is_exact = on_rationals(
+    value, is_exact = on_constants(
         *(("sqrt", base, base) if 2 * power == 1 else ("pow", base, power))
     )
     if (is_exact and value is not None) or not base:

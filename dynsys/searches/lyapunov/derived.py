@@ -62,6 +62,11 @@ def proposed_weight(problem: Admissible) -> tuple[np.ndarray, np.ndarray]:
             f"{MOST_VARIABLES}"
         )
     critical = _critical_vector(problem)
+    return weight_along(critical, matrix), critical
+
+
+def weight_along(critical: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """P(w), for an A(w) and an e that may hold parameters as well."""
     covectors = np.array(kernel(critical[None]))
     weight = solve_lyapunov(matrix, covectors.T @ covectors)
     if weight is None:
@@ -72,7 +77,7 @@ def proposed_weight(problem: Admissible) -> tuple[np.ndarray, np.ndarray]:
             "the derived function changes with w along the critical eigenvector, where it cannot "
             f"fall; {_SEARCH}"
         )
-    return weight, critical
+    return weight
 
 
 def _critical_vector(problem: Admissible) -> np.ndarray:
@@ -82,7 +87,11 @@ def _critical_vector(problem: Admissible) -> np.ndarray:
             "the frozen map has no rational critical eigenvector to derive a function from; "
             f"{_SEARCH}"
         )
-    on_edge = problem.matrix_at(Fraction(EDGE))
-    multiplier = -1 if threshold.crossing == "flip" else 1
+    return critical_vector(problem.matrix_at(Fraction(EDGE)), threshold.crossing)
+
+
+def critical_vector(on_edge: np.ndarray, crossing: str) -> np.ndarray:
+    """e, scaled so that its first entry other than 0 is 1."""
+    multiplier = -1 if crossing == "flip" else 1
     vector = kernel(on_edge - multiplier * np.eye(len(on_edge), dtype=int))[0]
     return vector / vector[np.flatnonzero(vector)[0]]

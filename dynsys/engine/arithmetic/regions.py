@@ -1,0 +1,388 @@
+"""A region of parameters around one point, and the signs that are proved all over it.
+
+A region is a box, cut by conditions that polynomials be positive. The point's values only choose
+which sign to try. A search lets the region shrink until that sign holds; a checker does not.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
+
+from flint import fmpq, fmpq_mpoly, fmpq_mpoly_ctx
+
+from dynsys.engine.arithmetic.balls import fraction, rational
+from dynsys.engine.arithmetic.positivity import (
+    Interval,
+    Known,
+    composed,
+    on_box,
+    variable,
+)
+from dynsys.engine.arithmetic.rational_functions import Ratio, coefficients, names_in
+
+MOST_VARIABLES = 28
+MOST_TERMS = 3000  # of a polynomial to factor, which nothing could interrupt
+GREATEST_DEGREE = 100
+MOST_CONDITIONS = 8
+WORK = 300_000  # terms that the proofs on one region may go through
+DEPTH = 3  # how many conditions and roots one proof may use
+NEAR_ZERO = fmpq(1, 10**50)  # irrational values are known to 70 digits
+
+# `root` is a multiplier, S runs over an interval, and `slack` is a condition's own value.
+_SLACK = "slack"
+_CONTEXT = fmpq_mpoly_ctx.get(("root", "S", _SLACK, *(f"u{k}" for k in range(MOST_VARIABLES))))
+ROOT, RUNNING = (Ratio(_CONTEXT.gen(k)) for k in range(2))
+ONE = ROOT.like(1)
+
+
+class Undecided(Exception):
+    """Something is not proved on the region. It might be, if these parameters were fixed."""
+
+    def __init__(self, parameters: Iterable[str] = ()) -> None:
+        self.parameters = frozenset(parameters)
+
+
+class TooLarge(Undecided):
+    """The polynomials have outgrown the limits on their size or on the work."""
+
+
+class Applied(NamedTuple):
+    """An operation whose value is no rational function, so that it is a variable of its own."""
+
+    name: str
+    a: Ratio
+    b: Ratio
+
+
+@dataclass
+class Variable:
+    meaning: str | Applied  # a parameter's name
+    value: Fraction  # at the point
+    parameters: frozenset[str]  # those that it depends on
+
+
+class Condition(NamedTuple):
+    polynomial: fmpq_mpoly
+    known: Known
+
+
+class Region:
+    def __init__(self, may_shrink: bool, work: int = WORK) -> None:
+        self.may_shrink = may_shrink
+        self.work = work
+        self.variables: dict[str, Variable] = {}
+        self.box: dict[str, Interval] = {}
+        self.conditions: list[Condition] = []
+        self.needs: dict[tuple[str, Known], Condition] = {}  # every sign that was relied on
+        self._squares: dict[str, fmpq_mpoly] = {}  # of the variables that are square roots
+        self._point = [fmpq(0)] * _CONTEXT.nvars()
+        self._proofs: dict[tuple[str, int], Known] = {}
+        self._factors: dict[str, tuple[fmpq, list[tuple[fmpq_mpoly, int]]]] = {}
+
+    def new(self, meaning: str | Applied, value: Fraction, interval: Interval) -> Ratio:
+        """A further variable."""
+        if len(self.variables) == MOST_VARIABLES:
+            raise TooLarge(self.parameters_of(*self.variables))
+        name = f"u{len(self.variables)}"
+        if isinstance(meaning, str):
+            parameters = frozenset({meaning})
+        else:
+            parameters = self.parameters_of(*meaning.a.names, *meaning.b.names)
+            if meaning.name == "sqrt":
+                self._squares[name] = meaning.a.top
+        self.variables[name] = Variable(meaning, value, parameters)
+        self.box[name] = interval
+        self._point[_CONTEXT.variable_to_index(name)] = rational(value)
+        return self.variable(name)
+
+    def variable(self, name: str) -> Ratio:
+        return Ratio(variable(ONE.top, name))
+
+    def parameters_of(self, *names: str) -> frozenset[str]:
+        own = (self.variables[name].parameters for name in names if name in self.variables)
+        return frozenset().union(*own)
+
+    def undecided(self, *functions: Ratio) -> Undecided:
+        return Undecided(self.parameters_of(*(name for f in functions for name in f.names)))
+
+    def too_large(self, *functions: Ratio) -> TooLarge:
+        return TooLarge(self.undecided(*functions).parameters)
+
+    def value(self, function: Ratio) -> Fraction:
+        """At the point; to some 70 digits if it is irrational."""
+        top, bottom = (part(*self._point) for part in (function.top, function.bottom))
+        if not bottom:
+            raise self.undecided(Ratio(function.bottom))
+        return fraction(top / bottom)
+
+    def side(self, function: Ratio) -> int:
+        """Its sign at the point."""
+        return self._side(function.top) * self._side(function.bottom)
+
+    def reduced(self, function: Ratio) -> Ratio:
+        """With the square of each square root written out."""
+        for name, square in reversed(self._squares.items()):
+            if any(_has_square(part, name) for part in (function.top, function.bottom)):
+                top, bottom = (
+                    _with_square(p, name, square) for p in (function.top, function.bottom)
+                )
+                if bottom.is_zero():
+                    raise self.undecided(function)
+                function = Ratio(top, bottom)
+        return function
+
+    def factors(self, polynomial: fmpq_mpoly) -> tuple[fmpq, list[tuple[fmpq_mpoly, int]]]:
+        """A constant, and each irreducible factor with its power."""
+        self._spend(polynomial)
+        key = str(polynomial)
+        if key not in self._factors:
+            content, factors = polynomial.factor()
+            self._factors[key] = (content, [(factor, int(power)) for factor, power in factors])
+        return self._factors[key]
+
+    def known(self, function: Ratio) -> Known:
+        """What is proved of it as the region stands."""
+        function = self.reduced(function)
+        side = self._side(function.bottom)
+        if self._of_product(side * function.bottom, DEPTH) != Known.POSITIVE:
+            return Known.NOTHING
+        return self._of_product(side * function.top, DEPTH)
+
+    def sign(self, function: Ratio) -> int:
+        """Its sign all over the region."""
+        function = self.reduced(function)
+        if not function:
+            return 0
+        side = self.side(function) or 1
+        self.require(side * function)
+        return side
+
+    def is_nonnegative(self, function: Ratio) -> bool:
+        """True if it is ≥ 0 all over the region, and false if it is ≤ 0."""
+        function = self.reduced(function)
+        side = self.side(function) or (-1 if self.known(-function) > self.known(function) else 1)
+        self.require(side * function, Known.NONNEGATIVE)
+        return side > 0
+
+    def require(self, function: Ratio, known: Known = Known.POSITIVE) -> None:
+        """Raise Undecided unless it is positive, or not negative, all over the region."""
+        for condition in self._factor_signs(self.reduced(function), known):
+            self.needs[str(condition.polynomial), condition.known] = condition
+            if self._of_factor(condition.polynomial, DEPTH) < condition.known:
+                if not self.may_shrink or not self.parameters_of(*names_in(condition.polynomial)):
+                    raise self.undecided(Ratio(condition.polynomial))
+                if not self._shrink_by_squaring(condition):
+                    self._shrink(condition)
+
+    def assume(self, function: Ratio, known: Known) -> None:
+        """Cut the region down to where this holds, which it must at the point.
+
+        It must be irreducible, since the sign of a product does not give those of its factors.
+        """
+        function = self.reduced(function)
+        factors = self.factors(function.top)[1] if function else []
+        if not function.bottom.is_constant() or sum(power for _, power in factors) > 1:
+            raise Undecided
+        for condition in self._factor_signs(function, known):
+            self._shrink(condition)
+
+    def prune(self) -> None:
+        """Drop each condition that follows from the others, the longest first."""
+        for condition in sorted(self.conditions, key=lambda each: -len(each.polynomial)):
+            whole = self.conditions
+            self.conditions = [each for each in whole if each is not condition]
+            self._proofs.clear()
+            needs = [condition, *self.needs.values()]
+            if any(self._of_factor(need.polynomial, DEPTH) < need.known for need in needs):
+                self.conditions = whole
+        self._proofs.clear()
+
+    def _factor_signs(self, function: Ratio, known: Known) -> Iterator[Condition]:
+        """Signs of its factors that hold at the point, and that give it this sign."""
+        if not function:
+            if known == Known.POSITIVE:
+                raise Undecided
+            return
+        sign = 1
+        conditions = []
+        vanishing = []
+        for part, due in ((function.bottom, Known.POSITIVE), (function.top, known)):
+            content, factors = self.factors(part)
+            sign *= 1 if content > 0 else -1
+            for factor, power in factors:
+                if due == Known.NONNEGATIVE and power % 2 == 0:
+                    continue
+                if side := self._side(factor):
+                    conditions.append(Condition(side * factor, due))
+                    sign *= side**power
+                elif due == Known.POSITIVE:
+                    raise self.undecided(Ratio(factor))
+                else:
+                    vanishing.append(factor)
+        # A factor that is 0 at the point may take either sign, so the least certain one is last.
+        vanishing.sort(key=lambda f: -max(self._of_factor(f, DEPTH), self._of_factor(-f, DEPTH)))
+        for count, factor in enumerate(vanishing, 1):
+            side = -1 if self._of_factor(-factor, DEPTH) else 1
+            if count == len(vanishing):
+                side = sign
+                if self._of_factor(-side * factor, DEPTH):
+                    raise self.undecided(Ratio(factor))
+            conditions.append(Condition(side * factor, Known.NONNEGATIVE))
+            sign *= side
+        if sign < 0:
+            raise self.undecided(function)
+        yield from conditions
+
+    def _shrink(self, condition: Condition) -> None:
+        polynomial, known = condition
+        self._proofs.clear()
+        names = names_in(polynomial)
+        if len(names) == 1 == polynomial.total_degree() and self._is_parameter(names[0]):
+            (name,) = names
+            constant, slope = (Ratio(part).at() for part in coefficients(polynomial, name))
+            bound = self.box[name].above if slope > 0 else self.box[name].below
+            self.box[name] = bound(-constant / slope, known == Known.NONNEGATIVE)
+            return
+        if len(self.conditions) >= 3 * MOST_CONDITIONS:
+            raise self.too_large(Ratio(polynomial))
+        self.conditions.append(condition)
+
+    def _shrink_by_squaring(self, condition: Condition) -> bool:
+        """Ask for a + b√square through conditions without the root, unless that is a short one."""
+        polynomial, known = condition
+        for name in reversed(names_in(polynomial)):
+            square = self._squares.get(name)
+            if square is None or len(square) == 1:
+                continue
+            a, b = coefficients(polynomial, name)
+            excess = self.reduced(Ratio(a * a - b * b * square))
+            if self._side(a) > 0 and self._side(b) > 0:
+                parts = [(Ratio(b), Known.NONNEGATIVE), (Ratio(a), known)]
+            elif self._side(a) > 0:
+                parts = [(excess, known), (Ratio(a), Known.NONNEGATIVE)]
+            else:
+                parts = [(-excess, known), (Ratio(b), Known.NONNEGATIVE)]
+            for part in parts:
+                self.require(*part)
+            return True
+        return False
+
+    def _is_parameter(self, name: str) -> bool:
+        return name not in self.variables or isinstance(self.variables[name].meaning, str)
+
+    def _side(self, polynomial: fmpq_mpoly) -> int:
+        value = polynomial(*self._point)
+        if 0 < abs(value) < NEAR_ZERO and not all(map(self._is_parameter, names_in(polynomial))):
+            size = _CONTEXT.from_dict({p: abs(c) for p, c in polynomial.terms()})
+            if abs(value) <= NEAR_ZERO * size(*map(abs, self._point)):
+                return 0
+        return (value > 0) - (value < 0)
+
+    def _spend(self, polynomial: fmpq_mpoly) -> None:
+        self.work -= len(polynomial) + 10
+        is_large = len(polynomial) > MOST_TERMS or polynomial.total_degree() > GREATEST_DEGREE
+        if is_large or self.work < 0:
+            raise self.too_large(Ratio(polynomial))
+
+    def _of_product(self, polynomial: fmpq_mpoly, depth: int) -> Known:
+        if polynomial.is_zero():
+            return Known.NONNEGATIVE
+        if self._side(polynomial) < 0:
+            return Known.NOTHING
+        content, factors = self.factors(polynomial)
+        sign = 1 if content > 0 else -1
+        found = Known.POSITIVE
+        for factor, power in factors:
+            known, side = max((self._of_factor(side * factor, depth), side) for side in (1, -1))
+            found = min(found, known if power % 2 else max(known, Known.NONNEGATIVE))
+            sign *= side**power
+            if not found:
+                break
+        return found if sign > 0 else Known.NOTHING
+
+    def _of_factor(self, factor: fmpq_mpoly, depth: int) -> Known:
+        side = self._side(factor)
+        if side < 0:
+            return Known.NOTHING
+        key = (str(factor), depth)
+        if key not in self._proofs:
+            found = Known.NOTHING
+            for known in self._attempts(factor, depth):
+                found = max(found, known)
+                if found > side:
+                    break
+            self._proofs[key] = found
+        return self._proofs[key]
+
+    def _attempts(self, factor: fmpq_mpoly, depth: int) -> Iterator[Known]:
+        self._spend(factor)
+        yield from (known for polynomial, known in self.conditions if polynomial == factor)
+        yield on_box(factor, self.box)
+        if not depth:
+            return
+        names = names_in(factor)
+        for name in names:  # √β − β has the factor √β, once β is written as a square
+            square = self._squares.get(name)
+            if square is not None and str(square) in names:
+                root = variable(factor, name)
+                yield self._of_product(composed(factor, str(square), root**2, root**0), depth)
+        for condition in self.conditions:
+            for name in names_in(condition.polynomial):
+                if name in names:
+                    yield self._by_condition(factor, condition, name, depth - 1)
+        for name in names:
+            if (square := self._squares.get(name)) is not None:
+                yield self._by_squaring(factor, name, square, depth - 1)
+
+    def _by_condition(self, factor: fmpq_mpoly, given: Condition, name: str, depth: int) -> Known:
+        """Solve the condition for a variable, so that the factor is a polynomial in its slack."""
+        offset, slope, *higher = coefficients(given.polynomial, name)
+        side = self._side(slope)
+        if higher or self._of_product(side * slope, depth) != Known.POSITIVE:
+            return Known.NOTHING
+        solved = composed(factor, name, side * (variable(factor, _SLACK) - offset), side * slope)
+        parts = []
+        for part in coefficients(solved, _SLACK):
+            parts.append(self._of_product(part, depth))
+            if not parts[-1]:
+                return Known.NOTHING
+        return max(parts) if given.known == Known.POSITIVE else parts[0]
+
+    def _by_squaring(self, factor: fmpq_mpoly, name: str, square: fmpq_mpoly, depth: int) -> Known:
+        """a + b√square has the sign of the larger term."""
+        a, b, *_ = *coefficients(_with_square(factor, name, square), name), 0 * factor, 0 * factor
+        of_a, of_b = (self._of_product(part, depth) for part in (a, b))
+        if of_a == Known.POSITIVE and of_b:
+            return of_a
+        excess = self.reduced(Ratio(a * a - b * b * square)).top
+        return max(
+            min(of_a, of_b, Known.NONNEGATIVE),
+            of_a and self._of_product(excess, depth),
+            of_b and self._of_product(-excess, depth),
+        )
+
+
+def _has_square(polynomial: fmpq_mpoly, name: str) -> bool:
+    return not polynomial.derivative(name).derivative(name).is_zero()
+
+
+def _with_square(polynomial: fmpq_mpoly, name: str, square: fmpq_mpoly) -> fmpq_mpoly:
+    root = variable(polynomial, name)
+    parts = enumerate(coefficients(polynomial, name))
+    return sum((c * square ** (k // 2) * root ** (k % 2) for k, c in parts), 0 * root)
+
+
+def in_powers(function: Ratio, name: str) -> list[Ratio]:
+    """The coefficients in a variable that its denominator lacks, from the constant up."""
+    return [Ratio(part, function.bottom) for part in coefficients(function.top, name)]
+
+
+def with_value(function: Ratio, name: str, value: Ratio) -> Ratio:
+    """The function with another one in place of a variable."""
+    top, bottom = (
+        Ratio(composed(part, name, value.top, value.bottom))
+        / Ratio(value.bottom) ** max(len(coefficients(part, name)) - 1, 0)
+        for part in (function.top, function.bottom)
+    )
+    return top / bottom

@@ -1,0 +1,236 @@
+"""A rule whose parameters are the variables of a region, and its frozen family all over that."""
+
+import functools
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from dynsys.engine.arithmetic import notation
+from dynsys.engine.arithmetic.matrices import characteristic, each
+from dynsys.engine.arithmetic.positivity import Interval, Known
+from dynsys.engine.arithmetic.rational_functions import Ratio
+from dynsys.engine.arithmetic.region_functions import Functions
+from dynsys.engine.arithmetic.regions import ONE, RUNNING, WORK, Region, Undecided
+from dynsys.engine.frozen.core import Core, core_of
+from dynsys.engine.frozen.family import Family, derive_family
+from dynsys.engine.frozen.frozen_map import LONGEST_PERIOD
+from dynsys.engine.frozen.region_limit import ZERO, RegionLimit
+from dynsys.engine.tracing import expressions
+from dynsys.engine.tracing.expressions import Node, apply, below
+from dynsys.engine.tracing.program import record
+from dynsys.engine.tracing.rule import Rule
+from dynsys.model.errors import NotApplicable
+from dynsys.model.system import LOSS
+
+MOST_PARAMETERS = 16
+GREATEST_PERIOD = 8  # over which the steps are multiplied out with their parameters free
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """The rule that formulas are about, with what is known of its parameters."""
+
+    rule: Rule
+    slots: tuple[str, ...]  # the name of each of the rule's values
+    pinned: frozenset[str]  # the rule was traced for their present values alone
+    curvature: Fraction = Fraction(1)  # of the quadratic on which p moves
+    ranges: Mapping[str, Interval] = field(default_factory=dict)  # where a search starts
+
+    @functools.cached_property
+    def core(self) -> Core:
+        return core_of(self.rule)
+
+    @functools.cached_property
+    def values(self) -> dict[str, Fraction]:
+        """Those of the rule's own parameters that are single numbers."""
+        pairs = [pair for pair in zip(self.slots, self.rule.values) if not pair[0].startswith(LOSS)]
+        entries = Counter(name for name, _ in pairs)
+        return {name: value for name, value in pairs if entries[name] == 1}
+
+    def free_name(self, name: str) -> str:
+        """The name, with underscores after it if a parameter or a state has it."""
+        while name in (*self.slots, *self.rule.layout.names):
+            name += "_"
+        return name
+
+
+class RegionFamily(NamedTuple):
+    """As `Family`, in the region's variables."""
+
+    states: tuple[int, ...]
+    powers: tuple[int, ...]
+    matrix: np.ndarray
+    characteristic: list[Ratio]
+    shift: Ratio | None  # None if it differs between coordinates
+    is_uniform: bool  # whether all coordinates take the same step
+    marked: bool
+    period: int
+
+
+class RegionRule:
+    """What is derived here holds all over `region`, with the parameters in `fixed` as given."""
+
+    def __init__(self, subject: Subject, fixed: Collection[str], region: Region) -> None:
+        self.subject = subject
+        self.region = region
+        self.functions = Functions(region)
+        self.fixed = [name for name in subject.values if name in fixed]
+        free = [name for name in subject.values if name not in fixed]
+        if excess := subject.pinned.intersection(free).union(free[MOST_PARAMETERS:]):
+            raise Undecided(excess)
+        self.parameters = {name: ONE.like(value) for name, value in subject.values.items()}
+        for name in free:
+            interval = subject.ranges.get(name, Interval()) if region.may_shrink else Interval()
+            self.parameters[name] = region.new(name, subject.values[name], interval)
+
+    @staticmethod
+    def on(subject: Subject, conditions: str, work: int = WORK) -> "RegionRule":
+        """On exactly the region that a text describes, which must hold the given parameters."""
+        relations = notation.relations_in(conditions)
+        equations = [relation for relation in relations if relation.sign == "=="]
+        fixed = {name for each in equations for name in notation.symbols_in(each.left)}
+        found = RegionRule(subject, fixed, Region(may_shrink=False, work=work))
+        for left, sign, right in relations:
+            difference = found.read(left) - found.read(right)
+            if sign == "==":
+                if difference or notation.symbols_in(right) or not _is_one_name(left):
+                    raise Undecided
+                continue
+            known = Known.POSITIVE if len(sign) == 1 else Known.NONNEGATIVE
+            found.region.assume(difference if sign[0] == ">" else -difference, known)
+        return found
+
+    def read(self, text: str) -> Ratio:
+        """A formula in the parameters, which must have a value all over the region."""
+        return notation.read(text, self.functions, self.parameter)
+
+    def parameter(self, name: str) -> Ratio:
+        if name not in self.parameters:
+            raise Undecided
+        return self.parameters[name]
+
+    @property
+    def exact(self) -> bool:
+        return self.subject.core.rule.program.exact and self.functions.exact
+
+    @functools.cached_property
+    def family(self) -> RegionFamily:
+        core = self.subject.core
+        if core.guard is not None:
+            self._require_same_branches(core.guard)
+        rule, period = self.limit(core.rule)
+        if period > GREATEST_PERIOD:
+            self._require_fixed(rule)
+        try:
+            found = _family_of(rule, core.watched)
+        except NotApplicable:  # as where weight decay is linear only while it is 0
+            raise Undecided(self._parameters_in(rule)) from None
+        values = {f"v{k}": value for k, value in enumerate(self.variables)} | {"S": RUNNING}
+
+        def converted(function: Ratio) -> Ratio:
+            return self.region.reduced(function.at(values, ONE.like))
+
+        gains = [converted(strand.gain) for strand in found.strands]
+        if self.region.undecided(*gains).parameters:  # they decide which coordinate leads
+            raise self.region.undecided(*gains)
+        shifts = [converted(strand.shift) for strand in found.strands]
+        for shift in shifts:
+            self.region.sign(Ratio(shift.bottom))
+        matrix = each(converted, found.matrix)
+        for entry in matrix.flat:
+            self.functions("mul", entry, entry)  # which refuses what is too large to go on with
+        return RegionFamily(
+            found.states,
+            found.powers,
+            matrix,
+            [self.region.reduced(c) for c in characteristic(matrix)],
+            None if any(shift - shifts[0] for shift in shifts) else shifts[0],
+            len(found.strands) == 1,
+            found.marked,
+            period,
+        )
+
+    @property
+    def variables(self) -> list[Ratio]:
+        """The region's, which are the first parameters of a rule that `limit` gave."""
+        return [self.region.variable(name) for name in self.region.variables]
+
+    @functools.cached_property
+    def whole(self) -> tuple[Rule, int]:
+        """The limit of the whole rule, with the buffers behind p, and its period."""
+        return self.limit(self.subject.rule)
+
+    def limit(self, rule: Rule) -> tuple[Rule, int]:
+        """The step of one whole period for large t, as a rule in the region's variables."""
+        inputs, parameters, outputs = rule.graph()
+        leaves = _Leaves()
+        given = self._given(parameters) | {node: node for node in inputs.moving}
+        steps: list[list[Node]] = []
+        period = 1
+        while len(steps) < period:
+            late = RegionLimit(self.functions, leaves, given, inputs.t, len(steps))
+            steps.append([late.node(value) for value in late.limits(outputs)])
+            period = np.lcm(period, late.period).item()
+            if period > LONGEST_PERIOD:
+                raise Undecided
+        values = tuple(variable.value for variable in self.region.variables.values())
+        blended = _in_turn(steps, inputs.t)
+        program = record(inputs.flat, [leaves[name] for name in self.region.variables], blended)
+        return replace(rule, program=program, values=values).whole_period
+
+    def _given(self, parameters: list[Node]) -> dict[Node, Ratio | Node]:
+        slots = zip(parameters, self.subject.slots, self.subject.rule.values)
+        return {node: self.parameters.get(name) or ONE.like(value) for node, name, value in slots}
+
+    def _require_same_branches(self, guard: Rule) -> None:
+        """The core's switches were set for a state at rest, so each must be set so everywhere."""
+        inputs, parameters, outputs = guard.graph()
+        marks = guard.layout.positions("mark")
+        at_rest = {node: node if k in marks else ZERO for k, node in enumerate(inputs.moving)}
+        given = self._given(parameters) | at_rest
+        late = RegionLimit(self.functions, _Leaves(), given, inputs.t)
+        used = (given.get(node) for node in below(outputs[-1:]))
+        undecided = self.region.undecided(*(value for value in used if isinstance(value, Ratio)))
+        if undecided.parameters and isinstance(late.limits(outputs[-1:])[0], Node):
+            raise undecided
+
+    def _parameters_in(self, rule: Rule) -> frozenset[str]:
+        """Those on which it depends; only those that are 0, if any is."""
+        program = rule.program
+        used = program.upstream(program.outputs)
+        names = [n for k, n in enumerate(self.region.variables, program.inputs) if k in used]
+        found = self.region.parameters_of(*names)
+        return frozenset(name for name in found if not self.subject.values[name]) or found
+
+    def _require_fixed(self, rule: Rule) -> None:
+        if names := self._parameters_in(rule):
+            raise Undecided(names)
+
+
+class _Leaves(dict[str, Node]):
+    def __missing__(self, name: str) -> Node:
+        return self.setdefault(name, expressions.leaf())
+
+
+_family_of: "functools._lru_cache_wrapper[Family]" = functools.lru_cache(maxsize=4)(derive_family)
+
+
+def _is_one_name(text: str) -> bool:
+    return [notation.symbol_text(name) for name in notation.symbols_in(text)] == [text]
+
+
+def _in_turn(steps: list[list[Node]], t: Node) -> list[Node]:
+    """Outputs that are those of each step in turn, from t = 1."""
+    if len(steps) == 1:
+        return steps[0]
+    period = expressions.constant(len(steps))
+    phase = apply("sub", t, apply("mul", period, apply("floor", apply("div", t, period))))
+    total = [expressions.ZERO] * len(steps[0])
+    for k, step in enumerate(steps, 1):
+        is_due = apply("eq", phase, expressions.constant(k % len(steps)))
+        total = [apply("add", a, apply("keep", is_due, b)) for a, b in zip(total, step)]
+    return total

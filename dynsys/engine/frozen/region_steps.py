@@ -1,0 +1,112 @@
+"""How p moves all over a region: how fast it can fall, and the real step on a quadratic."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dynsys.engine.arithmetic.matrices import each
+from dynsys.engine.arithmetic.rational_functions import Ratio
+from dynsys.engine.arithmetic.region_numbers import RegionNumber, function_of
+from dynsys.engine.arithmetic.regions import ONE, RUNNING
+from dynsys.engine.arithmetic.running_signs import at
+from dynsys.engine.frozen.edge import EDGE
+from dynsys.engine.frozen.preconditioner_bounds import Buffers
+from dynsys.engine.frozen.region_rule import RegionRule
+from dynsys.model.errors import NotApplicable
+
+
+class Rise(NamedTuple):
+    """A step may go from w to u only if w ≥ `lowest_before` at u."""
+
+    ratio: Ratio  # p less its offset falls by at most this factor in a step
+    inverse_top: Ratio  # 1/w for a p that is its offset alone
+    buffers: tuple[str, ...]  # the states that must not be negative
+
+    @property
+    def lowest_before(self) -> Ratio:
+        return self.ratio * RUNNING / (1 - (1 - self.ratio) * self.inverse_top * RUNNING)
+
+
+def matrix_in_w(rule: RegionRule, threshold: Ratio) -> np.ndarray:
+    """The frozen map as a function of w = 2S/S*, which keeps the variable's name S."""
+    sharpness = RUNNING * threshold / EDGE
+    return each(lambda entry: at(rule.region, entry, sharpness), rule.family.matrix)
+
+
+def require_whole_step(rule: RegionRule) -> None:
+    """Decline unless each of the rule's steps, on the quadratic, is its frozen map."""
+    core = rule.subject.core
+    if rule.family.period > 1:
+        raise NotApplicable("the rule's schedule repeats, so no one step is its frozen map")
+    if core.guard is not None:
+        raise NotApplicable("the rule is its frozen map only where its clips do not act")
+    if core.is_forced:
+        raise NotApplicable("the rule adds terms of its own, which its frozen map leaves out")
+
+
+def curvature_of(rule: RegionRule) -> Ratio:
+    """That of the quadratic, with any coupled decay."""
+    shift = rule.family.shift
+    if shift is None or not rule.family.is_uniform:
+        raise NotApplicable("the rule's coordinates differ in their learning rates or decays")
+    curvature = shift + rule.subject.curvature
+    if rule.region.side(curvature) <= 0:
+        raise NotApplicable("the curvature is not positive")
+    rule.region.require(curvature)
+    return curvature
+
+
+def rise_of(rule: RegionRule, threshold: Ratio, buffers: Collection[str]) -> Rise:
+    """For runs in which these buffers start at or above 0."""
+    if not rule.family.marked:
+        return Rise(ONE, 0 * ONE, ())
+    whole, period = rule.whole
+    if period > 1:
+        raise NotApplicable(f"p repeats only every {period:,} steps")
+    functions = rule.functions
+
+    def on_constants(name: str, a: Any, b: Any) -> tuple[RegionNumber, bool]:
+        return RegionNumber(functions(name, function_of(a), function_of(b)), functions), True
+
+    values = [RegionNumber(each, functions) for each in rule.variables[: len(whole.values)]]
+    names = whole.layout.names
+    starts = [number for number, name in enumerate(names) if number and name in buffers]
+    guarantees = Buffers(replace(whole, values=tuple(values)), starts, on_constants)  # type: ignore[arg-type]
+    fall = guarantees.fall()
+    inverse_top = function_of(fall.offset) * threshold / (EDGE * curvature_of(rule))
+    kept = tuple(names[number] for number in sorted(guarantees.nonnegative))
+    return Rise(function_of(fall.ratio), inverse_top, kept)
+
+
+def step_on_quadratic(rule: RegionRule, state: Sequence[Ratio]) -> list[Ratio]:
+    """The real step for large t, from one value of each state for all its coordinates."""
+    whole, period = rule.whole
+    if period > 1:
+        raise NotApplicable(f"the rule repeats only every {period:,} steps")
+    curvature = ONE.like(rule.subject.curvature)
+    done: dict[tuple[str, int, int], tuple[Ratio, Any, Any]] = {}
+
+    def once(name: str, a: Any, b: Any) -> Ratio:
+        """Equal coordinates hold the same objects, so that each operation is done for one."""
+        key = (name, id(a), id(b))
+        if key not in done:
+            done[key] = (rule.functions(name, a, b), a, b)
+        return done[key][0]
+
+    layout = whole.layout
+    outputs = whole.evaluate(
+        once,
+        rule.variables[: len(whole.values)],
+        [state[owner] for owner in layout.owners],
+        None,
+        lambda point: [once("mul", curvature, x) for x in point],
+        list,
+        lambda point: curvature * sum((x * x for x in point), 0 * ONE) / 2,
+    )
+    following = [outputs[layout.entries(number)[0]] for number in range(len(state))]
+    for value, owner in zip(outputs, layout.owners):
+        if value is not following[owner] and value - following[owner]:
+            raise NotApplicable("the rule does not keep equal coordinates equal")
+    return following
