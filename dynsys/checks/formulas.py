@@ -70,13 +70,15 @@ def verdict(subject: Subject, threshold: Claim, claim: Claim, work: int = WORK) 
 
 def require(rule: RegionRule, threshold: Claim, claim: Claim) -> None:
     """Raise Undecided unless both hold all over the rule's region."""
+    if claim.topic == "two_cycle":  # which is about the real step, and knows of no threshold
+        _require_two_cycle(rule, claim)
+        return
     edge = _require_threshold(rule, threshold)
     if claim.topic == "threshold":
         return
     if edge is None:
         raise Undecided
-    check = {"lyapunov": _require_lyapunov, "cone": _require_cone, "two_cycle": _require_two_cycle}
-    check[claim.topic](rule, edge, claim)
+    {"lyapunov": _require_lyapunov, "cone": _require_cone}[claim.topic](rule, edge, claim)
 
 
 def _require(holds: object) -> None:
@@ -282,7 +284,7 @@ def _require_cone(rule: RegionRule, edge: Ratio, claim: Claim) -> None:
         require_on(region, -row.sum(), span)
 
 
-def _require_two_cycle(rule: RegionRule, edge: Ratio, claim: Claim) -> None:
+def _require_two_cycle(rule: RegionRule, claim: Claim) -> None:
     """The real step takes x to −x, and a second takes every state back."""
     buffers = rule.subject.rule.layout.names[1:]
     quantities = ["two_cycle", *(f"two_cycle_{name}" for name in buffers)]

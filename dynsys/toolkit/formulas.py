@@ -25,7 +25,7 @@ from dynsys.model.system import LOSS, System
 from dynsys.model.values import Range
 from dynsys.progress import stage
 from dynsys.searches.formulas.proposals import NoClosedForm
-from dynsys.searches.formulas.search import PROPOSALS, Effort, find_other, find_threshold
+from dynsys.searches.formulas.search import TOPICS, Effort, find_other, find_threshold
 
 BRIEF = Effort(attempts=3, work=20_000, variables=4)
 LONGEST_FOR_BRIEF = 20_000  # instructions of the rule
@@ -172,7 +172,7 @@ def find_formulas(system: System, brief: bool = False) -> Formulas:
         return Formulas({}, False, {"threshold": str(error)}, polynomial)
     found = {"threshold": threshold}
     reasons = {}
-    for topic in () if brief else PROPOSALS:
+    for topic in () if brief else TOPICS:
         try:
             found[topic] = find_other(topic, subject, at_point, threshold)
         except NotApplicable as error:

@@ -103,11 +103,14 @@ class Region:
         own = (self.variables[name].parameters for name in names if name in self.variables)
         return frozenset().union(*own)
 
+    def parameters_in(self, *functions: Ratio) -> frozenset[str]:
+        return self.parameters_of(*(name for function in functions for name in function.names))
+
     def undecided(self, *functions: Ratio) -> Undecided:
-        return Undecided(self.parameters_of(*(name for f in functions for name in f.names)))
+        return Undecided(self.parameters_in(*functions))
 
     def too_large(self, *functions: Ratio) -> TooLarge:
-        return TooLarge(self.undecided(*functions).parameters)
+        return TooLarge(self.parameters_in(*functions))
 
     def value(self, function: Ratio) -> Fraction:
         """At the point; to some 70 digits if it is irrational."""
@@ -253,7 +256,7 @@ class Region:
         polynomial, known = condition
         for name in reversed(names_in(polynomial)):
             square = self._squares.get(name)
-            if square is None or len(square) == 1:
+            if square is None or len(square) == 1 < len(polynomial):
                 continue
             a, b = coefficients(polynomial, name)
             excess = self.reduced(Ratio(a * a - b * b * square))

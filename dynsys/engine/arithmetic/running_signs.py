@@ -67,6 +67,9 @@ def _require_factor(region: Region, factor: Ratio, span: Span, known: Known, hal
         for k in (RAISES if degree > 1 else RAISES[:1])
     ]
     options = [each for each in options if each and all(region.side(c) >= 0 for c in each)]
+    is_settled = any(all(map(region.known, each)) for each in options)
+    if degree == 2 and not is_settled and _has_no_root(region, factor):
+        return
     if not options:
         if not halvings or degree == 1:
             raise region.undecided(factor, mapped)
@@ -84,3 +87,14 @@ def _require_factor(region: Region, factor: Ratio, span: Span, known: Known, hal
     if known == Known.POSITIVE:
         enough = [*chosen, sum(chosen, ONE.like(Fraction(0)))]
         region.require(max(enough, key=lambda c: (region.known(c), region.side(c))))
+
+
+def _has_no_root(region: Region, quadratic: Ratio) -> bool:
+    """Whether it has no real root at the region's point. If so, it must have none anywhere."""
+    c, b, a = in_powers(quadratic, "S")
+    margin = region.reduced(4 * a * c - b * b)
+    if region.side(margin) <= 0:
+        return False
+    region.require(c)
+    region.require(margin)
+    return True

@@ -10,7 +10,7 @@ from dynsys.engine.arithmetic.balls import fraction
 from dynsys.engine.arithmetic.notation import Relation, plain_text, symbol_text
 from dynsys.engine.arithmetic.positivity import Interval, Known, variable
 from dynsys.engine.arithmetic.rational_functions import Ratio, coefficients, names_in
-from dynsys.engine.arithmetic.regions import Applied, Region
+from dynsys.engine.arithmetic.regions import RUNNING, Applied, Region, in_powers
 
 MOST_REGROUPED = 60  # terms of a polynomial for which a shorter form is sought
 REGROUPINGS = 2
@@ -44,6 +44,11 @@ class Writer:
         ):
             text = text[1:-1]
         return f"-{text}" if constant < 0 else text
+
+    def by_powers(self, polynomial: Ratio) -> str:
+        """A polynomial in S, with each of its coefficients factored."""
+        parts = enumerate(in_powers(polynomial, "S"))
+        return self.total([self(part * RUNNING**power) for power, part in parts if part])
 
     def total(self, terms: list[str]) -> str:
         """Their sum, with a positive one first."""

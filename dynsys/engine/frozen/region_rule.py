@@ -135,7 +135,7 @@ class RegionRule:
             return self.region.reduced(function.at(values, ONE.like))
 
         gains = [converted(strand.gain) for strand in found.strands]
-        if self.region.undecided(*gains).parameters:  # they decide which coordinate leads
+        if self.region.parameters_in(*gains):  # they decide which coordinate leads
             raise self.region.undecided(*gains)
         shifts = [converted(strand.shift) for strand in found.strands]
         for shift in shifts:

@@ -99,7 +99,7 @@ def threshold(rule: RegionRule, frozen: Frozen) -> Claim:
         near = (ONE.like(known.lower * (1 + side * SAME)) for side in (-1, 1))
         before, after = (rule.region.value(at(rule.region, factor, point)) for point in near)
         if before * after < 0 and len(in_powers(factor, "S")) > 3:
-            raise NoClosedForm(write(factor))
+            raise NoClosedForm(write.by_powers(factor if before > 0 else -factor))
     raise _unlike_its_neighbours(rule)
 
 
@@ -158,9 +158,9 @@ def lyapunov(rule: RegionRule, edge: Ratio, frozen: Frozen) -> Claim:
     first, curve = min(curves, key=lambda each: each[0], default=(EDGE, ONE))
     if first < region.value(cutoff) * (1 - SAME):
         # Its root is too long to write out, though it may be short with a parameter of 0 fixed.
-        if idle := [n for n in region.undecided(curve).parameters if not rule.subject.values[n]]:
+        if idle := [n for n in region.parameters_in(curve) if not rule.subject.values[n]]:
             raise Undecided(idle)
-        end = {"cutoff_polynomial": write(curve * region.side(at(region, curve, first * ONE / 2)))}
+        end = {"cutoff_polynomial": write.by_powers(curve * region.side(at(region, curve, first * ONE / 2)))}
     function = _sum_of_squares(rule, weight, critical, write)
     return Claim("lyapunov", {"lyapunov": function} | end | formulas, buffers=buffers)
 
@@ -198,6 +198,9 @@ def _weight(rule: RegionRule, matrix: np.ndarray, frozen: Frozen) -> tuple[np.nd
         raise NotApplicable("the frozen map on the edge is not rational in the parameters")
     critical = critical_vector(_on_edge(rule, matrix), crossing)
     try:
+        if len(matrix) > 2 and frozen.threshold.exact:  # a failure is far quicker to see in numbers
+            on_edge = each(lambda entry: entry.at({"S": Fraction(EDGE)}), frozen.matrix)
+            weight_along(critical_vector(on_edge, crossing), frozen.matrix)
         return weight_along(critical, matrix), critical
     except NotApplicable as error:
         raise NotApplicable(str(error).partition(";")[0]) from None

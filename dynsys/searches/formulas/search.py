@@ -21,11 +21,7 @@ from dynsys.searches.formulas.two_cycle import two_cycle
 
 MOST_VARIABLES = 6  # of a frozen map
 LONGEST_FORMULA = 2000  # characters
-PROPOSALS: dict[str, Callable[[RegionRule, Ratio, Frozen], Claim]] = {
-    "lyapunov": proposals.lyapunov,
-    "cone": proposals.cone,
-    "two_cycle": two_cycle,
-}
+TOPICS = ("lyapunov", "cone", "two_cycle")  # after the threshold
 
 
 class Effort(NamedTuple):
@@ -50,7 +46,9 @@ def find_threshold(subject: Subject, frozen: Frozen, effort: Effort) -> Found:
 
 
 def find_other(topic: str, subject: Subject, frozen: Frozen, threshold: Found) -> Found:
-    """One of `PROPOSALS`, on a part of the threshold's region."""
+    """One of `TOPICS`. Those that speak of w hold on a part of the threshold's region."""
+    if topic == "two_cycle":
+        return _search(subject, two_cycle, threshold._replace(fixed=subject.pinned), Effort())
     edge = threshold.claim.formulas["threshold"]
     if edge == INFINITY:
         raise NotApplicable("the frozen map is stable at every sharpness, so it has no edge")
@@ -58,7 +56,7 @@ def find_other(topic: str, subject: Subject, frozen: Frozen, threshold: Found) -
     def propose(rule: RegionRule) -> Claim:
         # What the threshold needs of the parameters is known from here on.
         require(rule, threshold.claim, threshold.claim)
-        return PROPOSALS[topic](rule, rule.read(edge), frozen)
+        return (proposals.cone if topic == "cone" else proposals.lyapunov)(rule, rule.read(edge), frozen)
 
     return _search(subject, propose, threshold, Effort())
 

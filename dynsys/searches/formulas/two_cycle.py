@@ -14,7 +14,6 @@ from dynsys.engine.arithmetic.regions import (
     with_value,
 )
 from dynsys.engine.arithmetic.writing import Writer
-from dynsys.engine.frozen.frozen_map import Frozen
 from dynsys.engine.frozen.region_rule import RegionRule
 from dynsys.engine.frozen.region_steps import step_on_quadratic
 from dynsys.model.errors import NotApplicable
@@ -25,7 +24,7 @@ SMALL_X = Fraction(1, 10**15)
 SMALL_BUFFER = Fraction(1, 10**60)
 
 
-def two_cycle(rule: RegionRule, edge: Ratio, frozen: Frozen) -> Claim:
+def two_cycle(rule: RegionRule) -> Claim:
     """The buffers follow from X one by one, and then X from the step that takes it to −X."""
     names = rule.subject.rule.layout.names
     region = rule.region
