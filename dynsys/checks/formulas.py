@@ -261,7 +261,7 @@ def _require_cone(rule: RegionRule, edge: Ratio, claim: Claim) -> None:
     region = rule.region
     _require(set(claim.formulas) == {"cone", "cone_from"})
     _require(len(rule.family.states) == 2 and rule.family.period == 1)
-    _require(not rule.subject.core.is_forced)
+    _require(not rule.subject.core.is_forced and not rule.family.is_rescaled)
     span = (rule.read(claim.formulas["cone_from"]), None)
     region.require(span[0])
     height, states = _read_in_states(rule, claim.formulas["cone"], span)

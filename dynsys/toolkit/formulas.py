@@ -159,6 +159,7 @@ def find_formulas(system: System, brief: bool = False) -> Formulas:
     if isinstance(require_system(system).loss, Network):
         raise NotApplicable("formulas belong to the rule; ask for them without the PyTorch model")
     at_point = frozen(system)
+    at_point.require_derived()
     subject = _subject_of(trace(system))
     variables = system.variables
     ranges = {name: _interval(variables[name].range, v) for name, v in subject.values.items()}

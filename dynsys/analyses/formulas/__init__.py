@@ -21,6 +21,7 @@ from dynsys.toolkit import (
     holds_values,
     limit_is_noted,
     note_limit,
+    note_preconditioner,
     setting_of,
 )
 
@@ -48,6 +49,7 @@ def formulas(system: System) -> xr.Dataset:
     frozen = frozen_map(system)
     result = xr.Dataset(variables_of(found, frozen, setting_of(system), system.parameters))
     note_limit(result, system, frozen.period)
+    note_preconditioner(result, system)
     add_graph(result, system)
     return result
 

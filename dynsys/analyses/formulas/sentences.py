@@ -5,7 +5,17 @@ from collections.abc import Iterator
 
 import xarray as xr
 
-from dynsys.toolkit import Claim, Finding, Formula, caveats, conditions_of, number, observed, proved
+from dynsys.toolkit import (
+    Claim,
+    Finding,
+    Formula,
+    caveats,
+    conditions_of,
+    number,
+    observed,
+    proved,
+    with_warning,
+)
 
 from .variables import TOPICS, claims_in
 
@@ -43,11 +53,12 @@ def overview(result: xr.Dataset) -> Iterator[Finding]:
     if claim is None or "threshold" not in claim.formulas or claim.crossing == "none":
         return
     region = Formula(claim.conditions).plain
-    yield (proved if result["proved"].any() else observed)(
+    sentence = (
         "With its preconditioner held fixed, the rule's edge of stability is at the sharpness "
         f"{Formula(claim.formulas['threshold']).plain}{region and f' wherever {region}'}"
         f"{conditions_of(result)}."
     )
+    yield (proved if result["proved"].any() else observed)(with_warning(result, sentence))
 
 
 def _region(claim: Claim) -> str:

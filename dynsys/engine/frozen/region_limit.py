@@ -75,7 +75,7 @@ class RegionLimit:
             self._evaluate(root)
             value = self._limit(self._known(root))
             if value is None:
-                raise self._undecided(root)
+                raise self.undecided(root)
             found.append(value)
         return found
 
@@ -117,7 +117,7 @@ class RegionLimit:
                 raise
             found = None
         if found is None and node in self._varying:
-            raise self._undecided(node)
+            raise self.undecided(node)
         return found
 
     def _operand(self, node: Node, operand: Node) -> Late | None:
@@ -126,7 +126,7 @@ class RegionLimit:
         try:
             return self._known(operand)
         except Undecided:
-            raise self._undecided(node) from None
+            raise self.undecided(node) from None
 
     def _known(self, node: Node) -> Late:
         """A node that is still unknown depends on t alone, so its limit is the same everywhere."""
@@ -144,7 +144,7 @@ class RegionLimit:
         self.values[node] = late = Late(value, ZERO, found.is_reached)
         return late
 
-    def _undecided(self, node: Node) -> Undecided:
+    def undecided(self, node: Node) -> Undecided:
         values = (self.given.get(each) for each in below([node]))
         return self.region.undecided(*(value for value in values if isinstance(value, Ratio)))
 

@@ -20,7 +20,8 @@ from dynsys.engine.frozen.family import Family, derive_family
 from dynsys.engine.frozen.frozen_map import LONGEST_PERIOD
 from dynsys.engine.frozen.region_limit import ZERO, RegionLimit
 from dynsys.engine.tracing import expressions
-from dynsys.engine.tracing.expressions import Node, apply, below
+from dynsys.engine.tracing.clocks import clocks
+from dynsys.engine.tracing.expressions import Node, apply, rebuilt
 from dynsys.engine.tracing.program import record
 from dynsys.engine.tracing.rule import Rule
 from dynsys.model.errors import NotApplicable
@@ -68,6 +69,7 @@ class RegionFamily(NamedTuple):
     shift: Ratio | None  # None if it differs between coordinates
     is_uniform: bool  # whether all coordinates take the same step
     marked: bool
+    is_rescaled: bool
     period: int
 
 
@@ -120,8 +122,10 @@ class RegionRule:
     @functools.cached_property
     def family(self) -> RegionFamily:
         core = self.subject.core
+        if core.is_given:
+            raise Undecided
         if core.guard is not None:
-            self._require_same_branches(core.guard)
+            self._require_same_core(core.guard)
         rule, period = self.limit(core.rule)
         if period > GREATEST_PERIOD:
             self._require_fixed(rule)
@@ -151,6 +155,7 @@ class RegionRule:
             None if any(shift - shifts[0] for shift in shifts) else shifts[0],
             len(found.strands) == 1,
             found.marked,
+            found.is_rescaled,
             period,
         )
 
@@ -161,7 +166,12 @@ class RegionRule:
 
     @functools.cached_property
     def whole(self) -> tuple[Rule, int]:
-        """The limit of the whole rule, with the buffers behind p, and its period."""
+        """The limit of the whole rule, with its mark and the buffers behind p; and its period."""
+        return self.limit(self.subject.core.whole)
+
+    @functools.cached_property
+    def real(self) -> tuple[Rule, int]:
+        """The same for the rule as it was written."""
         return self.limit(self.subject.rule)
 
     def limit(self, rule: Rule) -> tuple[Rule, int]:
@@ -186,17 +196,30 @@ class RegionRule:
         slots = zip(parameters, self.subject.slots, self.subject.rule.values)
         return {node: self.parameters.get(name) or ONE.like(value) for node, name, value in slots}
 
-    def _require_same_branches(self, guard: Rule) -> None:
-        """The core's switches were set for a state at rest, so each must be set so everywhere."""
-        inputs, parameters, outputs = guard.graph()
+    def _require_same_core(self, guard: Rule) -> None:
+        """The core's clocks must settle, and its switches rest, as at the given parameters."""
+        inputs, parameters, outputs = graph = guard.graph()
         marks = guard.layout.positions("mark")
         at_rest = {node: node if k in marks else ZERO for k, node in enumerate(inputs.moving)}
-        given = self._given(parameters) | at_rest
-        late = RegionLimit(self.functions, _Leaves(), given, inputs.t)
-        used = (given.get(node) for node in below(outputs[-1:]))
-        undecided = self.region.undecided(*(value for value in used if isinstance(value, Ratio)))
-        if undecided.parameters and isinstance(late.limits(outputs[-1:])[0], Node):
-            raise undecided
+        late = RegionLimit(self.functions, _Leaves(), self._given(parameters) | at_rest, inputs.t)
+        timed = clocks(guard, graph)
+        for k, clock in timed.items():
+            is_used = guard.layout.names[guard.layout.owners[k]] in self.subject.core.clocks
+            if is_used and not late.limits([clock.needs])[0]:
+                raise late.undecided(clock.needs)
+        values = {inputs.state[k]: clock.value for k, clock in timed.items()}
+        for switch in _equations_in(outputs[-1]):
+            (switch,) = expressions.rewritten(
+                [switch], lambda node, a, b: rebuilt(node, values.get(a, a), values.get(b, b))
+            )
+            try:
+                is_decided = isinstance(late.limits([switch])[0], Ratio)
+            except Undecided:
+                is_decided = False
+            # Where a clip does not act, it passes the same operand for any parameters.
+            is_clip = switch.a is not None and {switch.a.name, switch.b.name} & {"min", "max"}
+            if not (is_decided or is_clip) and late.undecided(switch).parameters:
+                raise late.undecided(switch)
 
     def _parameters_in(self, rule: Rule) -> frozenset[str]:
         """Those on which it depends; only those that are 0, if any is."""
@@ -217,6 +240,19 @@ class _Leaves(dict[str, Node]):
 
 
 _family_of: "functools._lru_cache_wrapper[Family]" = functools.lru_cache(maxsize=4)(derive_family)
+
+
+def _equations_in(product: Node) -> list[Node]:
+    """The factors of a guard that say which way a switch goes."""
+    factors = {product: None}
+    waiting = [product]
+    while waiting:
+        node = waiting.pop()
+        if node.name == "mul":
+            fresh = [operand for operand in (node.a, node.b) if operand not in factors]
+            factors |= dict.fromkeys(fresh)
+            waiting += fresh
+    return [node for node in factors if node.name == "eq"]
 
 
 def _is_one_name(text: str) -> bool:

@@ -40,8 +40,12 @@ def require_whole_step(rule: RegionRule) -> None:
     core = rule.subject.core
     if rule.family.period > 1:
         raise NotApplicable("the rule's schedule repeats, so no one step is its frozen map")
-    if core.guard is not None:
+    if rule.family.is_rescaled:
+        raise NotApplicable("a buffer is scaled by one factor of p, and the step by another")
+    if core.has_clips:
         raise NotApplicable("the rule is its frozen map only where its clips do not act")
+    if core.clocks:
+        raise NotApplicable("the rule keeps time in a state of its own; write that in terms of t")
     if core.is_forced:
         raise NotApplicable("the rule adds terms of its own, which its frozen map leaves out")
 
@@ -82,7 +86,7 @@ def rise_of(rule: RegionRule, threshold: Ratio, buffers: Collection[str]) -> Ris
 
 def step_on_quadratic(rule: RegionRule, state: Sequence[Ratio]) -> list[Ratio]:
     """The real step for large t, from one value of each state for all its coordinates."""
-    whole, period = rule.whole
+    whole, period = rule.real
     if period > 1:
         raise NotApplicable(f"the rule repeats only every {period:,} steps")
     curvature = ONE.like(rule.subject.curvature)

@@ -19,6 +19,7 @@ class Clock(NamedTuple):
 
     value: Node
     agrees: Node  # 1 where the real state is that, to within rounding
+    needs: Node  # `value` is right only for parameters at which this is 1 for large t
 
 
 class _Line(NamedTuple):
@@ -42,7 +43,8 @@ def clocks(rule: Rule, graph: Graph) -> dict[int, Clock]:
             start = rule.starts[rule.layout.owners[k]] if rule.starts else None
             if line and (value := _solution(line, start, rule, graph)):
                 known[leaves[k]] = value
-                found[k] = Clock(value, _is_close(leaves[k], value))
+                needs = ONE if _is_explicit(line, start, graph) else _is_shrinking(line)
+                found[k] = Clock(value, _is_close(leaves[k], value), needs)
         if len(found) == before:
             return found
 
@@ -105,7 +107,7 @@ def _solution(line: _Line, start: Fraction | None, rule: Rule, graph: Graph) -> 
     if line.slope.equals(0):
         return substituted([line.offset], {t: taken})[0]
     rest = _scaled("div", line.offset, apply("sub", ONE, line.slope))
-    if start is None or not downstream(below(line), [t]).isdisjoint(line):
+    if start is None or not _is_explicit(line, start, graph):
         return rest if _settles(line, rule, graph) else None
     first = expressions.constant(start)
     if line.slope.equals(1):
@@ -114,10 +116,19 @@ def _solution(line: _Line, start: Fraction | None, rule: Rule, graph: Graph) -> 
     return apply("add", rest, apply("mul", apply("sub", first, rest), fading))
 
 
+def _is_explicit(line: _Line, start: Fraction | None, graph: Graph) -> bool:
+    """Whether the state is a formula in t, and not only known to settle."""
+    is_steady = downstream(below(line), [graph.inputs.t]).isdisjoint(line)
+    return line.slope.equals(0) or (start is not None and is_steady)
+
+
+def _is_shrinking(line: _Line) -> Node:
+    return apply("lt", apply("abs", line.slope), ONE)
+
+
 def _settles(line: _Line, rule: Rule, graph: Graph) -> bool:
     """Whether both parts have limits, with a slope that makes the state forget its start."""
-    is_shrinking = apply("lt", apply("abs", line.slope), ONE)
-    program = record([graph.inputs.t], graph.parameters, [is_shrinking, *line])
+    program = record([graph.inputs.t], graph.parameters, [_is_shrinking(line), *line])
     try:
         step, *others = limit(program, rule.values).steps
     except NotApplicable:

@@ -160,7 +160,11 @@ def lyapunov(rule: RegionRule, edge: Ratio, frozen: Frozen) -> Claim:
         # Its root is too long to write out, though it may be short with a parameter of 0 fixed.
         if idle := [n for n in region.parameters_in(curve) if not rule.subject.values[n]]:
             raise Undecided(idle)
-        end = {"cutoff_polynomial": write.by_powers(curve * region.side(at(region, curve, first * ONE / 2)))}
+        end = {
+            "cutoff_polynomial": write.by_powers(
+                curve * region.side(at(region, curve, first * ONE / 2))
+            )
+        }
     function = _sum_of_squares(rule, weight, critical, write)
     return Claim("lyapunov", {"lyapunov": function} | end | formulas, buffers=buffers)
 

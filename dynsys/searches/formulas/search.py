@@ -56,7 +56,9 @@ def find_other(topic: str, subject: Subject, frozen: Frozen, threshold: Found) -
     def propose(rule: RegionRule) -> Claim:
         # What the threshold needs of the parameters is known from here on.
         require(rule, threshold.claim, threshold.claim)
-        return (proposals.cone if topic == "cone" else proposals.lyapunov)(rule, rule.read(edge), frozen)
+        return (proposals.cone if topic == "cone" else proposals.lyapunov)(
+            rule, rule.read(edge), frozen
+        )
 
     return _search(subject, propose, threshold, Effort())
 

@@ -28,7 +28,7 @@ def two_cycle(rule: RegionRule) -> Claim:
     """The buffers follow from X one by one, and then X from the step that takes it to −X."""
     names = rule.subject.rule.layout.names
     region = rule.region
-    rule.whole  # noqa: B018  (a limit that fails must fix parameters, which what follows does not)
+    rule.real  # noqa: B018  (a limit that fails must fix parameters, which what follows does not)
     positive = Interval(Fraction(0))
     size = region.new(names[0], SMALL_X, positive)
     unknowns = [region.new(name, SMALL_BUFFER, positive) for name in names[1:]]
