@@ -84,12 +84,8 @@ def admissible(frozen: Frozen, traced: Trace, buffers: Collection[int]) -> Admis
         raise NotApplicable(
             "the loss is not quadratic, so the frozen map changes with x as well as p"
         )
-    if len(quadratic[1]) > 1 and all(len(span) == 1 for span in rule.layout.spans("mark")):
-        raise NotApplicable("a rule with a preconditioner is certified in one dimension only")
     if len(quadratic[1]) > 1:
-        raise NotApplicable(
-            "each coordinate has its own preconditioner, and a certificate needs just one"
-        )
+        raise NotApplicable("a rule with a preconditioner is certified in one dimension only")
     if quadratic[1].any() and not frozen.family.sees_only_gradient:
         raise NotApplicable(
             "the rule uses x itself and the minimum is not at 0, so its rest point moves with p"

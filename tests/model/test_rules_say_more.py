@@ -110,7 +110,8 @@ def test_a_scalar_is_one_number_everywhere():
     assert dynsys.frozen_map(system).threshold == pytest.approx(30)
     cycles = dynsys.orbits(system, period=2)
     assert cycles.proved.any() and verified(cycles)
-    assert "in one dimension only" in said(dynsys.certificate(system, steps=5))
+    for shared in (system, dynsys.system(polyak, curvature=[3, 4])):  # marked, and found
+        assert "in one dimension only" in said(dynsys.certificate(shared, steps=5))
 
 
 def test_a_scalar_that_couples_the_coordinates_leaves_no_threshold():
