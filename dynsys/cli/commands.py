@@ -79,7 +79,8 @@ _system = _together(
         "map_",
         required=True,
         metavar="NAME",
-        help="A map or an optimizer: see `dynsys list`, or give FILE.py:NAME.",
+        help="A map or an optimizer: see `dynsys list`, or give FILE.py:NAME or MODULE:NAME, "
+        "as in torch.optim:RAdam or optax:adan.",
     ),
     click.option(
         "--loss", metavar="NAME", help="An optimizer's loss, or FILE.py:NAME.  [default: x²/2]"

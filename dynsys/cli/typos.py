@@ -27,9 +27,10 @@ def in_analyses(analyses: Sequence[str], settings: Sequence[str] = ()) -> None:
 
 def in_sweep(system: System, over: Sequence[str], measures: Sequence[str]) -> None:
     """Check --over and --measure. A measure's file is left to the sweep, so that it runs once."""
-    from dynsys.sweeps.grid import read_axes
+    from dynsys.sweeps.grid import read_axes, with_free_axes
     from dynsys.sweeps.measures import choose
 
-    read_axes(system, options.assignments(over, "--over"))
+    axes = options.assignments(over, "--over")
+    read_axes(with_free_axes(system, axes), axes)
     if named := [name for name in measures if not registry.is_file(name)]:
         choose(system, named)

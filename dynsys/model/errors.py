@@ -39,7 +39,8 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     choices = list(known)
     # The second ratio ignores order, so that two swapped letters still count as near.
     matchers = {
-        choice: difflib.SequenceMatcher(None, str(name).lower(), choice) for choice in choices
+        choice: difflib.SequenceMatcher(None, str(name).lower(), choice.lower())
+        for choice in choices
     }
     nearness = {choice: m.ratio() + m.quick_ratio() for choice, m in matchers.items()}
     nearest = max(choices, key=nearness.__getitem__, default=None)

@@ -289,7 +289,9 @@ class Presentation:
             result: One of this kind.
         """
         summary = [found for say in self._summaries for found in _sentences(say, result)]
-        summary += [("note", text) for text in json.loads(result.attrs.get("map_notes", "[]"))]
+        summary += [
+            Finding("note", text) for text in json.loads(result.attrs.get("map_notes", "[]"))
+        ]
         overview = [
             (priority, *found)
             for priority, say in self._overviews

@@ -134,10 +134,10 @@ def _from_module(reference: str) -> Any:
     module, name = re.split(r"[.:](?=\w+$)", reference)
     try:
         holder = pkgutil.resolve_name(module)
+    except ModuleNotFoundError as error:
+        raise InputError(f"cannot load {reference}: {error.name} is not installed") from error
     except (Exception, SystemExit) as error:
-        is_missing = isinstance(error, ModuleNotFoundError)
-        cause = f"{error.name} is not installed" if is_missing else blame(error)  # type: ignore[attr-defined]
-        raise InputError(f"cannot load {reference}: {cause}") from error
+        raise InputError(f"cannot load {reference}: {blame(error)}") from error
     public = [key for key in dir(holder) if callable(getattr(holder, key, None)) and key[0] != "_"]
     alike = [key for key in public if key.lower() == name.lower()]
     if name not in public and len(alike) != 1:

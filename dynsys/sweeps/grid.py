@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -77,6 +78,15 @@ def _place(system: System, name: str, others: Collection[str]) -> Place | None:
     is_state = key in system.start
     shape = system.shapes[key] if is_state else np.shape(system.parameters[key])
     return Place(key, flat_index(base, index, shape) if index else None, is_state)
+
+
+def with_free_axes(system: System, over: Mapping[str, ArrayLike]) -> System:
+    """An imported optimizer again, if that frees an axis: SGD has no buffer at momentum 0."""
+    origin = system.definition.origin
+    for name, given in over.items() if origin and isinstance(over, Mapping) else []:
+        with suppress(InputError):  # `read_axes` says what is wrong
+            system = system.with_parameters({name: max(axis_values(given, name), key=abs)})
+    return system
 
 
 def read_axes(system: System, over: Mapping[str, ArrayLike]) -> list[Axis]:

@@ -24,7 +24,7 @@ from dynsys.output.storage import load
 from dynsys.progress import stage
 from dynsys.sweeps import measures
 from dynsys.sweeps.behaviour import BEHAVIOURS
-from dynsys.sweeps.grid import Axis, brief, chunk_shape, read_axes
+from dynsys.sweeps.grid import Axis, brief, chunk_shape, read_axes, with_free_axes
 from dynsys.sweeps.plan import Plan, make_plan
 from dynsys.sweeps.presentation import SWEEP
 from dynsys.sweeps.rounding import STATUS_TYPE
@@ -85,7 +85,7 @@ def sweep(
         >>> found.behaviour.values.tolist()
         ['converged', 'periodic', 'chaotic']
     """
-    system = require_system(system).starting_at(init)
+    system = with_free_axes(require_system(system), over).starting_at(init)
     axes = read_axes(system, over)
     names, needed = measures.choose(system, measure)
     steps, transient = read_steps(steps, transient)

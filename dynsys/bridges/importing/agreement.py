@@ -137,7 +137,7 @@ class Trial:
         ]
 
     def _start(self, x: np.ndarray) -> States:
-        known = {**self.parameters, self.step.states[0].leaf: x}
+        known: dict[terms.Term, terms.Operand] = {**self.parameters, self.step.states[0].leaf: x}
         starts = terms.substituted([state.start for state in self.step.states], known)
         return [np.array(start.sample, float) for start in starts]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -203,7 +203,7 @@ class Explorer:
         return {parameter: number} if left.low == left.high == exact(number) else {}
 
 
-def ends(tree: "Tree[T]") -> Iterator[tuple[dict[Term, bool], T]]:
+def ends(tree: "Tree[Any]") -> Iterator[tuple[dict[Term, bool], Any]]:
     """Each path's decisions, and its result."""
     if not isinstance(tree, Fork):
         yield {}, tree

@@ -117,9 +117,10 @@ class Reader:
                 results = self._results(equation, list(map(read, equation.invars)))
             except Untraceable as error:
                 frames = getattr(equation.source_info.traceback, "frames", [])
-                raise Refused(
-                    at_line(str(error), ((f.file_name, f.line_num) for f in frames))
-                ) from error
+                placed = at_line(str(error), ((f.file_name, f.line_num) for f in frames))
+                if placed == str(error):
+                    raise  # inside one of JAX's own functions, whose caller knows the line
+                raise Refused(placed) from error
             known |= dict(zip(equation.outvars, results))
         return list(map(read, jaxpr.outvars))
 

@@ -3,8 +3,9 @@
 import inspect
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from dynsys.bridges.importing.step import Step
 from dynsys.bridges.importing.terms import Term
 
 
-class TrialLoss(NamedTuple):
+@dataclass(frozen=True)
+class TrialLoss:
     """A coupled loss that is not quadratic, with a bounded gradient. `xp` is NumPy, or JAX's."""
 
     scale: Any = 1.0

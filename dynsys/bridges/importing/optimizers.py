@@ -169,7 +169,7 @@ class Foreign:
         }
 
 
-def _shown(setting: object) -> source.Setting:
+def _shown(setting: Any) -> source.Setting:
     """A schedule or a class is known by its name alone."""
     if setting is None or type(setting) in (Fraction, float, int, bool, str):
         return setting

@@ -16,7 +16,8 @@ import torch
 
 from dynsys.bridges.importing.torch_numbers import is_number
 
-Key = tuple[Hashable, ...]
+Key = Hashable  # the names on the way to a place
+Part = tuple[Any, Any, Callable[[Any], None]]
 _NO_STATE = (type, types.ModuleType, types.MethodType, functools.partial, logging.Logger)
 _FIRST = ("state", "param_groups")  # a tensor that is kept in two places is named after these
 _WORDS = (str, enum.Enum, set, Iterator, random.Random, np.random.Generator, np.random.RandomState)
@@ -55,7 +56,7 @@ def _all(optimizer: object, x: torch.Tensor) -> dict[Key, Place]:
     """In its state, its groups, its attributes, and those of any optimizer inside it."""
     seen = {id(x)}
 
-    def walk(value: Any, key: Key, put: Callable[[Any], None]) -> Iterator[tuple[Key, Place]]:
+    def walk(value: Any, key: tuple, put: Callable[[Any], None]) -> Iterator[tuple[Key, Place]]:
         if is_number(value) or _is_word(value):
             yield key, Place(value, put)
             return
@@ -84,7 +85,7 @@ def name_of(key: Any) -> str:
     return names[-1] if names else "buffer"
 
 
-def _parts(value: Any) -> list[tuple[Any, Any, Callable[[Any], None]]]:
+def _parts(value: Any) -> list[Part]:
     """Each part's name, its value, and what replaces it."""
     if isinstance(value, dict):
         entries = sorted(value.items(), key=lambda pair: not _is_first(pair[0]))
@@ -99,7 +100,7 @@ def _parts(value: Any) -> list[tuple[Any, Any, Callable[[Any], None]]]:
         ]
     else:
         slots = [name for name in getattr(value, "__slots__", ()) if hasattr(value, name)]
-        held = [
+        held: list[Part] = [
             (name, getattr(value, name), functools.partial(setattr, value, name)) for name in slots
         ]
         return held + _parts(vars(value)) if hasattr(value, "__dict__") else held

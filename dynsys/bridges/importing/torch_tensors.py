@@ -232,7 +232,7 @@ def _is_size(value: object) -> bool:
     return isinstance(value, torch.Size)
 
 
-def _is_fixed(value: object) -> bool:
+def _is_fixed(value: Any) -> bool:
     return not (isinstance(value, Traced) or is_traced(value)) or value.term.is_fixed
 
 
