@@ -7,6 +7,7 @@ reassociated or fused into one rounding, so the results are the program's own.
 
 import functools
 import itertools
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,7 +20,8 @@ from dynsys.engine.tracing.program import Program
 
 ROW, SHARED = "row", "shared"  # a value has a lane for each orbit, or is one number for all
 COMMUTING = frozenset({"add", "mul", "eq"})
-REVERSIBLE = frozenset({"sub", "div"})
+REVERSIBLE = frozenset({"sub", "div", "min", "max", "lt", "le", "keep"})
+CACHED_ROWS = 64  # about as many as the nearest cache holds
 
 
 class Form(NamedTuple):
@@ -85,7 +87,10 @@ def assemble(program: Program, size: int, own: int) -> Assembly:
     slots = {k: slot for place in (in_rows, in_shared) for slot, k in enumerate(place)}
     varying = program.downstream(in_rows)
     uses = _uses(program)
-    order = _order(program, uses)
+    expressions = _expressions(program, uses)
+    if size > CACHED_ROWS:
+        expressions = _by_locality(program, size, expressions)
+    order = list(itertools.chain.from_iterable(expressions))
     stepping = program.first_result + program.setup
     once = [k for k in order if k < stepping]
     timed = [k for k in order if k >= stepping and k not in varying]
@@ -129,17 +134,18 @@ def _uses(program: Program) -> list[int]:
     return uses
 
 
-def _order(program: Program, uses: Sequence[int]) -> list[int]:
-    """One expression after another, each ending in a value that is used more than once.
+def _expressions(program: Program, uses: Sequence[int]) -> list[list[int]]:
+    """One after another. Each ends in a value that is used more than once, or in an extreme.
 
     Within one, the taller operand comes first, so that a long sum stays in the accumulator.
     """
     first = program.first_result
     depths = [0] * first
-    heights = [0] * first  # within its own expression
-    for k, (_, a, b) in enumerate(program.code, first):
+    heights = [0] * first  # within its own expression, and 0 at the end of one
+    for k, (name, a, b) in enumerate(program.code, first):
         depths.append(max(depths[a], depths[b]) + 1)
-        heights.append(max(heights[a], heights[b]) + 1 if uses[k] == 1 else 0)
+        is_inner = uses[k] == 1 and name not in ("min", "max")
+        heights.append(max(heights[a], heights[b]) + 1 if is_inner else 0)
     is_met = [True] * first + [False] * len(program.code)
 
     def expression(root: int) -> tuple[list[int], list[int]]:
@@ -149,7 +155,7 @@ def _order(program: Program, uses: Sequence[int]) -> list[int]:
         waiting = [root]
         while waiting:
             k = waiting.pop()
-            if k == root or (k >= first and uses[k] == 1):
+            if k == root or heights[k]:
                 own.append(k)
                 _, a, b = program.code[k - first]
                 waiting += (a,) if a == b else (b, a) if heights[a] < heights[b] else (a, b)
@@ -157,18 +163,32 @@ def _order(program: Program, uses: Sequence[int]) -> list[int]:
                 needed.append(k)
         return own, needed
 
-    order: list[int] = []
+    found: list[list[int]] = []
     # Shallow outputs come first, so that new buffers are in their rows when x needs them.
     tasks: list[int | list[int]] = [*sorted(program.outputs, key=depths.__getitem__, reverse=True)]
     while tasks:
         task = tasks.pop()
         if isinstance(task, list):
-            order += reversed(task)
+            found.append(task[::-1])
         elif not is_met[task]:
             is_met[task] = True
             own, needed = expression(task)
             tasks += [own, *needed]
-    return order
+    return found
+
+
+def _by_locality(program: Program, size: int, expressions: list[list[int]]) -> list[list[int]]:
+    """With all that concerns one coordinate together, while it is in the cache.
+
+    An expression's place is the last of the states below it that several expressions read.
+    """
+    first = program.first_result
+    reads = [{j for k in own for j in program.code[k - first][1:]} for own in expressions]
+    readers = Counter(j for read in reads for j in read if j < size)
+    places = {j: j for j, count in readers.items() if count > 1}
+    for own, read in zip(expressions, reads):
+        places[own[-1]] = max(places.get(j, -1) for j in read)
+    return sorted(expressions, key=lambda own: places[own[-1]])
 
 
 # An instruction that still names the program's registers: its action, what it reads, its result
@@ -246,6 +266,8 @@ class _Placer:
         last_use = {k: index for index, (_, reads, _, _) in enumerate(steps) for k in reads}
         homes = dict(outputs)
         lines: list[Line] = []
+        homeless = defaultdict[int, list[int]](list)  # by the step after which their homes are free
+        settled = 0
         moved_states = {k: self._scratch() for k, home in outputs if k < size and k != home}
         for k, row in moved_states.items():
             lines += [self._line("load", [k]), (_STORE, row, 0)]
@@ -260,6 +282,15 @@ class _Placer:
                 is_free = home >= size or (home >= 0 and last_use.get(home, -1) <= index)
                 self.slots[result] = home if is_free else self._scratch()
                 lines.append(self._line("store", [result]))
+                if home >= 0 and not is_free:
+                    homeless[last_use[home]].append(result)
+            if index + 1 < len(steps) and steps[index + 1][0] == "load":  # nothing is held
+                for due in range(settled, index + 1):
+                    for k in homeless.pop(due, ()):
+                        lines += [self._line("load", [k]), (_STORE, homes[k], 0)]
+                        self.free.append(self.slots[k])
+                        self.slots[k] = homes[k]
+                settled = index + 1
         for k, home in outputs:
             if k not in self.varying or self.slots[k] != home:
                 load = (_LOAD, moved_states[k], 0) if k in moved_states else self._line("load", [k])

@@ -1,6 +1,6 @@
 """Arrays, loops and branches for kernels, to go with the expressions of `lanes`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
@@ -175,3 +175,35 @@ class Function:
         values = [a.address if isinstance(a, Array) else whole(a).value for a in arguments]
         signature = ir.FunctionType(ir.VoidType(), [value.type for value in values])
         builder.call(builder.inttoptr(self.address, signature.as_pointer()), values)
+
+
+def room(count: int) -> Doubles:
+    """For so many floats, until the kernel returns."""
+    address = Variable(spread(0.0, count)).address
+    address.type = ir.PointerType()  # it is read at several widths
+    return Doubles(address)
+
+
+def apart(definition: Callable[..., None], *arguments: Array | Lanes) -> None:
+    """Write `definition(*arguments)` as a function of its own, and call it.
+
+    Its constants and its need of registers then leave the caller's code alone.
+    """
+    caller = building.get()
+    values = [a.address if isinstance(a, Array) else a.value for a in arguments]
+    signature = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+    function = ir.Function(caller.module, signature, caller.module.get_unique_name("part"))
+    function.linkage = "internal"
+    builder = ir.IRBuilder(function.append_basic_block())
+    token = building.set(builder)
+    try:
+        definition(
+            *(
+                replace(a, address=value) if isinstance(a, Array) else Lanes(value)
+                for a, value in zip(arguments, function.args)
+            )
+        )
+    finally:
+        building.reset(token)
+    builder.ret_void()
+    caller.call(function, values)
