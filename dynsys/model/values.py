@@ -181,13 +181,11 @@ def show(value: Any) -> Any:
         return [show(entry) for entry in value]
     if not isinstance(value, Fraction):
         return value
-    places = value.denominator.bit_length()
+    twos = (value.denominator & -value.denominator).bit_length() - 1
+    places = max(twos, round(math.log(value.denominator >> twos, 5)))
     if 10**places % value.denominator:
         return str(value)
     digits = value.numerator * 10**places // value.denominator
-    while places and digits % 10 == 0:
-        digits = digits // 10
-        places = places - 1
     return str(Decimal((int(digits < 0), Decimal(digits).as_tuple().digits, -places))).lower()
 
 

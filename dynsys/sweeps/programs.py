@@ -193,8 +193,13 @@ def _programs(
             if compared.keys() == updates.keys()
             else _tallied(step, compared, program, bare, groups)
         )
+        # Only a cell itself is asked whether it has sunk, so a twin leaves that tally as it is.
+        outputs = list(ensemble.program.outputs)
+        sunk = slots["sunk"].entries
+        outputs[sunk] = range(sunk.start, sunk.stop)
+        lighter = replace(ensemble.program, outputs=tuple(outputs))
         for push in (1, -1) if has_jumps else (1,):
-            moved = twin_program(ensemble.program, size, push, whole_in(ensemble.program))
+            moved = twin_program(lighter, size, push, whole_in(lighter))
             twins.append(Tallied(replace(ensemble, program=moved), slots))
     exact_step = replace(traced.program, outputs=traced.program.outputs[:size])
     has_envelope = "envelope" in needs.tallies
