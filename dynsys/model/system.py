@@ -175,6 +175,30 @@ class System:
             self.parameter_name(name)
         return replace(self, definition=replace(self.definition, threshold=given), _derived={})
 
+    def started_anew(self, changed: Collection[str]) -> "System":
+        """At the start that `dynsys.system` would give it, if these parameters have a say in that.
+
+        Starts that were given with `starting_at` stay.
+
+        Args:
+            changed: Keys of `parameters`.
+
+        Examples:
+            >>> moved = dynsys.system("gd").with_parameters({"center": 5})
+            >>> moved.state, moved.started_anew(["loss.center"]).state
+            ([Fraction(1, 1)], [Fraction(6, 1)])
+        """
+        read = {name for state in self.definition.states for name in state.made_from}
+        if isinstance(self.loss, Definition):
+            read |= {LOSS + name for name in self.loss.states[0].made_from}
+        if read.isdisjoint(changed):
+            return self
+        anew = _started(self.definition, self.loss, self.parameters)
+        if self.definition.origin and anew.dimension != self.dimension:
+            anew = anew._imported_again({})
+        kept = {name: _one_if_alike(self.start[name]) for name in self.given}
+        return replace(anew, t=self.t).starting_at(kept)
+
     def _imported_again(self, changes: Mapping[str, Any]) -> "System":
         """For a setting that an import built into the rule. The states may then be others."""
         variables = self.variables

@@ -34,7 +34,10 @@ def symbol(name: str) -> str:
 
 def title(result: xr.Dataset) -> str:
     """The title of a result's picture."""
-    parts = [str(result.attrs.get("analysis", "")), describe_system(result, symbol)]
+    name = str(result.attrs.get("analysis", ""))
+    if "places" in result.attrs:  # a grid of another analysis's results
+        name += f" of {json.loads(result.attrs['options'])['analysis']}"
+    parts = [name, describe_system(result, symbol)]
     return ": ".join(filter(None, parts))
 
 
@@ -51,6 +54,9 @@ def describe_system(result: xr.Dataset, shown: Callable[[str], str] = str) -> st
         if isinstance(swept, dict)
         else set()
     )
+    for key, entry, _ in filter(None, json.loads(attributes.get("places", "{}")).values()):
+        if entry is None:  # an axis may spell its parameter otherwise
+            varied.add(key.removeprefix("loss."))
     values = ", ".join(
         f"{shown(name)}={_brief(value)}" for name, value in parameters.items() if name not in varied
     )

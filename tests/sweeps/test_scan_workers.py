@@ -3,7 +3,6 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 import time
 
 import psutil
@@ -112,10 +111,11 @@ def test_without_a_fork_small_scans_and_what_cannot_be_sent_run_here(monkeypatch
     monkeypatch.setattr(processes, "spawned", None)
     found = dynsys.scan("trajectory", dynsys.system("gd"), {"eta": [1]}, steps=1)
     assert found.status.item() == "ok"
-    lock = threading.Lock()
-    locked = dynsys.analysis(lambda system: xr.Dataset({"held": lock.locked()}))
+    counter = (k for k in range(9))
+    counting = dynsys.analysis(lambda system: xr.Dataset({"call": next(counter)}))
     with pytest.warns(UserWarning, match="one core"):
-        assert dynsys.scan(locked, dynsys.system("gd"), {"eta": [1, 2]}).answered.all()
+        found = dynsys.scan(counting, dynsys.system("gd"), {"eta": [1, 2]})
+    assert found.call.values.tolist() == [0, 1]
 
 
 def test_slow_cells_that_lie_together_are_shared_out():

@@ -224,3 +224,20 @@ def test_the_picture_follows_the_grid(grid, panels, lines):
     assert [text.get_text() for text in axes[0].get_legend().get_texts()] == ["high", "low"]
     if lines:
         assert axes[-1].lines[0].get_ydata().tolist() == [3, 5, 7]
+
+
+def test_a_start_that_the_loss_makes_follows_its_parameters():
+    found = dynsys.scan(echo, dynsys.system("gd"), {"centre": [0, 5]}, workers=0)
+    assert found.total.values.tolist() == [1, 6]
+    assert dynsys.plot(found).get_suptitle().startswith("scan of echo: gd on quadratic")
+    assert "center" not in dynsys.plot(found).get_suptitle()
+
+
+def test_a_switch_of_an_imported_optimizer_may_change_its_states():
+    torch = pytest.importorskip("torch")
+    grid = {"amsgrad": "false,true", "lr": [0.5, 0.25]}
+    measure = {"states": lambda run: len(json.loads(run.attrs["states"])), "x": "x.last"}
+    adam = dynsys.system(torch.optim.Adam, eps=0)
+    found = dynsys.scan("trajectory", adam, grid, steps=1, measure=measure, workers=0)
+    assert found["states"].values.tolist() == [[3, 3], [4, 4]]
+    np.testing.assert_allclose(found.x, [[0.5, 0.75]] * 2)  # Adam's first step is lr long

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 from dynsys.model.analysis import Analysis
 from dynsys.model.definitions import Form
 from dynsys.model.errors import InputError
-from dynsys.model.system import System, bind
+from dynsys.model.system import LOSS, System
 from dynsys.model.values import exact_array, tidy, truth, typed
 from dynsys.sweeps.grid import Place, axis_values, read_places
 from dynsys.sweeps.scans.records import RESERVED
@@ -25,6 +25,7 @@ class ScanAxis(NamedTuple):
     values: list[Any]
     labels: np.ndarray  # the values, as the result's coordinate holds them
     refusals: dict[int, str]  # why each value that is out of range is so, by its position
+    is_imported: bool = False  # whether it is a setting that an import builds into the rule
 
     @property
     def option(self) -> str:
@@ -37,6 +38,7 @@ class Grid:
 
     system: System
     axes: Sequence[ScanAxis]
+    _imports: dict[tuple[int, ...], System] = field(default_factory=dict)
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -60,21 +62,28 @@ class Grid:
 
     def system_at(self, number: int) -> System:
         """What `dynsys.system` gives for a cell's parameters, at the starts that were chosen."""
-        chosen = [(axis.place, axis.values[k]) for axis, k in self._position(number) if axis.place]
-        system = self.system
+        position = list(self._position(number))
+        system = self._imported_at(tuple(k for axis, k in position if axis.is_imported))
+        chosen = [
+            (axis.place, axis.values[k])
+            for axis, k in position
+            if axis.place and not axis.is_imported
+        ]
         parameters = _changed(system.parameters, [pair for pair in chosen if not pair[0].is_state])
         if parameters:
-            system = system.with_parameters(parameters)
-            if self._may_move_the_start:
-                system = _started_again(system, self.system)
+            system = system.with_parameters(parameters).started_anew(parameters)
         start = _changed(system.start, [pair for pair in chosen if pair[0].is_state])
         return system.starting_at(start) if start else system
 
-    @cached_property
-    def _may_move_the_start(self) -> bool:
-        parts = (self.system.definition, self.system.loss)
-        states = [state for part in parts for state in getattr(part, "states", ())]
-        return any(callable(state.default) for state in states)
+    def _imported_at(self, position: tuple[int, ...]) -> System:
+        """An import takes longer than many cells, so each is made once."""
+        if not position:
+            return self.system
+        if position not in self._imports:
+            axes = [axis for axis in self.axes if axis.is_imported]
+            settings = {a.place.key: a.values[k] for a, k in zip(axes, position) if a.place}
+            self._imports[position] = self.system.with_parameters(settings)
+        return self._imports[position]
 
     def spread(self, count: int) -> list[int]:
         """At most this many cells that are in range, from all over the grid."""
@@ -105,22 +114,17 @@ def _changed(values: Mapping[str, Any], chosen: Sequence[tuple[Place, Any]]) -> 
     return changes
 
 
-def _started_again(changed: System, original: System) -> System:
-    """Starts that are made from parameters are made anew, and those that were given stay."""
-    values = {name: value for name, value in changed.parameters.items() if value is not None}
-    given = {name: original.start[name] for name in original.given}
-    # One number stands for all the entries, of which a count may have made more.
-    given = {name: start[:1] if len(set(start)) == 1 else start for name, start in given.items()}
-    return replace(bind(changed.definition, changed.loss, values), t=original.t).starting_at(given)
-
-
 def read_grid(analysis: Analysis, system: System, over: Mapping[str, Any]) -> Grid:
     if isinstance(over, Mapping):  # a generator can be read only once
         over = {name: list(v) if isinstance(v, Iterator) else v for name, v in over.items()}
     options = [name for name in analysis.options if name != "init"]
     in_full = [f"{analysis.name}.{name}" for name in options]
     in_full = [name for name in in_full if isinstance(over, Mapping) and name in over]
-    places = read_places(system, over, [*options, *in_full])
+    origin = system.definition.origin
+    # An import lists only the settings that differ from the library's defaults.
+    unlisted = [name for name in origin.keywords if name not in system.parameters] if origin else []
+    places = read_places(system, over, [*unlisted, *options, *in_full])
+    places |= {name: Place(name, None, False) for name in unlisted if name in places}
     for name in places.keys() & RESERVED:
         raise InputError(f"{name} names both an axis and a part of the result; rename it")
     axes = [
@@ -140,7 +144,16 @@ def _require_few(cells: int) -> None:
         )
 
 
+def _option_axis(analysis: Analysis, name: str, given: Any) -> ScanAxis:
+    default = analysis.options[name.rpartition(".")[2]].default
+    return ScanAxis(name, None, *_undeclared(given, name, default), {})
+
+
 def _axis(system: System, name: str, place: Place, given: Any) -> ScanAxis:
+    declared = system.variables.get(place.key)
+    is_setting = declared is None or declared.form == "setting"
+    if system.definition.origin and is_setting and not (place.is_state or LOSS in place.key):
+        return ScanAxis(name, place, *_undeclared(given, name), {}, is_imported=True)
     variable = place.variable(system)
     values, labels = _read(variable.form, given, name)
 
@@ -158,20 +171,21 @@ def _axis(system: System, name: str, place: Place, given: Any) -> ScanAxis:
     return ScanAxis(name, place, values, labels, refusals)
 
 
-def _option_axis(analysis: Analysis, name: str, given: Any) -> ScanAxis:
-    """An option declares no form, so its default, or else the values, must show one."""
-    default = analysis.options[name.rpartition(".")[2]].default
-    is_switch = isinstance(default, bool) or isinstance(_first(given), bool | np.bool_)
-    if is_switch or isinstance(default, str):
-        return ScanAxis(name, None, *_read("switch" if is_switch else "setting", given, name), {})
+def _undeclared(given: Any, name: str, default: Any = None) -> tuple[list[Any], np.ndarray]:
+    """For what declares no form, so that its default, or else the values, must show one."""
+    if isinstance(default, str):
+        return _read("setting", given, name)
+    first = _listed(given, name)[0] if isinstance(given, str) else _first(given)
+    if isinstance(default, bool) or str(first).lower() in ("true", "false"):
+        return _read("switch", given, name)
     try:
         numbers = axis_values(given, name)
     except InputError:
         if isinstance(default, int | float) or (isinstance(given, str) and ":" in given):
             raise
-        return ScanAxis(name, None, *_read("setting", given, name), {})
+        return _read("setting", given, name)
     is_count = not isinstance(default, float) and _are_whole(numbers)
-    return ScanAxis(name, None, *_read("count" if is_count else "number", numbers, name), {})
+    return _read("count" if is_count else "number", numbers, name)
 
 
 def _read(form: Form, given: Any, name: str) -> tuple[list[Any], np.ndarray]:

@@ -73,12 +73,14 @@ def _is_of(own: xr.Dataset, scan: xr.Dataset, labels: dict[str, Any]) -> bool:
         place = located and Place(*located)
         if not place:
             value = options.get(axis.rpartition(".")[2])
+        elif not place.is_state and place.key not in parameters:
+            continue  # an import does not state a setting that has the library's default
         else:
             value = (start if place.is_state else parameters)[place.key]
             if place.entry is not None:
                 value = np.ravel(value)[place.entry].item()
             if not place.is_state:
-                due[place.key] = _with_entry(due[place.key], place.entry, value)
+                due[place.key] = _with_entry(due.get(place.key), place.entry, value)
         if not _is_labelled(value, labels[axis]):
             return False
     return (
@@ -99,7 +101,7 @@ def _with_entry(values: Any, entry: int | None, value: Any) -> Any:
 
 def _is_labelled(value: Any, label: Any) -> bool:
     if isinstance(label, str):
-        return label == typed(value) or label.startswith(f"{typed(value)} (")
+        return f"{label} (".lower().startswith(f"{typed(value)} (".lower())  # it may be numbered
     if isinstance(label, bool):
         return value is label
     return bool((exact_array(value, "an axis") == exact(label)).all())

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 SCOUTS = 16  # cells from all over the grid, which are run first
 SAVE_EVERY = 1.0  # seconds
-BYTES_PER_VALUE = 60  # in a record, and then in the result
+BYTES_PER_VALUE = 120  # in a record, and then in the result
 
 
 class Ledger:
@@ -87,7 +87,6 @@ class Ledger:
 
 
 def _bad_input(back: list[Record]) -> InputError | None:
-    heard = [record for record in back if record.status != "declined"]
-    reasons = {record.reason for record in heard}
-    is_general = len(reasons) == 1 and all(record.is_bad_input for record in heard)
+    reasons = {record.reason for record in back}
+    is_general = len(reasons) == 1 and all(record.is_bad_input for record in back)
     return InputError(reasons.pop()) if is_general else None

@@ -46,51 +46,72 @@ def panels(result: xr.Dataset) -> list[Panel]:
     status = result["status"]
     if not status.dims:
         return []
-    drawable = [each for each in series_of(result) if _is_drawable(each)]
-    answers = [each for each in drawable if each.name not in OF_THE_RUN]
-    shown = [each for each in answers if each.varies] or answers[:2] or drawable[:2]
-
-    axes = sorted(map(str, status.dims), key=lambda dim: status.sizes[dim] == 1)
-    if sum(status.sizes[dim] > 1 for dim in axes) > 1:
-        axes.sort(key=lambda dim: status.sizes[dim] == 1 or maps.is_worded(result[dim].values))
+    # Scales make a better map than words do, so those come first.
+    axes = sorted(
+        map(str, status.dims),
+        key=lambda dim: (status.sizes[dim] == 1, maps.is_worded(result[dim].values)),
+    )
+    is_map = len(axes) > 1 and status.sizes[axes[1]] > 1
     length = status.sizes[axes[2]] if len(axes) > 2 else 1
     slices = np.unique(np.linspace(0, length - 1, min(length, SLICES)).round().astype(int))
     room = MOST_PANELS // len(slices)
-    if not shown or (status.values != OK).any():
-        shown = [*shown[: room - 1], series(result, "status", "status", status.values)]
-    is_map = len(axes) > 1 and status.sizes[axes[1]] > 1
+    shown = _grouped(_worth_drawing(result), is_map)
+    # Slices leave room for so few variables that `status` must not push one out.
+    has_room = len(shown) < room or len(slices) == 1
+    if not shown or (has_room and (status.values != OK).any()):
+        shown = [*shown[: room - 1], [series(result, "status", "status", status.values)]]
     return [
         Panel(
-            functools.partial(_draw, each, axes, dict.fromkeys(axes[2:3], int(k))),
-            MAP if is_map else LINES if each.kind == "number" else STRIP,
+            functools.partial(_draw, group, axes, dict.fromkeys(axes[2:3], int(k))),
+            MAP if is_map else LINES if group[0].kind == "number" else STRIP,
         )
-        for each in shown[:room]
+        for group in shown[:room]
         for k in slices
     ]
 
 
-def _is_drawable(each: Series) -> bool:
-    return each.kind != "words" or len(set(each.present)) <= MOST_CATEGORIES
+def _worth_drawing(result: xr.Dataset) -> list[Series]:
+    drawable = [
+        each
+        for each in series_of(result)
+        if each.kind != "words" or len(set(each.present)) <= MOST_CATEGORIES
+    ]
+    answers = [each for each in drawable if each.name not in OF_THE_RUN]
+    return [each for each in answers if each.varies] or answers[:2] or drawable[:2]
+
+
+def _grouped(shown: list[Series], is_map: bool) -> list[list[Series]]:
+    """Along one axis, the numbers of one variable share a panel."""
+    groups: dict[str, list[Series]] = {}
+    for each in shown:
+        is_line = each.kind == "number" and not is_map
+        groups.setdefault(each.name if is_line else each.label, []).append(each)
+    return list(groups.values())
 
 
 def _draw(
-    each: Series, axes: list[str], cuts: dict[str, int], result: xr.Dataset, ax: "Axes"
+    group: list[Series], axes: list[str], cuts: dict[str, int], result: xr.Dataset, ax: "Axes"
 ) -> None:
+    each = group[0]
+
     def cut(values: np.ndarray) -> maps.Cut:
-        whole = result["status"].copy(data=values).rename(each.label)
-        return maps.cut(whole, axes, cuts)
+        part, long, title = maps.cut(result["status"].copy(data=values), axes, cuts)
+        return maps.Cut(part.transpose(*long).rename(each.label), long, title)
 
     if each.kind != "number":
         _categories(each, cut, ax)
         return
     part, long, title = cut(each.values.astype(float))
-    lines = part[long[-1]].values
-    if len(long) == 1 or (maps.is_worded(lines) and len(lines) <= len(COLOURS)):
-        _lines(each, part, long, title, ax)
+    second = part[long[-1]].values
+    if len(long) == 1:
+        curves = {one.label: cut(one.values.astype(float)).part.values for one in group}
+        _lines(group, part[long[0]], curves, title, ax)
+    elif maps.is_worded(second) and len(second) <= len(COLOURS):
+        curves = {f"{symbol(long[1])} = {word}": row for word, row in zip(second, part.values.T)}
+        _lines(group, part[long[0]], curves, title, ax)
     elif _are_few_counts(each.present):
         _categories(each, cut, ax)
     else:
-        part = part.transpose(*long)
         is_wide = _is_wide(each.present)
         maps.heat_map(ax, part, long, each.label, title, level_of(each.name), each.present, is_wide)
 
@@ -122,7 +143,7 @@ def _categories(each: Series, cut: Callable[[np.ndarray], maps.Cut], ax: "Axes")
     part, long, title = cut(codes)
     if len(long) > 1:
         title = ", at ".join(filter(None, [each.label, title]))
-    maps.categories(ax, part, long, part.transpose(*long).values, names, shades, title)
+    maps.categories(ax, part, long, part.values, names, shades, title)
 
 
 def _name(value: object) -> str:
@@ -131,21 +152,21 @@ def _name(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else f"{value:g}"
 
 
-def _lines(each: Series, part: xr.DataArray, long: list[str], title: str, ax: "Axes") -> None:
-    along = part[long[0]].values
-    maps.scale(ax, "x", along)
-    is_worded = maps.is_worded(along)
-    x = np.arange(len(along)) if is_worded else along
+def _lines(
+    group: list[Series], along: xr.DataArray, curves: dict[str, np.ndarray], title: str, ax: "Axes"
+) -> None:
+    x = along.values
+    maps.scale(ax, "x", x)
     # Without a mark, a cell between two that have no value would not show.
     look: dict[str, Any] = {"marker": "." if len(x) <= MOST_MARKS else ""}
-    if is_worded:
+    if maps.is_worded(x):
+        x = np.arange(len(x))
         look = {"marker": "o", "linestyle": ""}
-    for index, values in enumerate(part.transpose(*long).values.reshape(len(x), -1).T):
-        label = f"{symbol(long[1])} = {part[long[1]].values[index]}" if long[1:] else ""
-        style.line(ax, x, values, color=theme.colour(index), label=style.plain(label), **look)
-    if not is_worded:
-        ax.update_datalim([(x[0], 0), (x[-1], 0)], updatey=False)  # as wide as the other panels
-    if _is_wide(each.present):
+    for index, (label, values) in enumerate(curves.items()):
+        shown = style.plain(label) if len(curves) > 1 else None
+        style.line(ax, x, values, color=theme.colour(index), label=shown, **look)
+    ax.update_datalim([(x[0], 0), (x[-1], 0)], updatey=False)  # also over cells with no value
+    if _is_wide(np.concatenate([each.present for each in group])):
         ax.set_yscale("log")
-    mark_level(ax, each.name)
-    style.finish(ax, long[0], each.label, title)
+    mark_level(ax, group[0].name)
+    style.finish(ax, str(along.name), group[0].name if group[1:] else group[0].label, title)

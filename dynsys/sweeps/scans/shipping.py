@@ -31,6 +31,8 @@ class _Pickler(cloudpickle.Pickler):
             and registry.registered(thing.kind, thing.name) is thing
         ):
             return registry.registered, (thing.kind, thing.name)
+        if isinstance(thing, type(_by_value)):  # it guards what the other process has a copy of
+            return threading.Lock, ()
         return super().reducer_override(thing)
 
 
