@@ -103,7 +103,7 @@ def ragged(system):
     variables = {
         "r": r,
         "status": 7 * r,
-        "mixed": "none" if r == 1 else 1.5,
+        "mixed": "none" * 20 if r == 1 else 1.5,
         "a/b": Fraction(1, 4),
         "z": 1j * r,
         "expression": ("quantity", [f"{name}{r}" for name in quantities]),
@@ -119,7 +119,7 @@ def test_cells_may_return_different_variables_and_all_survive_storage(folder):
     } == {
         "own_r": [1, 2],
         "own_status": [7, 14],
-        "mixed": ["none", "1.5"],
+        "mixed": ["none" * 20, "1.5"],
         "a_b": [0.25, 0.25],
         "z": [1j, 2j],
         "expression": [["cutoff1", ""], ["cutoff2", "threshold2"]],
@@ -130,6 +130,7 @@ def test_cells_may_return_different_variables_and_all_survive_storage(folder):
     np.testing.assert_array_equal(found.only, [np.nan, 3])
     assert "only is 3, in the 1 cell with one" in texts(found)
     xr.testing.assert_equal(xr.open_zarr("run/scan.zarr", chunks=None), found)
+    assert dynsys.plot(dynsys.load("run")).axes
     xr.testing.assert_equal(dynsys.load(dynsys.save(dynsys.load("run"), "copy.nc")), found)
 
 

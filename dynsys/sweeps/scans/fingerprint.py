@@ -1,5 +1,6 @@
 """A hash of what a scan computes, so that a store is not finished by other code than began it."""
 
+import dataclasses
 import functools
 import hashlib
 import numbers
@@ -14,7 +15,6 @@ import numpy as np
 from dynsys.model.analysis import Analysis
 from dynsys.model.definitions import Definition
 from dynsys.model.errors import is_library
-from dynsys.model.network import Network
 from dynsys.model.system import System
 from dynsys.sweeps.scans.job import Job
 
@@ -44,7 +44,7 @@ def _pieces(thing: object, seen: dict[int, object], depth: int) -> Iterator[byte
 
 
 def _parts(thing: object) -> list[object]:
-    """What decides how a thing behaves. A library's own objects are known only by their types."""
+    """What decides how a thing behaves. Most of a library's objects are known by their types."""
     match thing:
         case list() | tuple():
             return list(thing)
@@ -59,11 +59,9 @@ def _parts(thing: object) -> list[object]:
         case System():
             return [thing.definition, thing.loss, thing.parameters, thing.start, thing.t]
         case Definition():
-            return [thing.function, [state.default for state in thing.states]]
+            return [thing.function, thing.threshold, [state.default for state in thing.states]]
         case Analysis():
             return [thing.function, thing._key_values]
-        case Network():
-            return [thing.source, thing.training]
         case functools.partial():
             return [thing.func, thing.args, thing.keywords]
         case MethodType():
@@ -81,6 +79,8 @@ def _parts(thing: object) -> list[object]:
             return [thing.detach().cpu().numpy()]
     if _is_users(type(thing)):
         return [type(thing), *_public(getattr(thing, "__dict__", {}))]
+    if dataclasses.is_dataclass(thing):
+        return [getattr(thing, field.name, None) for field in dataclasses.fields(thing)]
     return [getattr(thing, "__wrapped__", None)]
 
 

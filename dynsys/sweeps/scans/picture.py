@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 SLICES = 3
+WIDE = 300  # a ratio beyond which a linear scale hides the smaller value
 MOST_MARKS = 200
 MOST_CATEGORIES = 12
 NO_VALUE = "no value"
@@ -81,12 +82,23 @@ def _worth_drawing(result: xr.Dataset) -> list[Series]:
 
 
 def _grouped(shown: list[Series], is_map: bool) -> list[list[Series]]:
-    """Along one axis, the numbers of one variable share a panel."""
-    groups: dict[str, list[Series]] = {}
+    """Along one axis, the numbers of one variable share a panel if they are of like size."""
+    groups: list[list[Series]] = []
     for each in shown:
         is_line = each.kind == "number" and not is_map
-        groups.setdefault(each.name if is_line else each.label, []).append(each)
-    return list(groups.values())
+        like = [group for group in groups if is_line and _are_alike(each, group[0])]
+        if like:
+            like[0].append(each)
+        else:
+            groups.append([each])
+    return groups
+
+
+def _are_alike(one: Series, other: Series) -> bool:
+    if one.name != other.name:
+        return False
+    sizes = [float(abs(each.present).max()) for each in (one, other)]
+    return max(sizes) <= WIDE * min(sizes)
 
 
 def _draw(
@@ -124,7 +136,7 @@ def _are_few_counts(values: np.ndarray) -> bool:
 def _is_wide(values: np.ndarray) -> bool:
     """Whether they are better seen on a logarithmic scale."""
     finite = values[np.isfinite(values)]
-    return bool(len(finite) and finite.min() > 0 and finite.max() > 300 * finite.min())
+    return bool(len(finite) and finite.min() > 0 and finite.max() > WIDE * finite.min())
 
 
 def _categories(each: Series, cut: Callable[[np.ndarray], maps.Cut], ax: "Axes") -> None:

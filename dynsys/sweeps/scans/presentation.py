@@ -14,6 +14,7 @@ from dynsys.model.wording import number, plural
 from dynsys.output.tables import MOST_ROWS, cell
 from dynsys.sweeps.presentation import in_words
 from dynsys.sweeps.scans import picture
+from dynsys.sweeps.scans.columns import WIDEST
 from dynsys.sweeps.scans.evidence import NOT_KEPT
 from dynsys.sweeps.scans.records import OK, UNANSWERED
 from dynsys.sweeps.scans.series import OF_THE_RUN, Series, series_of, where
@@ -35,8 +36,9 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     statuses = result.variables["status"].values
     if (statuses[answered] != OK).any():
         yield observed(f"The results' own status is {_counted(statuses[answered])}.")
-    everything = series_of(result)
+    everything = [each for each in series_of(result) if each.varies or _is_brief(each)]
     telling = [each for each in everything if _is_telling(each, answered)]
+    telling.sort(key=lambda each: not each.varies)
     yield from (observed(_spread(each, cells)) for each in telling[:MOST_SENTENCES])
     alike = [each for each in everything if not _is_telling(each, answered)]
     if alike := [each for each in alike if each.name not in OF_THE_RUN][:MOST_SENTENCES]:
@@ -65,7 +67,8 @@ def _overview(result: xr.Dataset) -> Iterator[Finding]:
 def _tables(result: xr.Dataset) -> Iterator[Table]:
     status = result["status"]
     answered = result["answered"].values
-    telling = [each for each in series_of(result) if _is_telling(each, answered)][:MOST_COLUMNS]
+    everything = sorted(series_of(result), key=lambda each: not each.varies)
+    telling = [each for each in everything if _is_telling(each, answered)][:MOST_COLUMNS]
     rows = [
         [
             *(result[dim].values[k] for dim, k in zip(status.dims, index)),
@@ -104,6 +107,10 @@ def _is_telling(series: Series, answered: np.ndarray) -> bool:
     return series.varies or bool((series.is_present != answered).any())
 
 
+def _is_brief(series: Series) -> bool:
+    return series.kind != "words" or len(series.present[0]) <= WIDEST
+
+
 def _spread(series: Series, cells: int) -> str:
     present = series.present
     if series.kind == "switch":
@@ -130,7 +137,7 @@ def _shown(value: object) -> str:
 
 
 def _of_proofs(evidence: np.ndarray) -> str:
-    opening = "A proof in a cell is about that cell, and says nothing of those between."
+    opening = "The scan proves nothing beyond what the result of each cell does."
     if missing := int((evidence == NOT_KEPT).sum()):
         return (
             f"{opening} The results of {plural(missing, 'cell')} were not kept, so `verify` cannot "

@@ -11,7 +11,7 @@ import xarray as xr
 from dynsys.output.tables import cell
 from dynsys.sweeps.scans.records import RESERVED
 
-MOST_LABELS = 8  # of a further dimension
+MOST_LABELS = 12  # of a further dimension
 OF_THE_RUN = ("last_step", "trusted_step", "every")  # which `from_run` adds beside the answers
 
 
