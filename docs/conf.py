@@ -21,6 +21,7 @@ PAGES = [
     "importing",
     "plugins",
     "sweeps",
+    "scans",
     "results",
     "proofs",
     "theory",
