@@ -86,7 +86,7 @@ def assemble(program: Program, size: int, own: int) -> Assembly:
     in_shared = [program.layout.t, *range(program.inputs + own, program.first_result)]
     slots = {k: slot for place in (in_rows, in_shared) for slot, k in enumerate(place)}
     varying = program.downstream(in_rows)
-    uses = _uses(program)
+    uses = uses_of(program)
     expressions = _expressions(program, uses)
     if size > CACHED_ROWS:
         expressions = _by_locality(program, size, expressions)
@@ -123,7 +123,7 @@ def assemble(program: Program, size: int, own: int) -> Assembly:
     )
 
 
-def _uses(program: Program) -> list[int]:
+def uses_of(program: Program) -> list[int]:
     """For each register, how many instructions and outputs read it."""
     uses = [0] * (program.first_result + len(program.code))
     for k in program.outputs:

@@ -33,6 +33,12 @@ class Block(NamedTuple):
             return WIDE[name](*(Pair(*operand) for operand in operands))
         return (FLOATS[name](*(operand[0] for operand in operands)),)
 
+    def with_product(self, name: str, total: Number, a: Number, b: Number) -> Number:
+        """total ± a·b, rounded twice."""
+        if self.is_wide:
+            return with_product(name, Pair(*total), Pair(*a), Pair(*b))
+        return self.apply(name, total, self.apply("mul", a, b))
+
 
 FLOAT_BLOCK = Block(8 * REGISTER, is_wide=False)  # an accumulator of eight registers
 WIDE_BLOCK = Block(2 * REGISTER, is_wide=True)
@@ -70,8 +76,8 @@ class Memory:
             self.store(form.places[0], slots[0], held)
             return held
         operands = [self.load(place, slot) for place, slot in zip(form.places, slots)]
-        if len(operands) == 2 and self.block.is_wide and form.action != "load":
-            return with_product(form.action, *(Pair(*number) for number in (held, *operands)))
+        if len(operands) == 2 and form.action != "load":
+            return self.block.with_product(form.action, held, *operands)
         if len(operands) == 2:
             operands = [self.apply("mul", *operands)]
         if form.action == "load":

@@ -17,6 +17,7 @@ import numpy as np
 from dynsys.engine.arithmetic import wide
 from dynsys.engine.arithmetic.lanes import FLAG, Lanes, Operand, at_most, joined, spread, where
 from dynsys.engine.arithmetic.operations import ELEMENTARY, OPERATIONS
+from dynsys.engine.kernels.assembly import uses_of
 from dynsys.engine.kernels.blocks import ONE_FLOAT, ONE_WIDE, REGISTER, Block, Number
 from dynsys.engine.kernels.flags import has_left_the_range, lower_flags
 from dynsys.engine.kernels.statements import (
@@ -32,9 +33,11 @@ from dynsys.engine.kernels.statements import (
 from dynsys.engine.resources import without_collection
 from dynsys.engine.tracing.program import Program
 
-NAMES = tuple(OPERATIONS)
 WORTH_LANES = ELEMENTARY | {"sqrt"}  # these cost more than gathering their operands does
-_OPCODES = {name: opcode for opcode, name in enumerate(NAMES)}
+# An operation and its count of operands. With three, it is applied to the first and a product.
+KINDS = (*((name, each.arity) for name, each in OPERATIONS.items()), ("add", 3), ("sub", 3))
+_OPCODES = {kind: opcode for opcode, kind in enumerate(KINDS)}
+Instruction = tuple[int, str, tuple[int, ...]]  # its register, operation and operands
 
 
 class _Header(NamedTuple):
@@ -42,7 +45,7 @@ class _Header(NamedTuple):
 
     The slots hold the state, the orbit's own parameters, the further outputs, t, the shared
     numbers, each instruction's result, and last a copy of the outputs. A run is its length, its
-    operation, and two slots for each instruction. One of length 0 ends a list of them.
+    kind, and the slots of each instruction's operands. One of length 0 ends a list of them.
     """
 
     size: Operand
@@ -66,28 +69,49 @@ def levels_of(program: Program, size: int, own: int) -> Levels:
     shared = program.first_result - program.inputs - own
     t = outputs + own
     slots = [*range(size), t, *range(size, size + own), *range(t + 1, t + 1 + shared)]
-    depths = [0] * len(slots)
-    setup_slot = free = t + 1 + shared
+    slots += [0] * len(program.code)
+    free = t + 1 + shared
+    first_slots = []
     sections = []
-    for code in (program.code[: program.setup], program.code[program.setup :]):
-        runs = defaultdict[tuple[int, str], list[tuple[int, int, int]]](list)
-        for k, (name, a, b) in enumerate(code, len(slots)):
-            depths.append(max(depths[a], depths[b]) + 1)
-            runs[depths[k], name].append((k, a, b))
-        slots += [0] * len(code)
+    for instructions in _with_products_joined(program):
+        depths = [0] * len(slots)
+        runs = defaultdict[tuple[int, int], list[Instruction]](list)
+        for instruction in instructions:
+            k, name, operands = instruction
+            depths[k] = max(map(depths.__getitem__, operands)) + 1
+            runs[depths[k], _OPCODES[name, len(operands)]].append(instruction)
+        first_slots.append(free)
         section = []
-        for (_, name), members in sorted(runs.items()):
-            section += (len(members), _OPCODES[name])
-            for k, a, b in members:
-                section += (slots[a], slots[b])
+        for (_, opcode), members in sorted(runs.items()):
+            section += (len(members), opcode)
+            for k, _, operands in members:
+                section += map(slots.__getitem__, operands)
                 slots[k] = free
                 free += 1
         sections.append([*section, 0])
-        depths = [0] * len(slots)
     step_runs = len(_Header._fields) + outputs + len(sections[0])
-    header = _Header(size, own, outputs, setup_slot, setup_slot + program.setup, free, step_runs)
+    header = _Header(size, own, outputs, first_slots[0], first_slots[1], free, step_runs)
     entries = itertools.chain(header, (slots[k] for k in program.outputs), *sections)
     return Levels(np.fromiter(entries, np.int32), 3 * (free + outputs) + 1 + REGISTER)
+
+
+def _with_products_joined(program: Program) -> tuple[list[Instruction], list[Instruction]]:
+    """The setup and the step. A product that only one sum of the step reads is part of that."""
+    uses = uses_of(program)
+    stepping = program.first_result + program.setup
+    found: dict[int, Instruction] = {}
+
+    def is_term(k: int) -> bool:
+        return k >= stepping and uses[k] == 1 and found[k][1] == "mul"
+
+    for k, (name, a, b) in enumerate(program.code, program.first_result):
+        total, term = (b, a) if name == "add" and not is_term(b) else (a, b)
+        if name in ("add", "sub") and a != b and is_term(term):
+            found[k] = k, name, (total, *found.pop(term)[2])
+        else:
+            found[k] = k, name, (a, b)[: OPERATIONS[name].arity]
+    instructions = list(found.values())
+    return instructions[: program.setup], instructions[program.setup :]
 
 
 class _Slots(NamedTuple):
@@ -112,27 +136,26 @@ class _Slots(NamedTuple):
             length = line[0]
             running.go_on_if(length > 0)
             first = free.value
-            position.value += 2 + 2 * length
             free.value = first + length
-            for opcode in cases(line[1], len(NAMES)):
-                name = NAMES[opcode]
+            for opcode in cases(line[1], len(KINDS)):
+                name, arity = KINDS[opcode]
                 is_in_lanes = name in WORTH_LANES and not self.block.is_wide
-                (self._in_lanes if is_in_lanes else self._in_turn)(name, line + 2, length, first)
+                loop = self._in_lanes if is_in_lanes else self._in_turn
+                loop(name, [(line + 2 + j).rows(1, arity) for j in range(arity)], length, first)
+                position.value += 2 + arity * length
 
-    def _in_turn(self, name: str, pairs: Indices, length: Lanes, first: Lanes) -> None:
+    def _in_turn(self, name: str, operands: list[Indices], length: Lanes, first: Lanes) -> None:
         with each(0, length) as k:
-            operands = (self.read(pairs[2 * k + j]) for j in range(OPERATIONS[name].arity))
-            self.write(first + k, self.block.apply(name, *operands))
+            numbers = [self.read(slots[k]) for slots in operands]
+            apply = self.block.with_product if len(numbers) == 3 else self.block.apply
+            self.write(first + k, apply(name, *numbers))
 
-    def _in_lanes(self, name: str, pairs: Indices, length: Lanes, first: Lanes) -> None:
+    def _in_lanes(self, name: str, operands: list[Indices], length: Lanes, first: Lanes) -> None:
         """Spare lanes repeat the last instruction, and fill slots whose turn is yet to come."""
         with each(0, length, REGISTER) as k:
-            places = [2 * at_most(k + lane, length - 1) for lane in range(REGISTER)]
-            operands = (
-                (joined([self.memory[pairs[place + j]] for place in places]),)
-                for j in range(OPERATIONS[name].arity)
-            )
-            (self.memory + (first + k)).rows(REGISTER)[0] = self.block.apply(name, *operands)[0]
+            members = [at_most(k + lane, length - 1) for lane in range(REGISTER)]
+            numbers = ((joined([self.memory[slots[j]] for j in members]),) for slots in operands)
+            (self.memory + (first + k)).rows(REGISTER)[0] = self.block.apply(name, *numbers)[0]
 
 
 def by_levels(rows: Doubles, shared: Doubles, table: Indices, before: Lanes, steps: Lanes) -> None:
