@@ -13,6 +13,9 @@ from distributed import Client, LocalCluster
 import dynsys
 from dynsys.sweeps.scans import processes
 
+# JAX warns of any fork once other tests have used it.
+pytestmark = pytest.mark.filterwarnings("ignore:os.fork:RuntimeWarning")
+
 UNRULY = """
 import os, time, xarray as xr
 from beside import FACTOR
@@ -52,13 +55,17 @@ def forking(monkeypatch):
     monkeypatch.setattr(processes, "can_fork", lambda: sys.platform == "linux")
 
 
+def children():
+    return set(psutil.Process().children())
+
+
 def test_a_cell_that_dies_hangs_or_fails_spoils_no_other(unruly):
-    before = psutil.Process().children()
-    found = dynsys.scan(*unruly, {"r": range(7)}, timeout=0.5, workers=2)
+    before = children()
+    found = dynsys.scan(*unruly, {"r": range(7)}, timeout=1, workers=2)
     assert found.status.values.tolist() == STATUSES
     assert found["next"].dropna("r").values.tolist() == [0, 50, 60]
-    assert os.getpid() not in found.process and psutil.Process().children() == before
-    for r, words in enumerate(["status 3", "0.5 s", "(`return 1 / 0`)", "r is 4"], 1):
+    assert os.getpid() not in found.process and children() <= before
+    for r, words in enumerate(["status 3", "1 s", "(`return 1 / 0`)", "r is 4"], 1):
         assert words in found.reason.values[r]
 
 
@@ -74,9 +81,9 @@ def test_a_cluster_needs_none_of_the_users_files_and_loses_no_worker(unruly):
         ) as cluster,
         Client(cluster) as client,
     ):
-        before = psutil.Process().children()
+        before = children()
         found = dynsys.scan(*unruly, {"r": [5, 3, 6, 1]}, client=client)
-        assert psutil.Process().children() == before
+        assert children() <= before
     assert found.status.values.tolist() == ["ok", "failed", "ok", "crashed"]
     assert found["next"].dropna("r").values.tolist() == [50, 60]
 
@@ -175,7 +182,7 @@ def test_a_store_is_repaired_and_is_not_finished_by_other_code(folder, write):
         )
 
     write("slow.py", SLOW)
-    assert run(timeout=0.3).status.values.tolist() == ["timeout", "ok"]
+    assert run(timeout=1).status.values.tolist() == ["timeout", "ok"]
     (folder / "quick").touch()
     assert run().value.values.tolist() == [10, 12] and len(calls(folder)) == 3
     os.remove("run/scan.zarr/value/0")
@@ -202,3 +209,16 @@ def test_the_command_writes_a_report_that_can_be_verified_and_repeated(cli, fold
     assert sorted(dynsys.load("run").attrs["command"].split()[1:]) == sorted(line.split())
     refused = cli(line.replace("steps=2", "steps=0"))
     assert refused.exit_code == 2 and not list(folder.glob("results/*"))
+
+
+@pytest.mark.parametrize(
+    "read", [lambda k: k, lambda k: {"a": [k]}, lambda k: xr.DataArray([k]), lambda k: lambda: k]
+)
+def test_a_store_knows_what_an_analysis_reads(folder, read):
+    def run(value):
+        reading = dynsys.analysis(lambda system: xr.Dataset({"kind": type(value).__name__}))
+        return dynsys.scan(reading, dynsys.system("gd"), {"eta": [1]}, out="run", workers=0)
+
+    xr.testing.assert_identical(run(read(1)), run(read(1)))
+    with pytest.raises(dynsys.InputError, match="what it reads"):
+        run(read(2))

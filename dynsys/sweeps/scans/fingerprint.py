@@ -7,6 +7,7 @@ import numbers
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from enum import Enum
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 
@@ -19,6 +20,7 @@ from dynsys.model.system import System
 from dynsys.sweeps.scans.job import Job
 
 DEEPEST = 60
+_PLAIN = (numbers.Number, np.generic, str, bytes, range, PurePath, Enum)  # known by their reprs
 
 
 def fingerprint(job: Job) -> str:
@@ -32,7 +34,7 @@ def fingerprint(job: Job) -> str:
 
 
 def _pieces(thing: object, seen: dict[int, object], depth: int) -> Iterator[bytes]:
-    if thing is None or isinstance(thing, numbers.Number | str | bytes | range | PurePath):
+    if thing is None or isinstance(thing, _PLAIN):
         yield repr(thing).encode("utf-8", "replace")
         return
     yield type(thing).__name__.encode()
@@ -74,9 +76,11 @@ def _parts(thing: object) -> list[object]:
             return [thing.__name__]
         case type():
             return [thing.__qualname__, *(_public(vars(thing)) if _is_users(thing) else [])]
-    if hasattr(thing, "detach"):  # a PyTorch tensor
-        with suppress(Exception):
+    with suppress(Exception):  # an array of another library, if it gives its values up
+        if hasattr(thing, "detach"):
             return [thing.detach().cpu().numpy()]
+        if hasattr(thing, "__array__"):
+            return [np.asarray(thing)]
     if _is_users(type(thing)):
         return [type(thing), *_public(getattr(thing, "__dict__", {}))]
     if dataclasses.is_dataclass(thing):
