@@ -18,6 +18,7 @@ DOCS = Path(__file__).resolve().parent
 PAGES = [
     "analyses",
     "writing",
+    "preconditioners",
     "importing",
     "plugins",
     "sweeps",

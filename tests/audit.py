@@ -22,9 +22,7 @@ def run(rule, z, steps, first=LATE, gradient=None, p=None):
     """The flat state after some steps; with `p`, of the frozen map."""
     states = dict(zip(rule.states, z.reshape(len(rule.states), -1)))
     for t in range(first + 1, first + steps + 1):
-        states = rule.step(
-            gradient or rule.gradient, states, t, lambda own: own if p is None else p
-        )
+        states = rule.step(gradient or rule.gradient, states, t, p)
     return np.concatenate(list(states.values()))
 
 
@@ -68,6 +66,8 @@ def check_threshold(rule, found):
         is_stable = radius(frozen_matrix(rule, hessian, p)) < 1
         assert is_stable == (share < 1 or bool(found.touch.item())), share
     yield "thresholds"
+    if rule.unmarked:
+        yield "thresholds with no mark"
 
 
 def check_certificate(rule, found):
@@ -89,10 +89,13 @@ def check_certificate(rule, found):
 
 def check_adaptive_certificate(rule, found):
     """The function never rises between tabulated values of w that the rule can really take."""
+    assert rule.unmarked not in ("sign", "trust ratio")  # whose p can fall at any speed
+    assert not (rule.unmarked == "in two stages" and rule.momentum)  # whose m moves with p
     threshold = float(dynsys.stability(rule.system, steps=1).threshold)
 
     def w_at(v):
-        return 2 * (rule.hessian.item() + rule.decay) / threshold / np.max(rule.divisor(v))
+        p = np.max(rule.divisor(v)) * (1 + v if rule.unmarked == "in two stages" else 1)
+        return 2 * (rule.hessian.item() + rule.decay) / threshold / p
 
     assert found.w_max >= w_at(0.0) * (1 - 1e-12)
     vs = np.geomspace(1e8, 1e-12, 2000)

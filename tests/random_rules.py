@@ -37,6 +37,8 @@ DIVISORS = [
     lambda v: np.sqrt(v + 0.0625),
     lambda v: np.sqrt(np.sum(v)) + 0.5,
 ]
+# Ways to divide by p with no mark. The last three also divide by something else.
+UNMARKED = ["quotient", "reciprocal", "before momentum", "in two stages", "sign", "trust ratio"]
 
 
 @dataclass
@@ -69,21 +71,42 @@ class RandomRule:
         self.quartic = pick([0.25, 1], 0.3) or 0
         self.start = (random.integers(1, 9, size) / 8).tolist()
         self.states = ["x", *["m"] * bool(self.momentum), *["v"] * bool(self.divisor)]
+        self.unmarked = pick(UNMARKED, 0.6 * bool(self.divisor))
 
-    def step(self, grad, z, t, mark=dynsys.preconditioner):
-        """From the states by name to the next ones."""
+    def step(self, grad, z, t, p=None):
+        """From the states by name to the next ones; with `p`, by the frozen map."""
         x, new = z["x"], {}
         g = grad(x) + self.decay * x
         g = self.clip(g) if self.clip else g
         move = self.coupling(g) if self.coupling else g
+        if self.divisor:
+            new["v"] = self.memory * z["v"] + (1 - self.memory) * g * g
+        if self.unmarked == "before momentum":
+            move = move / (self.divisor(new["v"]) if p is None else p)
+        if self.unmarked == "in two stages":
+            move = move / (1 + new["v"] if p is None else 3)
         if self.momentum:
             new["m"] = self.momentum * z["m"] + move
             move = move + self.momentum * new["m"] if self.looks_ahead else new["m"]
-        if self.divisor:
-            new["v"] = self.memory * z["v"] + (1 - self.memory) * g * g
-            move = move / mark(self.divisor(new["v"]))
+        if self.divisor and self.unmarked != "before momentum":
+            move = self.divided(move, x, new["v"], p)
         move = move * self.schedule(t) if self.schedule else move
-        return {"x": x - self.eta * self.rates * move} | new
+        new["x"] = x - self.eta * self.rates * move
+        return {name: new[name] for name in self.states}
+
+    def divided(self, move, x, v, p):
+        if p is not None:
+            return move / (p / 3 if self.unmarked == "in two stages" else p)
+        match self.unmarked:
+            case None:
+                return move / dynsys.preconditioner(self.divisor(v))
+            case "reciprocal":
+                return -move / 2 * (-2 * self.divisor(v) ** -1)
+            case "sign":
+                return np.sign(move) / self.divisor(v)
+            case "trust ratio":
+                return move / self.divisor(v) * np.sqrt((1 + x @ x) / (1 + move @ move))
+        return move / self.divisor(v)
 
     def gradient(self, x):
         return self.hessian @ x + self.quartic * (x**3 - 4 * x)

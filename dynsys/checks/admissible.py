@@ -73,7 +73,9 @@ def admissible(frozen: Frozen, traced: Trace, buffers: Collection[int]) -> Admis
         )
     if frozen.family.is_rescaled:
         raise NotApplicable("a buffer is scaled by one factor of p, and the step by another")
-    if frozen.is_local and not frozen.has_clips:
+    if frozen.needs_positive_p:
+        raise NotApplicable("no bound was found on how fast the preconditioner can fall")
+    if frozen.clocks:
         raise NotApplicable("the rule keeps time in a state of its own; write that in terms of t")
     if frozen.is_local:
         raise NotApplicable("the rule is its frozen map only where its clips do not act")

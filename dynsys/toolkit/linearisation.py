@@ -239,6 +239,8 @@ class FrozenMap:
         sentences = []
         if self._frozen.has_clips:
             sentences.append("The frozen map is the rule where its clips and switches do not act.")
+        if self._frozen.needs_positive_p:
+            sentences.append("The frozen map is the rule only where p is positive.")
         if clocks := self._frozen.clocks:
             sentences.append(
                 f"The frozen map takes what only keeps time ({', '.join(clocks)}) as it is late in "

@@ -1,5 +1,6 @@
 """What a reader must know before trusting the rest of a result."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -116,8 +117,8 @@ def note_preconditioner(result: xr.Dataset, system: System) -> xr.Dataset:
     warnings = []
     if found.is_abrupt:
         warnings.append(
-            "But this rule's preconditioner can change wholly in one step, so that edge does not "
-            "say whether a run is stable."
+            "This rule's preconditioner can change wholly in one step, so the edge of stability "
+            "does not say whether its runs are stable."
         )
     if found.has_given_threshold:
         warnings.append(GIVEN)
@@ -137,7 +138,7 @@ def with_warning(result: xr.Dataset, sentence: str) -> str:
         >>> from dynsys.toolkit import with_warning
         >>> run = dynsys.trajectory(dynsys.system("lion"), steps=5)
         >>> print(with_warning(run, "w stays below 2."))
-        w stays below 2. But this rule's preconditioner can change wholly in one step, ...
+        w stays below 2. This rule's preconditioner can change wholly in one step, ...
     """
     return f"{sentence} {result.attrs.get('preconditioner_warning', '')}".rstrip()
 
@@ -159,10 +160,15 @@ def note_missing_w(result: xr.Dataset, run: Run) -> xr.Dataset:
     missing = int((np.isnan(found.w) & ~np.isnan(found.top)).sum())
     if reason := run.why_no_w:
         result.attrs["missing_w"] = f"There is no w: {reason}."
-    elif missing:
+        return result
+    if core(system).needs_positive_p:  # where p is 0, S has no value either
+        missing = max(missing, math.ceil(run.last / found.every) - int((~np.isnan(found.w)).sum()))
+    if missing:
         causes = []
         if core(system).has_clips:
             causes.append("a clip or a switch acts")
+        if core(system).needs_positive_p:
+            causes.append("p is not positive")
         if clocks := core(system).clocks:
             causes.append(f"what only keeps time ({', '.join(clocks)}) has not settled")
         if changes_with_t(system) and (traced_rule(system).program.timed or not causes):

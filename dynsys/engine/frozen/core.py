@@ -38,6 +38,7 @@ class Core:
     is_forced: bool = False  # whether `rule` leaves out added terms that do not depend on x
     has_clips: bool = False  # whether the guard is about clips or switches
     clocks: tuple[str, ...] = ()  # the states that only keep time, which `rule` has in terms of t
+    needs_positive_p: bool = False  # whether the guard also asks for that
     is_given: bool = False  # whether `rule` is only a stand-in with the threshold that a user gave
 
 
@@ -48,7 +49,8 @@ def core_of(rule: Rule) -> Core:
     if rule.given is not None:
         return Core(_descent_with(rule, rule.given), rule, is_given=True)
     inputs, parameters, real = graph = rule.graph()
-    conditions = real[rule.layout.t :]  # under which a found mark leaves the rule as it was
+    # A found mark leaves the rule as it was where each switch equals its usual side, and 0 < p.
+    conditions = real[rule.layout.t :]
     outputs = real = real[: rule.layout.t]
 
     def recorded(nodes: list[Node]) -> Rule:
@@ -89,8 +91,9 @@ def core_of(rule: Rule) -> Core:
         recorded([*real, all_hold]) if branches or conditions or timed else None,
         frozenset(owners[k] for k in watched),
         free != kept,
-        bool(branches or conditions),
+        bool(branches) or any(condition.name != "lt" for condition in conditions),
         tuple(dict.fromkeys(rule.layout.names[owners[k]] for k in sorted(timed))),
+        any(condition.name == "lt" for condition in conditions),
     )
 
 

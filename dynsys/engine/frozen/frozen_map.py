@@ -32,6 +32,7 @@ class Frozen:
     is_forced: bool = False  # whether it leaves out added terms that do not depend on x
     has_clips: bool = False  # whether clips are why it is local
     clocks: tuple[str, ...] = ()  # or else these states, which it takes as functions of t
+    needs_positive_p: bool = False  # or else that
     is_given: bool = False  # whether only S* is known, from the user, and the family means nothing
 
     def require_derived(self) -> None:
@@ -110,6 +111,7 @@ def frozen_from(found: Core) -> Frozen:
         found.is_forced,
         found.has_clips,
         found.clocks,
+        found.needs_positive_p,
         found.is_given,
     )
 

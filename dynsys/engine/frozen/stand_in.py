@@ -36,7 +36,7 @@ UNLIKE = (
 )
 NOT_CARRIED_OVER = (
     "the preconditioner that was found on a few coordinates could not be carried over to the whole "
-    "network; wrap it in dynsys.preconditioner(...)"
+    "network, so S is that of the Hessian alone; wrap it in dynsys.preconditioner(...)"
 )
 FEW = 7  # coordinates; no power of two, so that a mean can be told from a sum
 

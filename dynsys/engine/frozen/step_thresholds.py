@@ -51,7 +51,7 @@ class StepMaps:
 
     def scaling(self, p: np.ndarray) -> Scaling:
         """For rows of p."""
-        with np.errstate(divide="ignore"):
+        with np.errstate(divide="ignore", invalid="ignore"):
             divisors = np.where(self.marked[:, None], p, 1) / self.gains
         return Scaling(divisors, self.shifts, self.inverse)
 

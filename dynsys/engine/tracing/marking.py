@@ -26,7 +26,7 @@ AT_THE_POINT = (
     "it moves the point at which it takes a gradient by a factor that does not scale its step, as "
     "SAM does, so that no one p sets both"
 )
-MASKED = "it scales its step by a mask or by a factor that jumps, or that may not be positive"
+MASKED = "it scales its step by a mask or by a factor that jumps or is not positive"
 
 
 class Factor(NamedTuple):
@@ -82,6 +82,7 @@ class _Finder:
         self.nonlinear = {node: gain for node in self.skeleton if (gain := self._gain_at(node))}
         self.chosen: dict[Node, bool] = {}  # whether each gain is a factor
         self.masks: set[Node] = set()
+        self.signed: set[Node] = set()  # factors that large signals can make negative
         self.taken: dict[Node, Node] = {}  # what each switch gives where it does not act
         self.sites: dict[Node, Site] = {}
         self.routes: dict[Node, Route] = {}
@@ -158,7 +159,9 @@ class _Finder:
             self.chosen[atom] = False
             if not reads[atom] & Reads.SMOOTHLY:
                 continue
-            if (small <= 0).any() or (large < 0).any() or np.isnan(samples[atom]).all():
+            if (large < 0).any():
+                self.signed.add(atom)
+            if (small <= 0).any() or np.isnan(samples[atom]).all():
                 self.masks.add(atom)
             elif not is_clip or reads[atom] & (Reads.MEMORY | Reads.VALUE):
                 self.chosen[atom] = True
@@ -366,19 +369,24 @@ class _Rewriter:
         holes = [hole for own in self.holes for hole in own]
         arguments = [node for own in self.arguments for node in own]
         marks = (Call("mark", rule.dimension),) * len(self.holes)
+        late = self._late_factors()
+        factors = set().union(*late)
+        is_abrupt = finder.signals.is_any_abrupt(factors)
+        # Such a p need not stay positive: at g = 0, sign(g) is not g/|g|.
+        if is_abrupt or factors & finder.signed:
+            self.conditions += [apply("lt", ZERO, p) for p in self.divisors]
         program = record(
             Layout.join([*leaves[:cut], *holes, *leaves[cut:]], inputs.t),
             parameters,
             [*following[:cut], *arguments, *following[cut:], *self.conditions],
             rule.program.exact,
         )
-        late = self._late_factors()
         return Marking(
             program,
             layout.calls[:earlier] + marks + layout.calls[earlier:],
             self.count,
             finder.graph.recorded([*outputs, *self.divisors], rule.program.exact),
-            finder.signals.is_any_abrupt(set().union(*late)),
+            is_abrupt,
             not any(late),
             self._doubt(late),
         )

@@ -5,8 +5,8 @@ the state is a gain. Nothing here is relied on by a proof: it only chooses what 
 """
 
 import enum
+import functools
 from collections.abc import Collection, Mapping
-from fractions import Fraction
 
 import numpy as np
 
@@ -112,20 +112,36 @@ class Signals:
         fresh = Reads.GRADIENT | Reads.VALUE
         return any(each & fresh and not each & Reads.MEMORY for each in {reads[g] for g in gains})
 
+    def _unscaled(self, signal: Node) -> tuple[Node, int]:
+        """What it is a multiple of, and the sign: (1 − β)g times g must be a square in samples."""
+        sign = 1
+        while signal.name in ("mul", "div", "neg"):
+            is_first = signal.a in self.sources
+            other = signal.b if is_first else signal.a
+            if signal.name == "neg" or (other.value is not None and other.value < 0):
+                sign = -sign
+            signal = signal.a if is_first else signal.b
+        return signal, sign
+
     @np.errstate(all="ignore")
     def samples(self, gains: Collection[Node]) -> dict[Node, np.ndarray]:
         """Each at signals that are small, in row 0, and of all greater sizes, in row 1."""
         random = np.random.default_rng(0)
         shape = (2, SAMPLES)
         sizes = np.stack([np.full(SAMPLES, SMALL), np.geomspace(1e-3, 1e9, SAMPLES)])
-        draws = sizes * random.uniform(0.5, 2, (61, *shape)) * random.choice([-1, 1], (61, *shape))
-        memories = 10 ** random.uniform(-3, 1, (59, *shape))
-        given: list[Fraction] = list(self.rule.values)
+
+        @functools.cache
+        def drawn(signal: Node) -> np.ndarray:
+            spread = random.uniform(-1.5, 1.5, shape)
+            return sizes * (spread + np.copysign(0.5, spread))
+
+        given = zip(self.graph.parameters, self.rule.values)
         found: dict[Node, np.ndarray] = {self.graph.inputs.t: np.array(LATER)}
-        found |= {node: np.array(to_float(v)) for node, v in zip(self.graph.parameters, given)}
+        found |= {node: np.array(to_float(v)) for node, v in given}
         for node in self._gains_below(gains):
             if node in self.sources:
-                found[node] = draws[len(found) % len(draws)]
+                root, sign = self._unscaled(node)
+                found[node] = sign * drawn(root)
             elif node in self.clocks:
                 found[node] = found[self.clocks[node]]
             elif node.name == "const":
@@ -133,7 +149,7 @@ class Signals:
             elif node.a is not None:
                 found[node] = on_floats_with_warnings(node.name, found[node.a], found[node.b])
             elif node not in found:
-                found[node] = memories[len(found) % len(memories)]
+                found[node] = 10 ** random.uniform(-3, 1, shape)
         return {node: np.broadcast_to(found[node], shape) for node in gains}
 
 
