@@ -2,19 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from dynsys.engine.arithmetic.elementary import quotient
 from dynsys.engine.arithmetic.lanes import Lanes, Operand, spread
 from dynsys.engine.arithmetic.operations import ELEMENTARY
-from dynsys.engine.kernels.assembly import FORMS, SHARED, Assembly, Line
+from dynsys.engine.kernels.assembly import FORMS, ROW, SHARED, Assembly, Line
 from dynsys.engine.kernels.blocks import FLOAT_BLOCK, REGISTER, Block, Memory, Number
-from dynsys.engine.kernels.statements import Doubles, Indices, each, when
+from dynsys.engine.kernels.statements import Doubles, Indices, Variable, each, when
 
 Location = tuple[str, Operand]  # a place, and a slot in it
 # What instructions cost, in additions. The divider works beside the units that do the rest.
 ON_THE_DIVIDER = {"div": 13, "sqrt": 26}
 ELEMENTARY_COST = 20
 QUOTIENT_COST = 5
+IN_FLIGHT = 4  # registers for each value, so that no operation waits for the one before
+HELD_ROWS = 7 if REGISTER == 8 else 3  # so many fit in AVX-512's 32 registers, or in 16
+LONGEST_HELD = 32  # lines; a longer step needs those registers for itself
 SLACK = 1.4  # the other units never run at their full rate
 
 
@@ -32,6 +36,10 @@ def written_out(
     divisors = _shared_divisors(assembly.body) if block == FLOAT_BLOCK else {}
     with when(steps.equals(0)), each(0, block.lanes, width) as lane:
         _Straight(block, rows + lane, shared, width, assembly).run(assembly.setup)
+    if block == FLOAT_BLOCK and _fits_in_registers(assembly):
+        with each(0, block.lanes, IN_FLIGHT * REGISTER) as lane:
+            _in_registers(rows + lane, shared, steps, assembly)
+        return
     with each(0, steps) as step:
         clock = _Straight(block, rows, shared, 1, assembly)
         clock.set_time(before + step + 1)
@@ -41,6 +49,31 @@ def written_out(
             body = _Straight(block, rows + lane, shared, width, assembly)
             body.inverses = {body.load(*key)[0]: value for key, value in inverses.items()}
             body.run(assembly.body, {index for found in divisors.values() for index in found})
+
+
+def _fits_in_registers(assembly: Assembly) -> bool:
+    """Whether a step is so light that moving its state to memory and back is most of its cost."""
+    actions = {FORMS[opcode].action for opcode, _, _ in assembly.body}
+    is_light = actions.isdisjoint({*ON_THE_DIVIDER, *ELEMENTARY}) and not assembly.clock
+    reads_t = any(
+        FORMS[line[0]].places[-1:] == (SHARED,) and line[2] == 0 for line in assembly.body
+    )
+    is_small = assembly.lasting <= HELD_ROWS and len(assembly.body) <= LONGEST_HELD
+    return is_light and is_small and not reads_t
+
+
+def _in_registers(rows: Doubles, shared: Doubles, steps: Lanes, assembly: Assembly) -> None:
+    """All the steps of a few lanes, with no row written before the last."""
+    memory = Memory(FLOAT_BLOCK, rows, shared, IN_FLIGHT * REGISTER)
+    held = [Variable(*memory.load(ROW, slot)) for slot in range(assembly.lasting)]
+    with each(0, steps):
+        body = _Straight(FLOAT_BLOCK, rows, shared, memory.width, replace(assembly, lasting=0))
+        body.known = {(ROW, slot): (row.value,) for slot, row in enumerate(held)}
+        body.run(assembly.body)
+        for slot, row in enumerate(held):
+            (row.value,) = body.known[ROW, slot]
+    for slot, row in enumerate(held):
+        memory.store(ROW, slot, (row.value,))
 
 
 class _Straight(Memory):

@@ -91,6 +91,22 @@ def test_one_orbit_has_the_bits_of_a_block_in_and_out_of_range(count, scale):
     np.testing.assert_array_equal(one[0], block[0])
 
 
+@pytest.mark.parametrize("uses_t", [False, True])
+def test_a_light_step_keeps_its_bits_in_registers(uses_t, monkeypatch):
+    monkeypatch.setattr(machine, "WORTH_COMPILING", dict.fromkeys(machine.WORTH_COMPILING, 0))
+    x, y, t = inputs = symbols(3)
+    (a,) = own = symbols(1)
+    program = record(inputs, own, [1 - a * x * x + y * 0.3, np.minimum(x, t) if uses_t else x])
+    rates = np.linspace(1, 1.4, 70)
+    found = widen(np.full((70, 2), 0.1))
+    ensemble = Ensemble(program, pairs([]), 2, [])
+    assert ensemble.advance(found, widen(rates[:, None]), 0, 50, 1, lambda _: None).all()
+    x = y = 0.1
+    for t in range(1, 51):
+        x, y = 1 - rates * x * x + y * 0.3, np.minimum(x, t) if uses_t else x
+    np.testing.assert_array_equal(narrow(found), np.column_stack([x, y]))
+
+
 def test_a_matrix_product_is_one_line_a_term_and_needs_no_row_for_each():
     inputs = symbols(31)
     x = inputs[:30]
