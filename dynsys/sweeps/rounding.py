@@ -49,7 +49,7 @@ def status_of(cells: Cells) -> np.ndarray:
     stalled[truly_rest] = sensitive[truly_rest] = False
     by_chance |= _leaves_an_exact_cycle(cells) & ~stalled
     if "spectrum" in cells.plan.slots:
-        is_in_doubt = cells.doubtful_modes.any(axis=1)
+        is_in_doubt = np.asarray(cells.doubtful_modes.any(axis=1))
         sensitive |= is_in_doubt & ~cells.is_superstable(is_in_doubt, every_mode=False)
     status = np.full(cells.count, "ok", STATUS_TYPE)
     status[sensitive] = "sensitive"

@@ -18,7 +18,7 @@ from dynsys.engine.kernels.statements import Doubles, Function, Indices, each
 from dynsys.engine.kernels.wide_orbits import iterate
 from dynsys.engine.resources import without_collection
 from dynsys.engine.tracing.derivatives import tangents
-from dynsys.engine.tracing.expressions import below, downstream
+from dynsys.engine.tracing.expressions import Node, below, downstream
 from dynsys.engine.tracing.program import Program, record
 from dynsys.engine.tracing.symbols import Symbols, node_of, symbols
 
@@ -99,10 +99,10 @@ def batched_hessian(loss: Program, values: Sequence[Fraction]) -> Hessian:
     changes = tangents(gradient, x, direction[:, None])[:, 0]
     program = record([*x, *direction], kept, changes)
     evaluate = batched(program, [value for value in values if value])
-    is_diagonal = _each_has_its_own(changes, direction)
-    is_constant = downstream(below(map(node_of, changes)), map(node_of, x)).isdisjoint(
-        map(node_of, changes)
-    )
+    results = list(map(node_of, changes))
+    nodes = below(results)
+    is_diagonal = _each_has_its_own(results, nodes, direction)
+    is_constant = downstream(nodes, map(node_of, x)).isdisjoint(results)
     axes = np.ones((1, size)) if is_diagonal else np.eye(size)
     shape = (size,) if is_diagonal else (size, size)
 
@@ -123,12 +123,12 @@ def batched_hessian(loss: Program, values: Sequence[Fraction]) -> Hessian:
     )
 
 
-def _each_has_its_own(outputs: Symbols, inputs: Symbols) -> bool:
+def _each_has_its_own(outputs: list[Node], nodes: list[Node], inputs: Symbols) -> bool:
     """Whether each output depends on no other of these inputs than the one in its own place."""
     several = -1
     source = {node_of(entry): k for k, entry in enumerate(inputs)}
-    for node in below(map(node_of, outputs)):
+    for node in nodes:
         found = {source[operand] for operand in (node.a, node.b) if operand in source}
         if found:
             source[node] = found.pop() if len(found) == 1 else several
-    return all(source.get(node_of(entry), k) == k for k, entry in enumerate(outputs))
+    return all(source.get(node, k) == k for k, node in enumerate(outputs))

@@ -81,7 +81,7 @@ def levels_of(program: Program, size: int, own: int) -> Levels:
             depths[k] = max(map(depths.__getitem__, operands)) + 1
             runs[depths[k], _OPCODES[name, len(operands)]].append(instruction)
         first_slots.append(free)
-        section = []
+        section: list[int] = []
         for (_, opcode), members in sorted(runs.items()):
             section += (len(members), opcode)
             for k, _, operands in members:

@@ -181,13 +181,8 @@ class _FramedRun:
     def shrink_without_limit(self, late: Frame, before: int, end: int) -> np.ndarray:
         """Which modes do as the digits rise, on a superstable orbit that rounding just misses."""
         steps = min(TRIAL_STEPS, end - before)
-        coarse, fine = (
-            np.nan_to_num(
-                _growth(self._again(late, before, steps, digits)), nan=-np.inf, neginf=-np.inf
-            )
-            for digits in TRIAL_DIGITS
-        )
-        return (fine == -np.inf) | (fine < coarse - steps * math.log(10))
+        coarse, fine = (_growth(self._again(late, before, steps, more)) for more in TRIAL_DIGITS)
+        return ~np.isfinite(fine) | (fine < coarse - steps * math.log(10))
 
 
 def _growth(frame: Frame) -> np.ndarray:

@@ -14,6 +14,8 @@ from dynsys.engine.arithmetic.operations import JUMPS
 from dynsys.engine.tracing.expressions import HALF, ONE, TWO, ZERO, Node, apply, below, downstream
 from dynsys.engine.tracing.symbols import Array, Symbolic, node_of, wrapped
 
+MINUS_ONE = apply("neg", ONE)
+
 
 class _Partial(NamedTuple):
     """How a node changes with one operand: by `scaling` a change with `factor`."""
@@ -37,9 +39,9 @@ def _partials(node: Node, by_inverses: bool = False) -> list[_Partial]:
 
     match node.name:
         case "add" | "sub":
-            return [times(ONE), times(ONE if node.name == "add" else apply("neg", ONE), b)]
+            return [times(ONE), times(ONE if node.name == "add" else MINUS_ONE, b)]
         case "neg":
-            return [times(apply("neg", ONE))]
+            return [times(MINUS_ONE)]
         case "mul":
             return [times(apply("mul", TWO, a))] if a is b else [times(b), times(a, b)]
         case "div":

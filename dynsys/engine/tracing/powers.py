@@ -54,7 +54,8 @@ def with_shared_powers(program: Program) -> Program:
         power = b.value if node.name == "pow" and b.name == "const" else None
         if power is None or power <= 1 or (node.a, power - 1) not in powers:
             return expressions.rebuilt(node, a, b)
-        return (Scalar(a) ** (power - 1) * Scalar(a)).node
+        base: Symbolic = Scalar(a)
+        return (base ** (power - 1) * base).node
 
     return graph.recorded(expressions.rewritten(graph.outputs, shared), program.exact)
 

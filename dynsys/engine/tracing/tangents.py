@@ -140,7 +140,7 @@ def _factorised(rows: Symbols, noise: Fraction, rank: Symbolic | None) -> _Facto
             row = np.where(largest == 0, given, row)
         for unit in reversed(found.units):  # these fill the zeros before a dip's tiny terms do
             row = row - (unit @ row) * unit
-        length = np.linalg.norm(row)
+        length: Symbolic = np.linalg.norm(row)
         if rank is not None:
             length = np.where(rank > 0, length, 0)
             is_in_doubt = np.where(rank > 0, is_in_doubt, 0)
