@@ -161,6 +161,12 @@ def test_a_badly_scaled_start_keeps_the_determinant():
     assert cell.status == "sensitive" and np.isnan(cell.spectrum[0, -1])
 
 
+def test_a_stretch_that_cancels_hundreds_of_digits_is_not_crushed():
+    system = adam(0.5, 0.9, eps=0, eta=0.1).starting_at({"x": "1e-400"})
+    found = dynsys.exponents(system, steps=30, transient=0)
+    assert found.exponent.sum() == pytest.approx(np.log(0.5 * 0.9), abs=1e-9)
+
+
 def test_an_exponent_that_rounding_hides_is_not_given(monkeypatch):
     monkeypatch.setattr(sys.modules["dynsys.engine.runs.stretching"], "PRECISION_SECONDS", 0)
     system = adam(0.5, 0.9, eps=0, eta=0.1).starting_at({"x": "1e-100"})

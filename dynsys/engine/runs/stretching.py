@@ -182,7 +182,7 @@ class _FramedRun:
         """Which modes do as the digits rise, on a superstable orbit that rounding just misses."""
         steps = min(TRIAL_STEPS, end - before)
         coarse, fine = (_growth(self._again(late, before, steps, more)) for more in TRIAL_DIGITS)
-        return ~np.isfinite(fine) | (fine < coarse - steps * math.log(10))
+        return (fine == -np.inf) | (fine < coarse - steps * math.log(10))
 
 
 def _growth(frame: Frame) -> np.ndarray:
