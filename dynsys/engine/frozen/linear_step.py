@@ -201,6 +201,8 @@ class LinearStep:
     def _closed(self, shape: Shape, inverse: Ratio, curvature: Ratio) -> np.ndarray:
         rows = self.rows(shape.shift, inverse, curvature)
         zero = 0 * self.one
+        if not all(isinstance(rows[i], dict) for i in shape.states):
+            raise self._not_linear()
         matrix = np.array([[rows[i].get(j, zero) for j in shape.states] for i in shape.states])
         return each(self.without_factors, matrix)
 

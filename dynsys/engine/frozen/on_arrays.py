@@ -12,6 +12,7 @@ from dynsys.model.errors import NotApplicable
 
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "sum": np.sum,
+    "prod": np.prod,
     "mean": np.mean,
     "largest": np.max,
     "least": np.min,

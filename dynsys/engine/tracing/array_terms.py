@@ -9,7 +9,7 @@ from dynsys.engine.tracing.expressions import Node, below
 from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.program import Graph
 
-REDUCTIONS = {"add": "sum", "max": "largest", "min": "least"}
+REDUCTIONS = {"add": "sum", "mul": "prod", "max": "largest", "min": "least"}
 _COMMUTING = ("add", "mul", "min", "max", "eq")
 
 

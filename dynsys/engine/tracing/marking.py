@@ -22,6 +22,7 @@ from dynsys.engine.tracing.rule import APART, Marking, Rule
 from dynsys.engine.tracing.signals import ODD, Reads, Signals
 
 MOST_FACTORS = 12
+DEEPEST_PRODUCT = 24
 AT_THE_POINT = (
     "it moves the point at which it takes a gradient by a factor that does not scale its step, as "
     "SAM does, so that no one p sets both"
@@ -78,6 +79,7 @@ class _Finder:
         self.signals = Signals(rule, self.graph)
         self.position = {leaf: k for k, leaf in enumerate(self.signals.leaves)}
         self.gradients = rule.layout.positions("gradient")
+        self.is_coupled = False  # whether one signal reaches several coordinates of x
         self.skeleton = self._skeleton()
         self.nonlinear = {node: gain for node in self.skeleton if (gain := self._gain_at(node))}
         self.chosen: dict[Node, bool] = {}  # whether each gain is a factor
@@ -104,6 +106,7 @@ class _Finder:
                 if node not in found:
                     found[node] = i
                     waiting += self._inner(node)
+                self.is_coupled |= found[node] != i and node.a is not None
         return dict(sorted(found.items(), key=lambda item: item[0].birth))
 
     def _gain_at(self, node: Node) -> Node | None:
@@ -122,15 +125,17 @@ class _Finder:
         return sides[1:] if sides and sides[0] not in self.signals.moving else ()
 
     def _atoms(self, gains: list[Node]) -> list[Node]:
-        """The gains that these are made of, and that are not products themselves."""
+        """The gains that these are products of. A very long product is left whole."""
         found: dict[Node, bool] = {}
-        while gains:
-            gain = gains.pop()
-            if gain not in found and gain in self.signals.moving:
-                operands = self._operands(gain)
-                # A square such as g·g has signals for operands, and is one gain.
-                found[gain] = not operands or any(part in self.signals for part in operands)
-                gains += () if found[gain] else operands
+        for depth in range(DEEPEST_PRODUCT, -1, -1):
+            inner: list[Node] = []
+            for gain in gains:
+                if gain not in found and gain in self.signals.moving:
+                    operands = self._operands(gain) if depth else ()
+                    # A square such as g·g has signals for operands, and is one gain.
+                    found[gain] = not operands or any(part in self.signals for part in operands)
+                    inner += () if found[gain] else operands
+            gains = inner
         return [gain for gain, is_atom in found.items() if is_atom]
 
     def _choose(self) -> None:
@@ -261,6 +266,8 @@ class _Finder:
         self._follow()
         routes = [self.routes.get(node) for node in self.graph.outputs[: self.rule.dimension]]
         paths = [route.path if route else () for route in routes]
+        if self.is_coupled and self.masks:  # the entries of a matrix, as Muon's, are no factors
+            return self.rule
         if max(len(set(_factors(path))) for path in paths) not in range(1, MOST_FACTORS + 1):
             return replace(self.rule, obstacle=self._obstacle(paths))
         marking = _Rewriter(self, paths).marking()

@@ -205,6 +205,12 @@ def test_a_square_with_a_coefficient_inside_is_known_to_be_positive():
     assert dynsys.frozen_map(at(once)).threshold == 2
 
 
+def test_a_long_product_is_one_factor():
+    rule = dynsys.optimizer(v=0)(lambda grad, x, v: (x - grad(x) / np.prod(1 + v), grad(x) ** 2))
+    frozen = dynsys.frozen_map(dynsys.system(rule, curvature=np.ones(400)))
+    assert (frozen.threshold, frozen.preconditioner) == (2, "prod(v + 1)")
+
+
 def test_there_is_no_w_where_p_is_0():
     run = dynsys.trajectory(dynsys.system(sign_descent, eta=0.25), steps=6)
     np.testing.assert_allclose(run.w[1:], [1 / 4, 1 / 3, 1 / 2, 1, np.nan, np.nan])
@@ -222,6 +228,12 @@ def test_an_abrupt_p_is_never_passed_off_as_a_verdict():
     assert "ambiguous" in said(dynsys.stability(at(lamb), steps=2))
 
 
+@dynsys.optimizer
+def orthogonalised(grad, x):
+    g = grad(x).reshape(2, 2) / norm(grad(x))
+    return x - 0.01 * (1.5 * g - 0.5 * g @ g.T @ g).ravel()
+
+
 @dynsys.optimizer(v=0)
 def partly_scaled(grad, x, v):
     v = 0.9 * v + 0.1 * grad(x) ** 2
@@ -234,6 +246,7 @@ def partly_scaled(grad, x, v):
         (at("sam"), "the point at which it takes a gradient"),
         (at(cautious), "a mask"),
         (at(partly_scaled), "different factors"),
+        (dynsys.system(orthogonalised, curvature=[1, 2, 3, 4]), "depends on another's"),
         (at(lamb, decay=0.1), "different factors"),
         (at(unmarked("schedule-free-adamw")), "dies out"),
     ],
