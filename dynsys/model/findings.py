@@ -101,7 +101,7 @@ def overview(*results: "Dataset") -> Findings:
     offered = [sentence for result in results for sentence in _ranked(result)]
     chosen = sorted(offered, key=lambda sentence: -sentence[0])[:OPENING]
     opening = [finding for _, finding in chosen]
-    for warning in {result.attrs.get("preconditioner_warning") for result in results} - {None}:
+    for warning in {result.attrs.get("preconditioner_warning", "") for result in results} - {""}:
         for k in [k for k, each in enumerate(opening) if each.text.endswith(warning)][:-1]:
             opening[k] = opening[k]._replace(text=opening[k].text.removesuffix(warning).rstrip())
     return Findings(opening)

@@ -45,7 +45,7 @@ def test_the_function_is_the_closed_form_and_falls_through_the_dip():
     [
         (adam(0.9, 0.5), "needs a factor above 0.81"),
         (adam(loss="quartic"), "not quadratic"),
-        (adam(spectrum=[1, 2]), "each coordinate"),
+        (adam(spectrum=[1, 2]), "one dimension"),
         (adam(curvature=-1), "not positive"),
         (dynsys.system("adamw", center=1), "minimum is not at 0"),
         (dynsys.system("nadam"), "search=True"),

@@ -64,7 +64,7 @@ def core_of(rule: Rule) -> Core:
     if rule.feedback(inputs, outputs, x) & rule.layout.positions("value"):
         raise NotApplicable(
             "the step depends on the loss's value, which no frozen map holds fixed unless it acts "
-            "only through what dynsys.preconditioner(...) marks"
+            "only through the preconditioner"
         )
     timed = clocks(rule, graph)
     if timed:
