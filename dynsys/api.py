@@ -9,7 +9,7 @@ from dynsys.analyses.regimes import regimes
 from dynsys.analyses.regimes.graph import regime_graph
 from dynsys.analyses.stability import stability
 from dynsys.analyses.trajectory import trajectory
-from dynsys.bridges.torch_models import torch_loss
+from dynsys.bridges.models import jax_loss, torch_loss
 from dynsys.defining import (
     DynsysError,
     InputError,
@@ -27,6 +27,8 @@ from dynsys.model import registry
 from dynsys.model.analysis import analysis
 from dynsys.model.findings import findings, observed, overview, proved
 from dynsys.model.presentation import Check, Panel, Table
+from dynsys.monitor.presentation import WATCH
+from dynsys.monitor.watching import Monitor, measure, watch
 from dynsys.output.pictures import plot
 from dynsys.output.storage import load, save
 from dynsys.paper.annotated import certificate, passages
@@ -43,6 +45,7 @@ __all__ = [
     "DynsysError",
     "FrozenMap",
     "InputError",
+    "Monitor",
     "NotApplicable",
     "Panel",
     "Range",
@@ -59,8 +62,10 @@ __all__ = [
     "formulas",
     "frozen_map",
     "jacobian",
+    "jax_loss",
     "load",
     "loss",
+    "measure",
     "observed",
     "optimizer",
     "orbits",
@@ -80,8 +85,9 @@ __all__ = [
     "torch_loss",
     "trajectory",
     "verify",
+    "watch",
 ]  # fmt: skip
 
 # `certificate` and `passages` are the generic analyses with the paper's quantities added.
-for _built_in in (certificate, passages, SWEEP, SCAN):
+for _built_in in (certificate, passages, SWEEP, SCAN, WATCH):
     registry.register(_built_in)

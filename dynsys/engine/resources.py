@@ -37,7 +37,7 @@ def require_room_to_trace(operations: int, what: str) -> None:
     require_memory(
         operations * BYTES_PER_OPERATION,
         f"tracing {what} of {operations:,} operations",
-        "give a larger loss as a PyTorch model, with dynsys.torch_loss",
+        "give a larger loss with dynsys.torch_loss or dynsys.jax_loss",
     )
 
 

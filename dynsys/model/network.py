@@ -33,4 +33,4 @@ class Network:
     start: np.ndarray = field(repr=False)
     training: Callable[[], AbstractContextManager[Training]] = field(repr=False)
     kind: str = "loss"
-    description: str = "A PyTorch model on one batch."
+    description: str = "A PyTorch model on one batch, or a JAX function."

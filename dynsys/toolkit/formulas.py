@@ -157,7 +157,7 @@ def find_formulas(system: System, brief: bool = False) -> Formulas:
         ({'threshold': '2/eta'}, '(eta > 0)')
     """
     if isinstance(require_system(system).loss, Network):
-        raise NotApplicable("formulas belong to the rule; ask for them without the PyTorch model")
+        raise NotApplicable("formulas belong to the rule; ask for them without the model")
     at_point = frozen(system)
     at_point.require_derived()
     subject = _subject_of(trace(system))

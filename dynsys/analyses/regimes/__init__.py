@@ -1,6 +1,5 @@
 """A label for each step of a run, and the graph of moves between the labels."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -44,12 +43,12 @@ from dynsys.toolkit import (
     share,
     spectral_radius,
     table_by,
-    texts,
     with_warning,
 )
 
 from . import picture
 from .graph import as_graphml
+from .statistics import labelled
 
 MOST_PREDICATES = 100
 MOST_STATES = 600  # of a plain map whose Jacobian is taken along its run
@@ -97,18 +96,9 @@ def regimes(
         codes = _map_labels(follow_states(system, steps, init, digits, every))
 
     times = np.flatnonzero(codes[1 : run.usable + 1] >= 0) + 1
-    present = np.flatnonzero(np.bincount(codes[times], minlength=1))
-    labels = np.array(names, object)[present]
-    codes = np.searchsorted(present, codes[times])
-    result = from_run(
-        run,
-        {
-            "regime": described("the label of each step", labels[codes], "t"),
-            **_statistics(codes, times, labels),
-        },
-        run.system.t + times,
-    )
-    result = result.assign_coords(dict.fromkeys(("label", "source", "target"), labels.astype(str)))
+    regime = described("the label of each step", np.array(names, object)[codes[times]], "t")
+    result = from_run(run, {"regime": regime}, run.system.t + times)
+    result.update(labelled(names, codes[times], times))
     if system.is_optimizer and predicates is None:
         result["w"] = described(W, run.sharpness.w[times], "t")
         note_preconditioner(result, system)
@@ -152,58 +142,6 @@ def _own_labels(path: xr.Dataset, predicates: Predicates) -> tuple[list[str], np
             ) from error
     names = list(dict.fromkeys([*map(str, predicates), "other"]))
     return names, np.select(tests, range(len(tests)), names.index("other"))
-
-
-def _statistics(codes: np.ndarray, times: np.ndarray, labels: np.ndarray) -> dict[str, xr.Variable]:
-    size = len(labels)
-    counts = np.bincount(codes[:-1] * size + codes[1:], minlength=size * size).reshape(size, size)
-    begins = np.flatnonzero(np.diff(codes, prepend=-1))
-    spacing = np.diff(times).min() if len(times) > 1 else 1
-    visited = codes[begins]
-    lengths = np.diff(begins, append=len(codes)) * spacing
-    visits = np.bincount(visited, minlength=size)
-    longest = np.zeros(size, int)
-    np.maximum.at(longest, visited, lengths)
-    cycle, turns = _dominant_cycle(visited)
-    pairs = ("source", "target")
-    return {
-        "transitions": described("steps from one regime to the next, or to itself", counts, pairs),
-        "probability": described(
-            "the share of a source's steps that go to each target",
-            counts / np.maximum(counts.sum(axis=1, keepdims=True), 1),
-            pairs,
-        ),
-        "occupancy": described(
-            "labelled steps in each regime", np.bincount(codes, minlength=size), "label"
-        ),
-        "visits": described("unbroken stays in each regime", visits, "label"),
-        "mean_dwell": described(
-            "the mean length of a stay, in steps",
-            np.bincount(visited, lengths, size) / visits,
-            "label",
-        ),
-        "longest_dwell": described("the longest stay, in steps", longest, "label"),
-        "dominant_cycle": texts(
-            "the loop that accounts for the most moves between regimes",
-            labels[list(cycle)],
-            "position",
-        ),
-        "turns": described("how often the run completes it", turns),
-    }
-
-
-def _dominant_cycle(visited: np.ndarray) -> tuple[tuple[int, ...], int]:
-    """Erase each loop from the path as it closes; the one that erases the most moves wins."""
-    loops: Counter[tuple[int, ...]] = Counter()
-    path: list[int] = []
-    for code in visited.tolist():
-        if code in path:
-            loop = path[path.index(code) :]
-            del path[-len(loop) :]
-            first = loop.index(min(loop))
-            loops[tuple(loop[first:] + loop[:first])] += 1
-        path.append(code)
-    return max(loops.items(), key=lambda item: item[1] * len(item[0]), default=((), 0))
 
 
 @regimes.summary

@@ -17,7 +17,7 @@ PARAMETERS = ("params", "parameters")  # what a function that makes a PyTorch op
 def recognised(thing: Any) -> Any:
     """Another library's optimizer in a form that can be bound. Anything else stays as it is."""
     if _is_of_torch(thing):
-        from dynsys.bridges.importing.torch_optimizers import foreign
+        from dynsys.bridges.importing.torch_instances import foreign
     elif _is_of_optax(thing):
         from dynsys.bridges.importing.optax_optimizers import foreign
     else:

@@ -3,11 +3,11 @@
 import io
 import threading
 import warnings
-from collections.abc import Collection, Mapping
-from contextlib import redirect_stdout
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,12 @@ FOLLOWS = 1e-12  # a greater distance from the real run is stated
 ANY_DIMENSION = 3  # on which a network's rule is traced
 LARGEST = 20_000
 _one_import_at_a_time = threading.RLock()  # an import borrows the library
+
+
+class Imported(NamedTuple):
+    definition: Definition
+    step: Step  # which says where the library keeps each state
+    treats_matrices_alike: bool
 
 
 @dataclass(frozen=True)
@@ -54,30 +60,43 @@ class Foreign:
         return replace(self, arguments=self.arguments.changed(values))
 
     def definition(self, dimension: int | None) -> Definition:
-        if (dimension or 0) > LARGEST:
-            raise InputError(f"an optimizer is imported on at most {LARGEST:,} coordinates")
-        with _one_import_at_a_time, stage("importing"), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            try:
-                with self.library.borrowed(), redirect_stdout(io.StringIO()):
-                    return self._checked_definition(dimension)
-            except Refused as error:
-                raise InputError(f"{self.name} cannot be imported: {error}") from error
-            except DynsysError:
-                raise
-            except (Exception, Untraceable) as error:
-                raise InputError(f"{self.name} cannot be imported: {explained(error)}") from error
+        found = self.imported(dimension or ANY_DIMENSION)
+        if dimension is None and not (found.step.is_entrywise and found.treats_matrices_alike):
+            raise InputError(
+                f"the step of {self.name} depends on how the weights are split into tensors, and "
+                "a model's x is one flat vector; `dynsys.watch` follows the real loop"
+            )
+        return found.definition
 
-    def _checked_definition(self, dimension: int | None) -> Definition:
-        x = first_point(dimension or ANY_DIMENSION)
+    def imported(self, dimension: int) -> Imported:
+        if dimension > LARGEST:
+            raise InputError(f"an optimizer is imported on at most {LARGEST:,} coordinates")
+        try:
+            with stage("importing"), self.borrowed():
+                return self._checked(dimension)
+        except Refused as error:
+            raise InputError(f"{self.name} cannot be imported: {error}") from error
+        except DynsysError:
+            raise
+        except (Exception, Untraceable) as error:
+            raise InputError(f"{self.name} cannot be imported: {explained(error)}") from error
+
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """The library, to ourselves and in silence."""
+        with (
+            _one_import_at_a_time,
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(io.StringIO()),
+            self.library.borrowed(),
+        ):
+            yield
+
+    def _checked(self, dimension: int) -> Imported:
+        x = first_point(dimension)
         started = self._runnable(x.sample)
         step, parameters = self._traced(x)
         is_alike = treats_matrices_alike(started)
-        if dimension is None and not (step.is_entrywise and is_alike):
-            raise Refused(
-                "its step depends on how the weights are split into tensors, and a model's x is "
-                "one flat vector"
-            )
         settings = self._settings(parameters)
         size = "" if step.is_entrywise else f", for {plural(x.size, 'coordinate')}"
         about = f"{self.name}, imported with {self.library.package}{size}."
@@ -102,7 +121,8 @@ class Foreign:
             for name, value in self.arguments.entries.items()
             if name in rule.parameters
         }
-        return replace(rule, name=self.name, parameters=variables, origin=self, notes=tuple(notes))
+        rule = replace(rule, name=self.name, parameters=variables, origin=self, notes=tuple(notes))
+        return Imported(rule, step, is_alike)
 
     def _runnable(self, x: np.ndarray) -> Starter:
         keywords = self.arguments.keywords()

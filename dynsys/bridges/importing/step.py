@@ -32,7 +32,9 @@ class Step:
 
     states: tuple[State, ...]
     t: Term
-    clocks: tuple[Hashable, ...] = ()  # the keys of counters, for which t stands
+    clocks: Mapping[Hashable, float] = field(
+        default_factory=dict
+    )  # counters' starts; t replaces them
     period: int = 1  # after which its other counters are all back where they were
     ranges: Mapping[str, Range] = field(default_factory=dict)  # of the parameters
     rounds: bool = False  # whether the library computes some part in float32
@@ -92,7 +94,7 @@ def reduced(step: Step) -> Step:
     buffers = step.states[1:]
     clocks = [s for s in buffers if s.following is s.leaf + 1 and s.start.is_constant]
     step = step.without({s.leaf: step.t + (s.start.core - 1) for s in clocks})
-    step = replace(step, clocks=(*step.clocks, *(state.key for state in clocks)))
+    step = replace(step, clocks={s.key: float(s.start.core.sample.flat[0]) for s in clocks})
     for state in step.states[1:]:
         if period := _period(state):
             phase = terms.apply("remainder", step.t - 1, period)

@@ -1,4 +1,4 @@
-"""A PyTorch optimizer, given as a class, a function that makes one, or an instance."""
+"""A PyTorch optimizer's class, or a function that makes one, as the importer's `Library`."""
 
 import functools
 import inspect
@@ -6,7 +6,7 @@ import random
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,34 +15,15 @@ import torch
 from dynsys.bridges.importing.arguments import declared_by
 from dynsys.bridges.importing.library import TrialLoss
 from dynsys.bridges.importing.names import package_of, public_name
-from dynsys.bridges.importing.optimizers import Foreign
-from dynsys.bridges.importing.refusals import Refused, explained
+from dynsys.bridges.importing.refusals import Refused
 from dynsys.bridges.importing.step import Step, X
 from dynsys.bridges.importing.terms import Term
 from dynsys.bridges.importing.torch_numbers import shadowed
 from dynsys.bridges.importing.torch_places import places
-from dynsys.bridges.importing.torch_steps import Tracer, built, take_step
-from dynsys.model.errors import InputError
+from dynsys.bridges.importing.torch_steps import Tracer, take_step
 
 # They choose how PyTorch computes a step, and not which.
-_IMPLEMENTATIONS = ("fused", "capturable", "differentiable")
-
-
-def foreign(thing: Any) -> Foreign:
-    kind = thing if isinstance(thing, type) else type(thing)
-    if hasattr(kind, "step") and "optim" in next(iter(inspect.signature(kind).parameters), ""):
-        raise InputError(
-            f"{public_name(kind)} wraps another optimizer, so import a function that makes both, "
-            f"as in `lambda params, lr=0.1: {kind.__name__}(torch.optim.SGD(params, lr))`"
-        )
-    if isinstance(thing, type) or not hasattr(thing, "param_groups"):
-        return Foreign.of(TorchOptimizer(thing))
-    found = Foreign.of(TorchOptimizer(type(thing)))
-    found = found.given(_settings_of(thing, found))
-    if "initial_lr" in thing.param_groups[0]:
-        note = "The optimizer has a scheduler, which is left out: its present settings are held."
-        found = replace(found, notes=(note,))
-    return found
+IMPLEMENTATIONS = ("fused", "capturable", "differentiable")
 
 
 class RealOptimizer:
@@ -50,7 +31,7 @@ class RealOptimizer:
         self, make: Callable[..., Any], keywords: Mapping[str, Any], x: np.ndarray
     ) -> None:
         self.x = torch.nn.Parameter(torch.tensor(x))
-        self.optimizer = built(make, self.x, keywords)
+        self.optimizer = make([self.x], **keywords)
 
     def read(self) -> dict[Hashable, np.ndarray]:
         found = {key: place.value for key, place in places(self.optimizer, self.x).items()}
@@ -79,6 +60,15 @@ def _array(value: Any) -> np.ndarray:
 @dataclass(frozen=True)
 class TorchOptimizer:
     make: Callable[..., Any]  # takes the list of tensors first
+    group: Mapping[str, Any] = field(default_factory=dict)  # entries that are no arguments
+
+    def made(self, weights: list[torch.Tensor], **keywords: Any) -> Any:
+        optimizer = self.make(
+            [{**self.group, "params": weights}] if self.group else weights, **keywords
+        )
+        if callable(getattr(optimizer, "train", None)):  # schedule-free methods start in `eval`
+            optimizer.train()
+        return optimizer
 
     @property
     def name(self) -> str:
@@ -90,7 +80,7 @@ class TorchOptimizer:
 
     def declared(self) -> dict[str, inspect.Parameter]:
         first = list(inspect.signature(self.make).parameters)[:1]
-        own = declared_by(self.make, skip=[*first, *_IMPLEMENTATIONS])
+        own = declared_by(self.make, skip=[*first, *IMPLEMENTATIONS])
         return _inherited(self.make) | own if isinstance(self.make, type) else own
 
     @contextmanager
@@ -107,12 +97,12 @@ class TorchOptimizer:
             yield
 
     def starter(self, keywords: Mapping[str, Any]) -> Callable[[np.ndarray], RealOptimizer]:
-        return functools.partial(RealOptimizer, self.make, keywords)
+        return functools.partial(RealOptimizer, self.made, keywords)
 
     def traced(self, keywords: Mapping[str, Any], x: Term) -> Step:
         generators = _generators()
         with shadowed(_namespaces(self.make)):
-            step = Tracer(self.make, keywords, x).step()
+            step = Tracer(self.made, keywords, x).step()
         if _generators() != generators:
             raise Refused("it draws random numbers")
         return step
@@ -156,51 +146,3 @@ def _may_be_optimizer(value: object) -> bool:
     if inspect.ismodule(value):
         return "optim" in value.__name__
     return isinstance(value, type) and issubclass(value, torch.optim.Optimizer)
-
-
-def _settings_of(instance: Any, found: Foreign) -> dict[str, Any]:
-    """The arguments that make a fresh optimizer like this one, as it is set now."""
-    groups = [
-        {key: value for key, value in group.items() if key not in ("params", "param_names")}
-        for group in instance.param_groups
-    ]
-    declared = found.arguments.declared
-    for name in declared:
-        if len({repr(group.get(name)) for group in groups}) > 1:
-            raise InputError(
-                f"the groups of this {found.name} differ in {name}, and a system has one value of "
-                "it; import the class, with the settings of one group"
-            )
-    attributes = {name.lstrip("_"): value for name, value in vars(instance).items()}
-    known = attributes | groups[0]
-    settings = {name: known[name] for name in declared if name in known}
-    try:
-        with found.library.borrowed():
-            fresh = found.library.starter(found.given(settings).arguments.keywords())(np.ones(1))
-    except Exception as error:
-        raise InputError(
-            f"this {found.name} cannot be made again from its settings ({explained(error)}); "
-            "import a function that makes it, as in `lambda params, lr=0.1: ...`"
-        ) from error
-    _require_alike(found.name, settings, instance, fresh.optimizer)  # type: ignore[attr-defined]
-    return settings
-
-
-def _require_alike(name: str, settings: Mapping[str, Any], instance: Any, fresh: Any) -> None:
-    """An argument that the instance keeps under another name would else be lost unseen."""
-    pairs = [(instance.defaults, fresh.defaults), (vars(instance), vars(fresh))]
-    for theirs, ours in pairs:
-        for key, value in ours.items():
-            is_setting = isinstance(value, str | bool | float | tuple) and not key.startswith("_")
-            if (
-                is_setting
-                and key not in settings
-                and key not in _IMPLEMENTATIONS
-                and theirs.get(key) != value
-            ):
-                raise InputError(
-                    f"this {name} has {key}={theirs.get(key)!r}, which none of its arguments is "
-                    "named after; import the class, and give it the arguments"
-                )
-    if instance._optimizer_step_pre_hooks or instance._optimizer_step_post_hooks:
-        raise InputError(f"this {name} has hooks on its step, which an import would leave out")

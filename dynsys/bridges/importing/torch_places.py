@@ -89,7 +89,7 @@ def _parts(value: Any) -> list[Part]:
     """Each part's name, its value, and what replaces it."""
     if isinstance(value, dict):
         entries = sorted(value.items(), key=lambda pair: not _is_first(pair[0]))
-    elif isinstance(value, list | deque | np.ndarray) and np.iterable(value):
+    elif isinstance(value, list | tuple | deque | np.ndarray) and np.iterable(value):
         entries = list(enumerate(value))
     elif isinstance(value, types.FunctionType):
         cells = zip(value.__code__.co_freevars, value.__closure__ or ())
@@ -119,3 +119,16 @@ def _in_tuple(entries: list[Any], index: int, put: Callable[[Any], None]) -> Cal
         put(tuple(entries))
 
     return put_entry
+
+
+def value_at(optimizer: object, key: Any, weight: torch.Tensor, group: int) -> Any:
+    """What a real optimizer holds for one of its weights at such a place; None if nothing yet."""
+    value: Any = optimizer
+    for previous, name in zip((None, *key), key):
+        names = [group] if previous == "param_groups" else [name]
+        names = [weight, id(weight), name] if name == "x" else names
+        if isinstance(value, dict):
+            value = next((value[each] for each in names if each in value), None)
+        else:
+            value = {part: each for part, each, _ in _parts(value)}.get(names[-1])
+    return value

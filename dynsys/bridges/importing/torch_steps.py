@@ -44,20 +44,13 @@ def take_step(optimizer: Any, closure: Callable[[], Any]) -> None:
         optimizer.step()
 
 
-def built(make: Callable[..., Any], x: torch.Tensor, keywords: Mapping[str, Any]) -> Any:
-    optimizer = make([x], **keywords)
-    if callable(getattr(optimizer, "train", None)):  # schedule-free methods start in `eval`
-        optimizer.train()
-    return optimizer
-
-
 class _Run:
     """A fresh optimizer on a traced x."""
 
     def __init__(self, make: Callable[..., Any], keywords: Mapping[str, Any], x: Term) -> None:
         self.x = Traced.of(x).requires_grad_()
         try:
-            self.optimizer = built(make, self.x, tree_map_only(Term, Number, dict(keywords)))
+            self.optimizer = make([self.x], **tree_map_only(Term, Number, dict(keywords)))
         except (ValueError, AssertionError) as error:
             raise Invalid from error
         except Exception as error:

@@ -38,7 +38,7 @@ def follow(
         every: Measure the sharpness only at every so many steps.
 
     Returns:
-        A `NetworkRun` if the loss is a PyTorch model, and otherwise a `TracedRun`.
+        A `NetworkRun` if the loss is a PyTorch or JAX model, and otherwise a `TracedRun`.
 
     Examples:
         >>> from dynsys.toolkit import follow
@@ -49,9 +49,7 @@ def follow(
     if not isinstance(system.loss, Network):
         return follow_states(system, steps, init, digits, every)
     if digits is not None:
-        raise InputError(
-            "a PyTorch model runs in its own precision; for more, call .double() on it"
-        )
+        raise InputError("a model runs in its own precision; for more, make its weights float64")
     steps = whole(steps, "steps")
     every = None if every is None else whole(every, "every")
     system = system.starting_at(init)

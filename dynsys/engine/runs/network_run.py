@@ -11,7 +11,7 @@ from dynsys.engine.frozen.edge import side_of_edge
 from dynsys.engine.frozen.sharpness import Scaling, Spectrum
 from dynsys.engine.frozen.stand_in import Calls, NetworkMaps
 from dynsys.engine.resources import require_memory
-from dynsys.engine.runs.lanczos import Lanczos
+from dynsys.engine.runs.lanczos import Lanczos, Space
 from dynsys.engine.runs.run import Run, Sharpness, Trust
 from dynsys.engine.tracing.calling import call_rule, plain_parameters
 from dynsys.model.network import Evaluation, Network, Training
@@ -97,7 +97,7 @@ def simulate_network(system: System, steps: int, every: int | None) -> NetworkRu
     eigenvalues = np.full((steps + 1, 2), np.nan)
     w = np.full(steps + 1, np.nan)
     held = np.zeros(steps + 1, bool)
-    lanczos = Lanczos(system.dimension, dtype)
+    lanczos = Lanczos(Space(system.dimension, dtype))
     maps = NetworkMaps(system, steps)
     last = 0
     status = "ok"
@@ -175,4 +175,5 @@ def _extremes(
     if step.at_x.unused is not None:
         scaling = replace(scaling, divisors=np.where(step.at_x.unused, np.inf, scaling.divisors))
     with step.training.hessian_at(x) as times:
-        return lanczos(scaling.of_operator(times, x.dtype))
+        found = lanczos(scaling.of_operator(times, x.dtype))
+    return found.lowest, found.top[0]

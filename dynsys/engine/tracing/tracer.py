@@ -109,10 +109,10 @@ def traced_rule(system: System) -> Rule:
 @stage("tracing")
 def _trace(system: System) -> Trace:
     if isinstance(system.loss, Network):
-        raise NotApplicable("a PyTorch model is not traced, so only its run can be followed")
+        raise NotApplicable("a PyTorch or JAX model is not traced, so only its run can be followed")
     size = sum(system.sizes)
     if size > MAX_TRACED_STATES:
-        remedy = "; give a larger loss as a PyTorch model, with dynsys.torch_loss"
+        remedy = "; give a larger loss with dynsys.torch_loss or dynsys.jax_loss"
         raise InputError(
             f"the state has {size:,} entries and at most {MAX_TRACED_STATES:,} are traced"
             + (remedy if system.is_optimizer else "")

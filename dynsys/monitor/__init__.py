@@ -1,0 +1,1 @@
+"""Readings of a user's own PyTorch training loop."""

@@ -1,0 +1,167 @@
+"""The frozen map of a real optimizer's last step, over all its groups.
+
+Each weight has its own threshold, from its group's settings and its own count of steps. It enters
+as a gain beside p, so that w is one eigenvalue. That is exact where each threshold is a flip.
+"""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from dynsys.bridges.torch_hessians import Weights
+from dynsys.engine.frozen.edge import EDGE
+from dynsys.model.errors import NotApplicable
+from dynsys.monitor.groups import Edge, Member
+
+Operator = Callable[[torch.Tensor], torch.Tensor]
+NUDGE = 1.01
+
+
+@dataclass(frozen=True)
+class Scaling:
+    weights: Weights
+    root: torch.Tensor | None  # of gain/p; None if that is 1 everywhere
+    shifts: list[float]  # coupled weight decay, by weight
+    change: torch.Tensor | None  # the share by which each entry of p moved in one step
+    mean_change: float
+
+    @property
+    def only_shift(self) -> float | None:
+        """What is added to every eigenvalue, if nothing else is done to the Hessian."""
+        return self.shifts[0] if self.root is None and len(set(self.shifts)) == 1 else None
+
+    def of(self, times: Operator) -> Operator:
+        def scaled_times(vector: torch.Tensor) -> torch.Tensor:
+            scaled = vector if self.root is None else self.root * vector
+            result = times(scaled)
+            if any(self.shifts):
+                parts = zip(self.weights.split(result), self.weights.split(scaled), self.shifts)
+                for total, part, shift in parts:
+                    total.add_(part, alpha=shift)
+            return result if self.root is None else result.mul_(self.root)
+
+        return scaled_times
+
+    def change_along(self, vector: torch.Tensor | None) -> float:
+        if self.change is None or vector is None:
+            return self.mean_change
+        return float(self.weights.dots(vector[None], vector * self.change)[0])
+
+
+class FrozenStep:
+    def __init__(self, weights: Weights, members: Mapping[torch.Tensor, Member]) -> None:
+        self.weights = weights
+        self.members = [members[weight] for weight in weights.tensors]
+        self.is_abrupt = any(member.rule.is_abrupt for member in self.members)
+
+    @functools.cached_property
+    def edges(self) -> list[Edge]:
+        """By weight."""
+        known: dict[tuple, Edge] = {}
+        keys = [(id(member.values), member.step) for member in self.members]
+        for key, member in zip(keys, self.members):
+            if key not in known:
+                (known[key],) = member.rule.edges(member.values, member.step, [1])
+        return [known[key] for key in keys]
+
+    @functools.cached_property
+    def leader(self) -> int:
+        """The weight with the lowest threshold, among those that have been trained."""
+        inverses = np.where(self.is_trained, [edge.inverse for edge in self.edges], -1)
+        if np.isnan(inverses).any():
+            raise NotApplicable("at these settings its frozen map has no threshold")
+        return int(np.argmax(inverses))
+
+    @functools.cached_property
+    def is_trained(self) -> list[bool]:
+        """A weight that has had no gradient has no state, and is left still."""
+        found = [member.has_state for member in self.members]
+        if any(found):
+            return found
+        if any(member.rule.p for member in self.members):
+            raise NotApplicable("the optimizer has no state yet; step it, or load its state_dict")
+        return [True] * len(found)
+
+    @property
+    def inverse(self) -> float:
+        """1/S*."""
+        return self.edges[self.leader].inverse
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether the optimizer's state gives the last step's p, with no gradient."""
+        return all(member.rule.p.is_stored for member in self.members if member.rule.p)
+
+    def p(self, gradient: Callable[[], torch.Tensor]) -> torch.Tensor | None:
+        """That of the last step if it is stored, and else of the next; None if it is always 1."""
+        if not any(member.rule.p for member in self.members):
+            return None
+        return self._p(None if self.is_stored else gradient())
+
+    def _p(self, gradient: torch.Tensor | None) -> torch.Tensor:
+        """That of the last step; or, for a gradient, that of the next."""
+        space = self.weights
+        p = space.empty(1)[0].fill_(1)
+        slopes = space.split(p if gradient is None else gradient)
+        parts = zip(self.members, self.is_trained, space.tensors, space.split(p), slopes)
+        for member, is_trained, weight, piece, slope in parts:
+            if is_trained and (rule := member.rule.p):
+                live = member.live(weight, space.dtype)
+                if gradient is None:
+                    piece.copy_(rule.of_last_step(live))
+                else:
+                    piece.copy_(rule.of_next_step(live, slope.to(weight.device)))
+        return p
+
+    def scaling(
+        self, gradient: Callable[[], torch.Tensor], earlier: torch.Tensor | None
+    ) -> Scaling:
+        """`earlier` is p one step ago. Without it, p's move is that of the next step."""
+        shifts = [edge.shift for edge in self.edges]
+        gains = [
+            (edge.inverse / self.inverse if self.inverse else 1.0) * is_trained
+            for edge, is_trained in zip(self.edges, self.is_trained)
+        ]
+        p = self.p(gradient)
+        if p is None and set(gains) == {1}:
+            return Scaling(self.weights, None, shifts, None, 0.0)
+        lags = any(member.rule.p.lags for member in self.members if member.rule.p)
+        if p is not None and earlier is None and self.is_stored and not lags:
+            earlier = self._p(gradient())
+        change = None if p is None or earlier is None else _change(p, earlier)
+        mean = 0.0 if p is None else np.nan
+        if change is not None:
+            mean = change.mean(dtype=torch.float32).item()
+        p = self._p(None) if p is None else p
+        for piece, gain, edge in zip(self.weights.split(p), gains, self.edges):
+            if edge.divides and gain:
+                piece.div_(gain).rsqrt_()
+            else:
+                piece.fill_(gain**0.5)
+        return Scaling(self.weights, p, shifts, change, mean)
+
+    def factor_to_edge(self, w: float) -> float:
+        """1/S* is nearly in proportion to the learning rate, so Newton's method needs few steps."""
+        if not w > 0:
+            return np.inf if w <= 0 else np.nan
+        member = self.members[self.leader]
+        factor = EDGE / w
+        for _ in range(8):
+            here, near = member.rule.edges(member.values, member.step, [factor, factor * NUDGE])
+            with np.errstate(all="ignore"):
+                excess = np.log(w * here.inverse / self.inverse / EDGE)
+                if abs(excess) < 1e-7:
+                    return float(factor)
+                factor *= np.exp(
+                    -excess * np.log(NUDGE) / np.log(np.divide(near.inverse, here.inverse))
+                )
+        return np.nan
+
+
+def _change(p: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+    """Between 0 and 1, for each entry."""
+    larger = torch.maximum(p, other)
+    return (p - other).abs_().div_(larger).nan_to_num_(0).bfloat16()

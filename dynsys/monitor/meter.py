@@ -1,0 +1,227 @@
+"""Taking one reading of a model and its optimizer."""
+
+import functools
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from dynsys.bridges.torch_borrowing import borrowed, require_plain_weights
+from dynsys.bridges.torch_hessians import Hessian, Weights, scalar_loss
+from dynsys.engine.frozen.edge import EDGE
+from dynsys.engine.runs.lanczos import Eigen, Lanczos
+from dynsys.model.errors import DynsysError, InputError, NotApplicable, blame
+from dynsys.monitor import batches as batching
+from dynsys.monitor.frozen_step import FrozenStep
+from dynsys.monitor.groups import ABRUPT, Groups
+from dynsys.monitor.readings import FAILED, UNCONVERGED, Reading
+from dynsys.monitor.steps import next_point
+
+SEED = 0  # of dropout in every reading, so that two readings differ only by the training
+WHOLLY = 0.4  # the mean share by which p's entries move in a step, from which there is no w
+STILL = 0.05  # the share by which a p that has no memory may move, along the top eigenvector
+
+
+class Earlier(NamedTuple):
+    """What is kept from the step before a reading."""
+
+    x: torch.Tensor
+    p: torch.Tensor | None
+
+
+class Meter:
+    """It keeps the leading eigenvectors between readings, and nothing else of their size."""
+
+    def __init__(
+        self,
+        model: Any,
+        optimizer: Any,
+        loss: Callable[..., Any],
+        batches: Any,
+        top: int,
+        threshold: Any,
+    ) -> None:
+        if not isinstance(model, torch.nn.Module):
+            raise InputError(
+                f"the model must be a torch.nn.Module, not {type(model).__name__}; for JAX, see "
+                "dynsys.jax_loss"
+            )
+        self.model = model
+        self.optimizers = _optimizers(optimizer)
+        self.groups = Groups(self.optimizers, threshold)
+        if not callable(loss):
+            raise InputError("the loss must be a function of the model and one batch")
+        self.losses = [functools.partial(loss, model, each) for each in batching.held(batches)]
+        self.top = top
+        self.rounding: float | None = None  # of a product with the Hessian
+        self.earlier: Earlier | None = None
+        self.names: tuple[str, ...] = ()
+        self._find_weights()
+        with self._borrowed():
+            scalar_loss(self.losses[0])
+
+    def _borrowed(self) -> Any:
+        return borrowed(self.model, [*self.weights.tensors, *self.model.parameters()], SEED)
+
+    def _find_weights(self) -> None:
+        """Those that are trained now, which changes when layers are frozen or thawed."""
+        trained = {
+            weight: f"group {number}, tensor {index}"
+            for optimizer in self.optimizers
+            for number, group in enumerate(optimizer.param_groups)
+            for index, weight in enumerate(group["params"])
+            if weight.requires_grad
+        }
+        require_plain_weights(list(trained))
+        named = {
+            weight: name for name, weight in self.model.named_parameters() if weight in trained
+        }
+        if not named:
+            raise InputError("the optimizer holds none of this model's trainable parameters")
+        named |= {weight: name for weight, name in trained.items() if weight not in named}
+        names = tuple(name.replace("_orig_mod.", "") for name in named.values())
+        layout = [(id(weight), weight.shape, weight.dtype, weight.device) for weight in named]
+        if names != self.names or layout != self.layout:
+            self.names = names
+            self.layout: list[tuple] = layout
+            self.weights = Weights(list(named))
+            self.preconditioned = Lanczos(self.weights, self.top)
+            self.plain = Lanczos(self.weights, self.top)
+            self.earlier = None
+
+    def steps_taken(self) -> int:
+        """By the optimizer's own count, as after loading a checkpoint; 0 if it keeps none."""
+        with suppress(DynsysError):
+            return max(member.t or 0 for member in self.groups.members().values())
+        counts = [s.get("step", 0) for each in self.optimizers for s in each.state.values()]
+        return int(max(counts, default=0))
+
+    def prepare(self) -> None:
+        """Called one step before a reading. A fault here shows in the reading itself."""
+        self.earlier = None
+        with suppress(Exception):
+            self._find_weights()
+            with torch.inference_mode(False):
+                self.earlier = Earlier(self.weights.joined(self.weights.tensors), None)
+                p = FrozenStep(self.weights, self.groups.members()).p(self._gradient)
+            self.earlier = self.earlier._replace(p=p)
+
+    def _gradient(self) -> torch.Tensor:
+        with self._borrowed():
+            return Hessian(self.model, self.weights, self.losses).gradient()
+
+    def read(self) -> Reading:
+        reading = Reading()
+        try:
+            self._find_weights()
+            reading.names = self.names
+            reading.shares = np.full(len(self.names), np.nan)
+            with self._borrowed():
+                self._fill(reading)
+        except Exception as error:
+            reading.status = FAILED
+            reading.reason = blame(error)
+        finally:
+            self.earlier = None
+        return reading
+
+    def _fill(self, reading: Reading) -> None:
+        hessian = Hessian(self.model, self.weights, self.losses)
+        survey = hessian.survey()
+        reading.values |= {"loss": survey.loss, "batch_sharpness": survey.batch_sharpness}
+        if not np.isfinite(survey.loss):
+            raise InputError(f"the loss is {survey.loss}")
+        if self.rounding is None:
+            self.rounding = hessian.rounding()
+        try:
+            is_plain = self._read_w(reading, hessian)
+        except NotApplicable as error:
+            reading.reason = str(error)
+            is_plain = False
+        if not is_plain:
+            found = self._solved(self.plain, hessian.times, reading, "hessian_sharpness")
+            if reading.reason:
+                reading.shares = self._shares(found)
+        if reading.reason:
+            reading.values["step_ratio"] = self._step_ratio(hessian)
+
+    def _read_w(self, reading: Reading, hessian: Hessian) -> bool:
+        """Gives whether the preconditioned Hessian is the plain one, which is then read too."""
+        frozen = FrozenStep(self.weights, self.groups.members())
+        scaling = frozen.scaling(hessian.gradient, self.earlier and self.earlier.p)
+        reading.values["p_change"] = scaling.mean_change
+        if frozen.is_abrupt and not frozen.is_stored:
+            raise NotApplicable(ABRUPT)
+        if scaling.mean_change >= WHOLLY:
+            raise NotApplicable(
+                f"its preconditioner moved by {scaling.mean_change:.0%} in one step"
+            )
+        # Where p has no memory, only the eigenvector can tell whether it kept still enough.
+        self.earlier = self.earlier if frozen.is_abrupt else None
+        found = self._solved(self.preconditioned, scaling.of(hessian.times), reading, "sharpness")
+        reading.values["p_change"] = change = scaling.change_along(found.vector)
+        if frozen.is_abrupt and not change < STILL:
+            raise NotApplicable(ABRUPT)
+        w = EDGE * found.top[0] * frozen.inverse
+        reading.values |= {
+            "w": float(w),
+            "threshold": 1 / frozen.inverse if frozen.inverse else np.inf,
+            "lr_factor": frozen.factor_to_edge(w),
+        }
+        reading.shares = self._shares(found)
+        if (shift := scaling.only_shift) is not None:
+            reading.spectra["hessian_sharpness"] = found.top - shift
+            reading.values["hessian_sharpness"] = float(found.top[0] - shift)
+        return shift is not None
+
+    def _solved(self, solve: Lanczos, times: Callable, reading: Reading, name: str) -> Eigen:
+        found = solve(times)
+        reading.products += found.products
+        reading.spectra[name] = found.top
+        reading.values[name] = float(found.top[0])
+        if found.vector is None:
+            reading.status = UNCONVERGED
+        return found
+
+    def _shares(self, found: Eigen) -> np.ndarray:
+        if found.vector is None:
+            return np.full(len(self.names), np.nan)
+        squares = self.weights.to_numpy(
+            [p.square().sum() for p in self.weights.split(found.vector)]
+        )
+        return squares / squares.sum()
+
+    def _step_ratio(self, hessian: Hessian) -> float:
+        """With g and H where the step began. That is the last step, or else the next."""
+        space = self.weights
+        x = space.joined(space.tensors)
+        if self.earlier is None:
+            following = next_point(self.model, self.optimizers, space, self.losses)
+            if following is None:
+                return np.nan
+            step = following.sub_(x)
+        else:
+            step = x.sub_(self.earlier.x)
+            hessian.kept = None
+            for weight, piece in zip(space.tensors, space.split(self.earlier.x)):
+                weight.data.copy_(piece)
+        if not (size := step.abs().max().item()):
+            return np.nan
+        step /= size
+        (slope,) = space.dots(step[None], hessian.gradient())
+        (curvature,) = space.dots(step[None], hessian.times(step))
+        return float(size * curvature / -slope) if slope else np.nan
+
+
+def _optimizers(given: Any) -> Sequence[Any]:
+    """One or several, without the wrappers of Accelerate and Lightning, which change no step."""
+    found = list(given) if isinstance(given, list | tuple) else [given]
+    for k, each in enumerate(found):
+        while type(each).__name__ in ("AcceleratedOptimizer", "LightningOptimizer"):
+            found[k] = each = each.optimizer
+        if not isinstance(getattr(each, "param_groups", None), list):
+            shown = "a class" if isinstance(each, type) else type(each).__name__
+            raise InputError(f"the optimizer must be the one that trains the model, not {shown}")
+    return found
