@@ -1,11 +1,13 @@
 """Rules unlike the catalogue's, each with a trap for a formula that should hold on a region."""
 
+import itertools
 import math
 
 import numpy as np
 
 import dynsys
 from dynsys import preconditioner
+from dynsys.toolkit import Formula
 
 
 @dynsys.optimizer(m=0.0)
@@ -113,3 +115,28 @@ def delayed(grad, x, old, *, eta=0.1):
 def accelerating(grad, x, m, *, t, eta=0.1, beta=0.5, lag=3.0):
     m = beta * t / (t + lag) * m + grad(x)
     return x - eta * m * t / (t + 1), m
+
+
+def points_in(conditions, system, count, seed=0):
+    """Random parameters of a region, of all sizes and signs, with many near 1 and some at 0."""
+    random = np.random.default_rng(seed)
+    region = Formula(conditions)
+    fixed = [part.partition(" = ")[0] for part in region.plain.split(", ") if " = " in part]
+    declared = {n: v for n, v in system.definition.parameters.items() if v.form == "number"}
+    size = 1000 * count
+    draws = {name: np.full(size, float(system.parameters[name])) for name in fixed}
+    for name in sorted(declared.keys() - fixed):
+        kinds = [
+            random.uniform(0, 1, size),
+            1 - 10 ** random.uniform(-3, 0, size),
+            10 ** random.uniform(-4, 1, size),
+            float(system.parameters[name]) * 10 ** random.uniform(-1, 1, size),
+            random.uniform(-2, 2, size),
+            np.zeros(size),
+        ]
+        chosen = random.choice(len(kinds), size, p=[0.3, 0.2, 0.2, 0.2, 0.05, 0.05])
+        draws[name] = np.choose(chosen, kinds).round(7)
+    inside = np.flatnonzero(np.broadcast_to(region.at(draws), size))
+    points = ({name: draws[name][k].item() for name in declared} for k in inside)
+    allowed = (point for point in points if all(point[n] in declared[n].range for n in point))
+    return list(itertools.islice(allowed, count))

@@ -1,12 +1,15 @@
 """Formulas in a rule's parameters: finding them, checking them, and reading their text."""
 
+import contextlib
+import json
 import operator
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
+import xarray as xr
 from numpy.typing import ArrayLike
 
 from dynsys.checks.formulas import Claim, verdict
@@ -21,8 +24,9 @@ from dynsys.engine.tracing.tracer import trace
 from dynsys.model.analysis import require_system
 from dynsys.model.errors import InputError, NotApplicable
 from dynsys.model.network import Network
+from dynsys.model.provenance import as_json
 from dynsys.model.system import LOSS, System
-from dynsys.model.values import Range
+from dynsys.model.values import Range, exact
 from dynsys.progress import stage
 from dynsys.searches.formulas.proposals import NoClosedForm
 from dynsys.searches.formulas.search import TOPICS, Effort, find_other, find_threshold
@@ -178,30 +182,52 @@ def find_formulas(system: System, brief: bool = False) -> Formulas:
             found[topic] = find_other(topic, subject, at_point, threshold)
         except NotApplicable as error:
             reasons[topic] = str(error)
-    claims = {topic: each.claim for topic, each in found.items()}
+    settings = _settings(json.loads(as_json(system.parameters)), subject.slots)
+    claims = {
+        topic: claim._replace(
+            conditions=notation.joined([*settings, *notation.relations_in(claim.conditions)])
+        )
+        for topic, (claim, _, _) in found.items()
+    }
     return Formulas(claims, all(each.is_proved for each in found.values()), reasons)
 
 
-def check_claim(graph: Trace, threshold: Claim, claim: Claim) -> bool:
+def check_claim(result: xr.Dataset, graph: Trace, threshold: Claim, claim: Claim) -> bool:
     """Whether a claim's formulas are proved of a stored rule, at every point of its region.
 
     The region must hold the stored parameters.
 
     Args:
+        result: The stored result, for its parameters.
         graph: The stored trace that a checker receives.
         threshold: The claim that gives S*, which is checked on that region too.
         claim: The one to check. It may be `threshold` itself.
 
     Examples:
         >>> from dynsys.toolkit import Claim, check_claim, graph_of
-        >>> graph = graph_of(dynsys.stability(dynsys.system("gd"), steps=1))
+        >>> result = dynsys.stability(dynsys.system("gd"), steps=1)
+        >>> graph = graph_of(result)
         >>> claim = Claim("threshold", {"threshold": "2/eta"}, "(eta > 0)", "flip")
-        >>> check_claim(graph, claim, claim)
+        >>> check_claim(result, graph, claim, claim)
         True
-        >>> check_claim(graph, claim, claim._replace(conditions="(eta >= 0)"))
+        >>> check_claim(result, graph, claim, claim._replace(conditions="(eta >= 0)"))
         False
     """
-    return verdict(_subject_of(graph), threshold, claim) is True
+    if verdict(_subject_of(graph), threshold, claim) is not True:
+        return False
+    settings = _settings(json.loads(result.attrs["parameters"]), graph.slots)
+    return set(settings) <= set(notation.relations_in(claim.conditions))
+
+
+def _settings(parameters: Mapping[str, object], slots: Collection[str]) -> list[notation.Relation]:
+    """The numbers that shaped the rule without being parameters of its trace, such as counts."""
+    found = []
+    for name, value in parameters.items():
+        if name not in slots and not name.startswith(LOSS) and type(value) in (int, float, str):
+            with contextlib.suppress(InputError):
+                number = str(exact(value))  # type: ignore[arg-type]
+                found.append(notation.Relation(notation.symbol_text(name), "==", number))
+    return found
 
 
 def _subject_of(traced: Trace) -> Subject:

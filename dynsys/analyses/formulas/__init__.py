@@ -85,7 +85,7 @@ def _check(result: xr.Dataset, graph: Trace) -> Iterator[Check]:
     yield limit_is_noted(result, graph, frozen.period)
     claims = claims_in(result)
     for topic, claim in claims.items():
-        holds = check_claim(graph, claims["threshold"], claim)
+        holds = check_claim(result, graph, claims["threshold"], claim)
         yield Check(f"{TOPICS[topic]} holds all over its region", holds)
     reasons = dict(zip(result["missing"].values.tolist(), result["reason"].values.tolist()))
     parameters = json.loads(result.attrs["parameters"])

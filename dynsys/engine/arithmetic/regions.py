@@ -25,7 +25,7 @@ MOST_VARIABLES = 28
 MOST_TERMS = 3000  # of a polynomial to factor, which nothing could interrupt
 GREATEST_DEGREE = 100
 MOST_CONDITIONS = 8
-WORK = 300_000  # terms that the proofs on one region may go through
+WORK = 60_000  # terms that the proofs on one region may go through
 DEPTH = 3  # how many conditions and roots one proof may use
 NEAR_ZERO = fmpq(1, 10**50)  # irrational values are known to 70 digits
 
@@ -71,6 +71,7 @@ class Region:
     def __init__(self, may_shrink: bool, work: int = WORK) -> None:
         self.may_shrink = may_shrink
         self.work = work
+        self.is_scratch = False  # if set, signs are read at the point, and nothing is proved
         self.variables: dict[str, Variable] = {}
         self.box: dict[str, Interval] = {}
         self.conditions: list[Condition] = []
@@ -146,6 +147,8 @@ class Region:
 
     def known(self, function: Ratio) -> Known:
         """What is proved of it as the region stands."""
+        if self.is_scratch:
+            return Known.NOTHING
         function = self.reduced(function)
         side = self._side(function.bottom)
         if self._of_product(side * function.bottom, DEPTH) != Known.POSITIVE:
@@ -170,6 +173,10 @@ class Region:
 
     def require(self, function: Ratio, known: Known = Known.POSITIVE) -> None:
         """Raise Undecided unless it is positive, or not negative, all over the region."""
+        if self.is_scratch:
+            if self.side(self.reduced(function)) < known - 1:
+                raise self.undecided(function)
+            return
         for condition in self._factor_signs(self.reduced(function), known):
             self.needs[str(condition.polynomial), condition.known] = condition
             if self._of_factor(condition.polynomial, DEPTH) < condition.known:
@@ -339,18 +346,31 @@ class Region:
                 yield self._by_squaring(factor, name, square, depth - 1)
 
     def _by_condition(self, factor: fmpq_mpoly, given: Condition, name: str, depth: int) -> Known:
-        """Solve the condition for a variable, so that the factor is a polynomial in its slack."""
+        """A condition that is linear in a variable gives that a further end, beside its box's."""
         offset, slope, *higher = coefficients(given.polynomial, name)
         side = self._side(slope)
         if higher or self._of_product(side * slope, depth) != Known.POSITIVE:
             return Known.NOTHING
-        solved = composed(factor, name, side * (variable(factor, _SLACK) - offset), side * slope)
+        # The slack is 0 where the condition fails, and infinite at the interval's other end.
+        slack = variable(factor, _SLACK)
+        low, high, has_low, has_high = self.box[name]
+        end, is_closed = (high, has_high) if side > 0 else (low, has_low)
+        top = side * (slack - offset)
+        bottom = side * slope
+        if end is not None:
+            top = side * (rational(end) * slope * slack - offset)
+            bottom *= 1 + slack
         parts = []
-        for part in coefficients(solved, _SLACK):
+        solved = coefficients(composed(factor, name, top, bottom), _SLACK)
+        for part in solved:
             parts.append(self._of_product(part, depth))
             if not parts[-1]:
                 return Known.NOTHING
-        return max(parts) if given.known == Known.POSITIVE else parts[0]
+        found = max(parts) if given.known == Known.POSITIVE else parts[0]
+        if is_closed and end is not None:
+            at_end = factor.subs({name: rational(end)})
+            return min(found, max(self._of_product(at_end, depth), Known.NONNEGATIVE))
+        return found
 
     def _by_squaring(self, factor: fmpq_mpoly, name: str, square: fmpq_mpoly, depth: int) -> Known:
         """a + b√square has the sign of the larger term."""

@@ -97,6 +97,8 @@ class RegionRule:
         fixed = {name for each in equations for name in notation.symbols_in(each.left)}
         found = RegionRule(subject, fixed, Region(may_shrink=False, work=work))
         for left, sign, right in relations:
+            if sign == "==" and set(subject.slots).isdisjoint(notation.symbols_in(left)):
+                continue  # about a count or a setting, which was written into the rule
             difference = found.read(left) - found.read(right)
             if sign == "==":
                 if difference or notation.symbols_in(right) or not _is_one_name(left):

@@ -21,6 +21,7 @@ from dynsys.searches.formulas.two_cycle import two_cycle
 
 MOST_VARIABLES = 6  # of a frozen map
 LONGEST_FORMULA = 2000  # characters
+MOST_TERMS_WITH_IDLE = 24  # in the conditions, before a parameter that is 0 is fixed at that
 TOPICS = ("lyapunov", "cone", "two_cycle")  # after the threshold
 
 
@@ -102,6 +103,12 @@ def _with_region(
     write = Writer(region)
     regions = [write.relations()]
     region.prune()
+    # Long conditions often come from a term that the user has switched off.
+    conditions = [Ratio(condition.polynomial) for condition in region.conditions]
+    if sum(len(condition.top) for condition in conditions) > MOST_TERMS_WITH_IDLE:
+        idle = [name for name in region.parameters_in(*conditions) if not subject.values[name]]
+        if idle:
+            raise Undecided(idle)
     if len(region.conditions) <= MOST_CONDITIONS:
         # The checker starts afresh, and may not find its way again without every condition.
         for relations in (write.relations(), *regions):

@@ -29,6 +29,7 @@ def two_cycle(rule: RegionRule) -> Claim:
     names = rule.subject.rule.layout.names
     region = rule.region
     rule.real  # noqa: B018  (a limit that fails must fix parameters, which what follows does not)
+    region.is_scratch = True
     positive = Interval(Fraction(0))
     size = region.new(names[0], SMALL_X, positive)
     unknowns = [region.new(name, SMALL_BUFFER, positive) for name in names[1:]]
