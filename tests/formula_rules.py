@@ -65,11 +65,6 @@ def shrunk(grad, x, *, eta=0.1):
 
 
 @dynsys.optimizer
-def irrational(grad, x, *, eta=0.1, k=0.5):
-    return x - eta * np.sqrt(2.0) * np.exp(-k) * grad(x)
-
-
-@dynsys.optimizer
 def rounded(grad, x, *, eta=0.1, k=0.5):
     return x - eta * math.exp(-k) * grad(x)
 
@@ -95,9 +90,16 @@ def alternating(grad, x, *, t, eta=0.1, ratio=1.5, period=2.0):
 
 
 @dynsys.optimizer
-def two_steps(grad, x, *, eta=0.1):
-    middle = x - eta * grad(x)
-    return middle - eta * grad(middle)
+def counted(grad, x, *, eta=0.1, repeats: int = 2):
+    for _ in range(repeats):
+        x = x - eta * grad(x)
+    return x
+
+
+@dynsys.optimizer(product=1.0)
+def clocked(grad, x, product, *, t, eta=0.1, beta=0.9):
+    product = product * beta * t / (t + 1)
+    return x - eta * grad(x) / (1 - product), product
 
 
 @dynsys.optimizer(m=0.0)

@@ -382,4 +382,6 @@ def _check(result: xr.Dataset, graph: Trace) -> Iterator[Check]:
             quantity: result[name].item() for quantity, name in stored.items() if name in result
         }
         claim = Claim("threshold", texts, result["formula_conditions"].item(), frozen.crossing)
-        yield Check("its formula holds all over its region", check_claim(result, graph, claim, claim))
+        yield Check(
+            "its formula holds all over its region", check_claim(result, graph, claim, claim)
+        )

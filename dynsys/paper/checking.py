@@ -31,7 +31,7 @@ def check_claims() -> xr.Dataset:
             advance(1)
     meanings = {
         "statement": "what is claimed",
-        "method": "proved, or observed, and on how many cases",
+        "method": "proved, or observed, and for which cases",
         "outcome": "holds, refuted, fails or error",
         "expected": "what it should be",
     }
@@ -56,7 +56,8 @@ def _check(claim: Claim) -> tuple[str, str]:
             ]
     except FAILURES as error:
         return f"stopped: {error}", "error"
-    method = f"{'proved for' if claim.proves else 'observed on'} {plural(len(verdicts), 'case')}"
+    cases = "all parameters" if claim.is_for_all else plural(len(verdicts), "case")
+    method = f"{'proved for' if claim.proves else 'observed on'} {cases}"
     if verdicts and all(verdicts):
         return method, "holds"
     return method, "refuted" if verdicts and claim.expected == "refuted" else "fails"

@@ -19,6 +19,7 @@ from dynsys.engine.arithmetic.balls import ball, balls, precision
 from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.system import System, system
+from dynsys.paper import for_all
 from dynsys.paper.annotated import certificate, passages
 from dynsys.paper.formulas import Adam
 from dynsys.verification import verify
@@ -26,7 +27,6 @@ from dynsys.verification import verify
 Cases = Iterator[Any]
 Random = np.random.Generator
 RANDOM_CASES = 20
-DEFAULT = Adam(1e-3, 0.9, 0.999, 1e-8)
 FIGURE_1 = Adam(1, 0.9, 0.999, 1 / 190)
 FIGURE_1_START = {"x": 0.1, "v": 0.01}
 FIGURE_3 = Adam(1, 0.5, 0.2, 0)
@@ -39,6 +39,7 @@ class Claim:
     name: str
     statement: str
     proves: bool
+    is_for_all: bool  # whether its one case is all the parameters that it is stated for
     expected: str
     check: Callable[[Random], Cases]
 
@@ -46,10 +47,12 @@ class Claim:
 CLAIMS: list[Claim] = []
 
 
-def claim(name: str, *, proves: bool = False, expected: str = "holds") -> Callable[[Any], Any]:
+def claim(
+    name: str, *, proves: bool = False, is_for_all: bool = False, expected: str = "holds"
+) -> Callable[[Any], Any]:
     """The function's docstring is the statement."""
     return lambda check: CLAIMS.append(
-        Claim(name, " ".join(check.__doc__.split()), proves, expected, check)
+        Claim(name, " ".join(check.__doc__.split()), proves, is_for_all, expected, check)
     )
 
 
@@ -100,16 +103,10 @@ def _path(adam: Adam, init: dict[str, float]) -> tuple[np.ndarray, ...]:
     return tuple(run[name].values for name in ("x", "m", "v", "w"))
 
 
-@claim("Lemma 2.1", proves=True)
+@claim("Lemma 2.1", proves=True, is_for_all=True)
 def _threshold(random: Random) -> Cases:
     """The frozen map is stable exactly for 0 < w < 2, where w = cη/(√v + ε)."""
-    for adam in [DEFAULT, *drawn(random)]:
-        found = stability(bound(adam), steps=10)
-        yield (
-            found["threshold_proved"]
-            and found["crossing"] == "flip"
-            and math.isclose(found["threshold"], 2 / (adam.c * adam.eta), rel_tol=1e-12)
-        )
+    yield for_all.is_stable_exactly_below_the_edge()
 
 
 @claim("Lemma B.2")
@@ -242,16 +239,10 @@ def _supercritical_steps(random: Random) -> Iterator[tuple[Adam, xr.Dataset, xr.
         yield adam, found.isel(t=before).drop_vars("t"), found.isel(t=before + 1).drop_vars("t")
 
 
-@claim("Lemma 3.4 (i)", proves=True)
+@claim("Lemma 3.4 (i)", proves=True, is_for_all=True)
 def _cone_is_invariant(random: Random) -> Cases:
     """Above the edge, the cone xh > 0 is invariant, with h = x + m/c."""
-    for adam in [DEFAULT, *drawn(random)]:
-        found = cones(bound(adam), steps=10)
-        yield (
-            found["invariant"]
-            and found["invariance_proved"]
-            and np.allclose(found["covector"], [1, 1 / adam.c])
-        )
+    yield for_all.cone_is_invariant()
 
 
 @claim("Lemma 3.4 (i, ii)")
@@ -394,12 +385,12 @@ def _cycle_below_the_edge(random: Random) -> Cases:
     yield _proved_cycle(Adam(1, 0.9, 0.5, 0.035), 4, stable=True)
 
 
-@claim("Beyond: the cutoff W₂", proves=True)
+@claim("Beyond: the cutoff W₂", proves=True, is_for_all=True)
 def _second_cutoff(random: Random) -> Cases:
-    """x² + θ(w)h² falls up to W₂, which is W̄ with β₁² for β₁, and is higher."""
-    for adam in [DEFAULT, *drawn(random)]:
-        cutoff = certificate(bound(adam), steps=10)["cutoff"]
-        yield math.isclose(cutoff, adam.cutoff(2), rel_tol=1e-11) and cutoff > adam.cutoff()
+    """For β₂ > β₁⁴ and w_max > 2, x² + θ(w)h² falls up to W₂, which is W̄ with β₁² for β₁, and is
+    higher.
+    """
+    yield for_all.energy_falls_up_to_the_second_cutoff() and for_all.second_cutoff_is_higher()
 
 
 @claim("Beyond: searched cutoffs", proves=True)
