@@ -18,6 +18,7 @@ from dynsys.engine.arithmetic.regions import (
     ROOT,
     RUNNING,
     WORK,
+    Region,
     Undecided,
     in_powers,
 )
@@ -61,8 +62,10 @@ def verdict(subject: Subject, threshold: Claim, claim: Claim, work: int = WORK) 
     None means that they do, but of a rule in which some constant was rounded.
     """
     try:
-        rule = RegionRule.on(subject, claim.conditions, 2 * work)
-        require(rule, threshold, claim)
+        region = Region(may_shrink=False, work=2 * work)
+        with region.counting_work():
+            rule = RegionRule.on(subject, claim.conditions, region)
+            require(rule, threshold, claim)
     except (Undecided, DynsysError, ZeroDivisionError, KeyError, RecursionError):
         return False
     return rule.exact or None
@@ -154,11 +157,18 @@ def _routh(polynomial: Sequence[Ratio]) -> Iterator[Ratio]:
     upper = in_z[::-2]
     lower = in_z[-2::-2]
     yield upper[0]
-    while lower:
+    # A row may be scaled by earlier margins. These keep it free of fractions, as Bareiss's do.
+    divisors = [ONE, ONE]
+    for _ in range(degree - 2):
         _require(lower[0])
         yield lower[0]
-        ratio = upper[0] / lower[0]
-        upper, lower = lower, [a - ratio * b for a, b in zip(upper[1:], [*lower[1:], ZERO])]
+        divisors.append(lower[0])
+        pairs = zip(upper[1:], [*lower[1:], ZERO])
+        following = [(lower[0] * a - upper[0] * b) / divisors[-3] for a, b in pairs]
+        upper, lower = lower, following
+    yield lower[0]
+    if degree > 1:
+        yield in_z[0]  # the last row's one entry, without its scale
 
 
 def _read_in_states(rule: RegionRule, text: str, span: Span) -> tuple[Ratio, list[Ratio]]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from dynsys.checks.formulas import Claim, monic_factors, require
 from dynsys.engine.arithmetic.positivity import Known
-from dynsys.engine.arithmetic.regions import Undecided
+from dynsys.engine.arithmetic.regions import Region, Undecided
 from dynsys.engine.arithmetic.running_signs import require_on
 from dynsys.engine.frozen.region_rule import RegionRule, Subject
 from dynsys.engine.tracing.tracer import trace
@@ -27,7 +27,9 @@ def _holds(conditions: str, prove: Callable[[RegionRule], None]) -> bool:
     traced = trace(system("adam"))
     assert traced.rule is not None
     try:
-        rule = RegionRule.on(Subject(traced.rule, traced.slots, traced.pinned), conditions)
+        rule = RegionRule.on(
+            Subject(traced.rule, traced.slots, traced.pinned), conditions, Region(may_shrink=False)
+        )
         prove(rule)
     except Undecided:
         return False

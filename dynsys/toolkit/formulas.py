@@ -31,7 +31,7 @@ from dynsys.progress import stage
 from dynsys.searches.formulas.proposals import NoClosedForm
 from dynsys.searches.formulas.search import TOPICS, Effort, find_other, find_threshold
 
-BRIEF = Effort(attempts=3, work=20_000, variables=4)
+BRIEF = Effort(attempts=3, work=12_000, variables=4)
 LONGEST_FOR_BRIEF = 20_000  # instructions of the rule
 _COMPARED = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 

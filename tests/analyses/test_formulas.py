@@ -50,14 +50,21 @@ def test_adam_has_the_papers_formulas_for_all_parameters():
     for quantity, formula in due.items():
         assert sympy.cancel(sympy.sympify(row(result, quantity)[0].text) - formula) == 0
     assert result.proved.all() and result.crossing == "flip" and not result.sizes["missing"]
-    assert row(result, "threshold")[1].plain == row(result, "cone")[1].plain == "eta > 0, 0 ≤ beta1 < 1"
+    assert (
+        row(result, "threshold")[1].plain
+        == row(result, "cone")[1].plain
+        == "eta > 0, 0 ≤ beta1 < 1"
+    )
     assert row(result, "cutoff")[1].plain.endswith(
         "sqrt(beta2) - beta1^2 > 0, eta*(1 - beta1) - 2*eps*(1 + beta1) ≥ 0"
     )
     region = sympy.sympify(row(result, "cutoff")[1].text)
     assert region.subs({eta: 1, beta1: 0.9, beta2: 0.7, eps: 0})
     assert not region.subs({eta: 1, beta1: 0.9, beta2: 0.6, eps: 0})
-    assert result.latex.sel(quantity="threshold") == r"\frac{2\,(1 + \beta_{1})}{\eta\,(1 - \beta_{1})}"
+    assert (
+        result.latex.sel(quantity="threshold")
+        == r"\frac{2\,(1 + \beta_{1})}{\eta\,(1 - \beta_{1})}"
+    )
 
 
 def test_lion_has_one_formula_on_each_side_of_its_condition():

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import dynsys
+from dynsys.checks.formulas import _routh
 from dynsys.engine.arithmetic.positivity import Interval, Known
 from dynsys.engine.arithmetic.region_functions import Functions
-from dynsys.engine.arithmetic.regions import Region
+from dynsys.engine.arithmetic.regions import ONE, Region
 from dynsys.toolkit import Claim, Formula, check_claim, graph_of
 
 EDGE = "2*(1 + beta1)/(eta*(1 - beta1))"
@@ -151,7 +152,10 @@ def test_a_sign_that_a_region_proves_holds_at_its_points():
         a, b, c = (region.new("a", half, Interval(grid[0], grid[4], *ends)) for ends in closed)
         root = Functions(region)("sqrt", c)
         terms = [a**0, a, b, c, a * b, b * root, root, a * a * b]
-        cut, other = (random.integers(-2, 3, 8).astype(object) * (random.random(8) < 0.5) @ terms for _ in "ab")
+        cut, other = (
+            random.integers(-2, 3, 8).astype(object) * (random.random(8) < 0.5) @ terms
+            for _ in "ab"
+        )
         cut = cut * region.side(cut)
         if not cut or sum(power for _, power in region.factors(cut.top)[1]) != 1:
             continue
@@ -174,3 +178,15 @@ def test_a_sign_that_a_region_proves_holds_at_its_points():
 def test_text_is_never_run(text):
     with pytest.raises(dynsys.InputError):
         Formula(text).at({"eta": 1})
+
+
+def test_rouths_margins_are_positive_exactly_for_roots_inside_the_circle():
+    random = np.random.default_rng(0)
+    for degree in [*range(1, 8)] * 20:
+        pairs = random.uniform(0.3, 1.15, degree // 2) * np.exp(
+            1j * random.uniform(0, 3, degree // 2)
+        )
+        roots = [*pairs, *pairs.conj(), *random.uniform(-1.2, 1.2, degree % 2)]
+        polynomial = [ONE.like(Fraction(c)) for c in np.poly(roots).real[::-1].round(12)]
+        is_stable = all(margin.at() > 0 for margin in _routh(polynomial))
+        assert is_stable == (np.abs(roots).max() < 1)

@@ -1,6 +1,8 @@
 """Rational functions with rational coefficients, in several variables."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from fractions import Fraction
 from typing import Any, TypeAlias
 
@@ -10,6 +12,20 @@ from flint import fmpq_mpoly, fmpq_mpoly_ctx, fmpq_poly
 from dynsys.engine.arithmetic.balls import fraction, rational
 
 Rational: TypeAlias = "Ratio | Fraction | int"
+
+_before_product: ContextVar[Callable[["Ratio", "Ratio"], None] | None] = ContextVar(
+    "before_product", default=None
+)
+
+
+@contextmanager
+def watching_products(watch: Callable[["Ratio", "Ratio"], None]) -> Iterator[None]:
+    """Show `watch` each two Ratios before they are multiplied out, which nothing can interrupt."""
+    token = _before_product.set(watch)
+    try:
+        yield
+    finally:
+        _before_product.reset(token)
 
 
 class Ratio:
@@ -37,16 +53,22 @@ class Ratio:
             return value
         return Ratio(self.top.context().constant(rational(Fraction(value))))
 
+    def _operand(self, other: Rational) -> "Ratio":
+        other = self.like(other)
+        if watch := _before_product.get():
+            watch(self, other)
+        return other
+
     def __add__(self, other: Rational) -> "Ratio":
         if isinstance(other, np.ndarray):
             return NotImplemented
-        other = self.like(other)
+        other = self._operand(other)
         return Ratio(self.top * other.bottom + other.top * self.bottom, self.bottom * other.bottom)
 
     def __mul__(self, other: Rational) -> "Ratio":
         if isinstance(other, np.ndarray):
             return NotImplemented
-        other = self.like(other)
+        other = self._operand(other)
         return Ratio(self.top * other.top, self.bottom * other.bottom)
 
     def __pow__(self, power: int) -> "Ratio":

@@ -15,7 +15,7 @@ from dynsys.engine.arithmetic.operations import OPERATIONS
 from dynsys.engine.arithmetic.positivity import Interval, Known
 from dynsys.engine.arithmetic.rational_functions import Ratio
 from dynsys.engine.arithmetic.rationals import on_rationals
-from dynsys.engine.arithmetic.regions import GREATEST_DEGREE, MOST_TERMS, ONE, Applied, Region
+from dynsys.engine.arithmetic.regions import GREATEST_DEGREE, ONE, Applied, Region
 
 CONSTANT_WIDTH = Fraction(1, 10**40)  # of the interval around an irrational constant, relatively
 _ZERO = Fraction(0)
@@ -44,14 +44,21 @@ class Functions:
         self.region = region
         self.exact = True
         self._made: dict[tuple[str, str, str], Ratio] = {}
+        self._constants: dict[Fraction, Ratio] = {}
+        self._done: dict[tuple[str, int, int], tuple[Ratio, Ratio, Ratio]] = {}
 
     def __call__(self, name: str, a: Any, b: Any = None) -> Ratio:
         if name == "const":
-            return ONE.like(a)
-        found = self.region.reduced(self._applied(name, a, b if OPERATIONS[name].arity > 1 else a))
-        if len(found.top) + len(found.bottom) > MOST_TERMS:
-            raise self.region.too_large(found)
-        return found
+            return self._constants.get(a) or self._constants.setdefault(a, ONE.like(a))
+        b = b if OPERATIONS[name].arity > 1 else a
+        # Equal coordinates hold the same objects, so each operation is done for one of them.
+        key = (name, id(a), id(b))
+        if key not in self._done:
+            found = self.region.reduced(self._applied(name, a, b))
+            self.region.spend(found.top)
+            self.region.spend(found.bottom)
+            self._done[key] = (found, a, b)  # which keeps those ids in use
+        return self._done[key][0]
 
     def _applied(self, name: str, a: Ratio, b: Ratio) -> Ratio:
         region = self.region

@@ -15,23 +15,26 @@ class RegionNumber:
         self.function = function
         self.functions = functions
 
-    def _like(self, function: Ratio) -> "RegionNumber":
-        return RegionNumber(self.functions.region.reduced(function), self.functions)
+    def _with(self, name: str, other: Any) -> "RegionNumber":
+        functions = self.functions
+        operand = other.function if isinstance(other, RegionNumber) else functions("const", other)
+        return RegionNumber(functions(name, self.function, operand), functions)
 
     def __add__(self, other: Any) -> "RegionNumber":
-        return self._like(self.function + function_of(other))
+        return self._with("add", other)
 
     def __sub__(self, other: Any) -> "RegionNumber":
-        return self._like(self.function - function_of(other))
+        return self._with("sub", other)
 
     def __mul__(self, other: Any) -> "RegionNumber":
-        return self._like(self.function * function_of(other))
+        return self._with("mul", other)
 
+    # These ask for no sign, since the rule's own divisors have been shown to have one.
     def __truediv__(self, other: Any) -> "RegionNumber":
-        return self._like(self.function / function_of(other))
+        return RegionNumber(self.function / function_of(other), self.functions)
 
     def __rtruediv__(self, other: Any) -> "RegionNumber":
-        return self._like(function_of(other) / self.function)
+        return RegionNumber(function_of(other) / self.function, self.functions)
 
     __radd__ = __add__
     __rmul__ = __mul__

@@ -4,7 +4,9 @@ A region is a box, cut by conditions that polynomials be positive. The point's v
 which sign to try. A search lets the region shrink until that sign holds; a checker does not.
 """
 
+import math
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
@@ -19,13 +21,19 @@ from dynsys.engine.arithmetic.positivity import (
     on_box,
     variable,
 )
-from dynsys.engine.arithmetic.rational_functions import Ratio, coefficients, names_in
+from dynsys.engine.arithmetic.rational_functions import (
+    Ratio,
+    coefficients,
+    names_in,
+    watching_products,
+)
 
 MOST_VARIABLES = 28
 MOST_TERMS = 3000  # of a polynomial to factor, which nothing could interrupt
 GREATEST_DEGREE = 100
 MOST_CONDITIONS = 8
-WORK = 60_000  # terms that the proofs on one region may go through
+WORK = 200_000  # terms that the proofs on one region may go through
+PRODUCTS_FOR_A_TERM = 50  # products of terms in FLINT that take as long as one term in Python
 DEPTH = 3  # how many conditions and roots one proof may use
 NEAR_ZERO = fmpq(1, 10**50)  # irrational values are known to 70 digits
 
@@ -78,6 +86,7 @@ class Region:
         self.needs: dict[tuple[str, Known], Condition] = {}  # every sign that was relied on
         self._squares: dict[str, fmpq_mpoly] = {}  # of the variables that are square roots
         self._point = [fmpq(0)] * _CONTEXT.nvars()
+        self._required: set[tuple[str, Known]] = set()
         self._proofs: dict[tuple[str, int], Known] = {}
         self._factors: dict[str, tuple[fmpq, list[tuple[fmpq_mpoly, int]]]] = {}
 
@@ -138,7 +147,7 @@ class Region:
 
     def factors(self, polynomial: fmpq_mpoly) -> tuple[fmpq, list[tuple[fmpq_mpoly, int]]]:
         """A constant, and each irreducible factor with its power."""
-        self._spend(polynomial)
+        self.spend(polynomial)
         key = str(polynomial)
         if key not in self._factors:
             content, factors = polynomial.factor()
@@ -177,6 +186,8 @@ class Region:
             if self.side(self.reduced(function)) < known - 1:
                 raise self.undecided(function)
             return
+        if (key := (repr(function), known)) in self._required:
+            return
         for condition in self._factor_signs(self.reduced(function), known):
             self.needs[str(condition.polynomial), condition.known] = condition
             if self._of_factor(condition.polynomial, DEPTH) < condition.known:
@@ -184,6 +195,7 @@ class Region:
                     raise self.undecided(Ratio(condition.polynomial))
                 if not self._shrink_by_squaring(condition):
                     self._shrink(condition)
+        self._required.add(key)
 
     def assume(self, function: Ratio, known: Known) -> None:
         """Cut the region down to where this holds, which it must at the point.
@@ -289,8 +301,20 @@ class Region:
                 return 0
         return (value > 0) - (value < 0)
 
-    def _spend(self, polynomial: fmpq_mpoly) -> None:
-        self.work -= len(polynomial) + 10
+    def counting_work(self) -> AbstractContextManager[None]:
+        """A context in which all arithmetic on Ratios counts as work on this region."""
+
+        def watch(a: Ratio, b: Ratio) -> None:
+            products = (len(a.top) + len(a.bottom)) * (len(b.top) + len(b.bottom))
+            self.work -= products // PRODUCTS_FOR_A_TERM
+            if self.work < 0:
+                raise TooLarge(self.parameters_of(*self.variables))
+
+        return watching_products(watch)
+
+    def spend(self, polynomial: fmpq_mpoly, terms: int = 0) -> None:
+        """Count the work on a polynomial, which may pass through further terms."""
+        self.work -= len(polynomial) + terms + 5
         is_large = len(polynomial) > MOST_TERMS or polynomial.total_degree() > GREATEST_DEGREE
         if is_large or self.work < 0:
             raise self.too_large(Ratio(polynomial))
@@ -326,7 +350,8 @@ class Region:
         return self._proofs[key]
 
     def _attempts(self, factor: fmpq_mpoly, depth: int) -> Iterator[Known]:
-        self._spend(factor)
+        # On the box it is written out with every power of every variable.
+        self.spend(factor, math.prod(int(degree) + 1 for degree in factor.degrees()) // 4)
         yield from (known for polynomial, known in self.conditions if polynomial == factor)
         yield on_box(factor, self.box)
         if not depth:

@@ -66,9 +66,10 @@ def _require_factor(region: Region, factor: Ratio, span: Span, known: Known, hal
         [c for c in map(region.reduced, in_powers(mapped * (1 + RUNNING) ** k, "S")) if c]
         for k in (RAISES if degree > 1 else RAISES[:1])
     ]
+    is_plain = all(region.side(c) >= 0 for c in options[0])
     options = [each for each in options if each and all(region.side(c) >= 0 for c in each)]
     is_settled = any(all(map(region.known, each)) for each in options)
-    if degree == 2 and not is_settled and _has_no_root(region, factor):
+    if degree == 2 and not (is_plain or is_settled) and _has_no_root(region, factor):
         return
     if not options:
         if not halvings or degree == 1:

@@ -131,8 +131,12 @@ class Writer:
         if not isinstance(meaning, Applied):
             return symbol_text(meaning)
         if meaning.name == "pow":
-            return f"(({self(meaning.a)})**({self(meaning.b)}))"
+            return "({}**{})".format(*(_bracketed(self(part)) for part in meaning[1:]))
         return _SPELT_OUT.get(meaning.name, meaning.name + "({})").format(self(meaning.a))
+
+
+def _bracketed(text: str) -> str:
+    return text if plain_text(text).isalnum() else f"({text})"
 
 
 def _length(text: str) -> int:

@@ -14,7 +14,7 @@ from dynsys.engine.arithmetic.matrices import characteristic, each
 from dynsys.engine.arithmetic.positivity import Interval, Known
 from dynsys.engine.arithmetic.rational_functions import Ratio
 from dynsys.engine.arithmetic.region_functions import Functions
-from dynsys.engine.arithmetic.regions import ONE, RUNNING, WORK, Region, Undecided
+from dynsys.engine.arithmetic.regions import ONE, RUNNING, Region, Undecided
 from dynsys.engine.frozen.core import Core, core_of
 from dynsys.engine.frozen.family import Family, derive_family
 from dynsys.engine.frozen.frozen_map import LONGEST_PERIOD
@@ -90,12 +90,12 @@ class RegionRule:
             self.parameters[name] = region.new(name, subject.values[name], interval)
 
     @staticmethod
-    def on(subject: Subject, conditions: str, work: int = WORK) -> "RegionRule":
-        """On exactly the region that a text describes, which must hold the given parameters."""
+    def on(subject: Subject, conditions: str, region: Region) -> "RegionRule":
+        """Cuts a new region down to what a text describes, which must hold the given parameters."""
         relations = notation.relations_in(conditions)
         equations = [relation for relation in relations if relation.sign == "=="]
         fixed = {name for each in equations for name in notation.symbols_in(each.left)}
-        found = RegionRule(subject, fixed, Region(may_shrink=False, work=work))
+        found = RegionRule(subject, fixed, region)
         for left, sign, right in relations:
             if sign == "==" and set(subject.slots).isdisjoint(notation.symbols_in(left)):
                 continue  # about a count or a setting, which was written into the rule
@@ -147,8 +147,11 @@ class RegionRule:
         for shift in shifts:
             self.region.sign(Ratio(shift.bottom))
         matrix = each(converted, found.matrix)
-        for entry in matrix.flat:
-            self.functions("mul", entry, entry)  # which refuses what is too large to go on with
+        if not (found.marked or found.sees_only_gradient):
+            # With no momentum, say, a decay reads as coupled. `stability` then has another S.
+            for name in sorted(self.region.parameters_in(*matrix.flat)):
+                if self.subject.values[name]:
+                    self.region.sign(self.parameters[name])
         return RegionFamily(
             found.states,
             found.powers,

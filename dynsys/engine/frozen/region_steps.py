@@ -14,6 +14,8 @@ from dynsys.engine.arithmetic.running_signs import at
 from dynsys.engine.frozen.edge import EDGE
 from dynsys.engine.frozen.preconditioner_bounds import Buffers
 from dynsys.engine.frozen.region_rule import RegionRule
+from dynsys.engine.tracing import expressions
+from dynsys.engine.tracing.rule import Rule, reached
 from dynsys.model.errors import NotApplicable
 
 
@@ -67,6 +69,7 @@ def rise_of(rule: RegionRule, threshold: Ratio, buffers: Collection[str]) -> Ris
     if not rule.family.marked:
         return Rise(ONE, 0 * ONE, ())
     whole, period = rule.whole
+    whole = _behind_first_mark(whole)
     if period > 1:
         raise NotApplicable(f"p repeats only every {period:,} steps")
     functions = rule.functions
@@ -80,8 +83,22 @@ def rise_of(rule: RegionRule, threshold: Ratio, buffers: Collection[str]) -> Ris
     guarantees = Buffers(replace(whole, values=tuple(values)), starts, on_constants)  # type: ignore[arg-type]
     fall = guarantees.fall()
     inverse_top = function_of(fall.offset) * threshold / (EDGE * curvature_of(rule))
-    kept = tuple(names[number] for number in sorted(guarantees.nonnegative))
+    used = whole.program.upstream(whole.program.outputs)
+    kept = tuple(
+        names[number]
+        for number in sorted(guarantees.nonnegative)
+        if not used.isdisjoint(whole.layout.entries(number))
+    )
     return Rise(function_of(fall.ratio), inverse_top, kept)
+
+
+def _behind_first_mark(rule: Rule) -> Rule:
+    """With 0 for each output on which the first coordinate's p never depends."""
+    inputs, _, outputs = graph = rule.graph()
+    position = {node: k for k, node in enumerate(inputs.moving)}
+    needed = reached(position, outputs, set(), [next(rule.layout.spans("mark")).start])
+    kept = [node if k in needed else expressions.ZERO for k, node in enumerate(outputs)]
+    return replace(rule, program=graph.recorded(kept, rule.program.exact))
 
 
 def step_on_quadratic(rule: RegionRule, state: Sequence[Ratio]) -> list[Ratio]:
@@ -90,22 +107,13 @@ def step_on_quadratic(rule: RegionRule, state: Sequence[Ratio]) -> list[Ratio]:
     if period > 1:
         raise NotApplicable(f"the rule repeats only every {period:,} steps")
     curvature = ONE.like(rule.subject.curvature)
-    done: dict[tuple[str, int, int], tuple[Ratio, Any, Any]] = {}
-
-    def once(name: str, a: Any, b: Any) -> Ratio:
-        """Equal coordinates hold the same objects, so that each operation is done for one."""
-        key = (name, id(a), id(b))
-        if key not in done:
-            done[key] = (rule.functions(name, a, b), a, b)
-        return done[key][0]
-
     layout = whole.layout
     outputs = whole.evaluate(
-        once,
+        rule.functions,
         rule.variables[: len(whole.values)],
         [state[owner] for owner in layout.owners],
         None,
-        lambda point: [once("mul", curvature, x) for x in point],
+        lambda point: [rule.functions("mul", curvature, x) for x in point],
         list,
         lambda point: curvature * sum((x * x for x in point), 0 * ONE) / 2,
     )

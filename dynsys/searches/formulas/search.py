@@ -73,7 +73,9 @@ def _search(
     fixed = threshold.fixed if threshold else subject.pinned
     for _ in range(effort.attempts):
         try:
-            claim = propose(RegionRule(subject, fixed, Region(True, effort.work)))
+            scratch = Region(may_shrink=True, work=effort.work)
+            with scratch.counting_work():
+                claim = propose(RegionRule(subject, fixed, scratch))
             return _with_region(
                 subject, fixed, threshold.claim if threshold else claim, claim, effort
             )
@@ -94,11 +96,12 @@ def _search(
 def _with_region(
     subject: Subject, fixed: frozenset[str], threshold: Claim, claim: Claim, effort: Effort
 ) -> Found:
-    region = Region(True, effort.work)
+    region = Region(may_shrink=True, work=effort.work)
     rule = RegionRule(subject, fixed, region)
     if max(map(len, claim.formulas.values())) > LONGEST_FORMULA:
         raise region.too_large(*rule.family.matrix.flat)
-    require(rule, threshold, claim)
+    with region.counting_work():
+        require(rule, threshold, claim)
     equations = [Relation(symbol_text(n), "==", str(subject.values[n])) for n in rule.fixed]
     write = Writer(region)
     regions = [write.relations()]
