@@ -20,6 +20,8 @@ PAGES = [
     "writing",
     "preconditioners",
     "importing",
+    "formulas",
+    "formula-table",
     "plugins",
     "sweeps",
     "scans",
