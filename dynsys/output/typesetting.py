@@ -3,6 +3,7 @@
 import functools
 import io
 import warnings
+from typing import Any
 
 POINTS = 12
 LONGEST = 2500  # characters; Matplotlib takes about a second for each thousand
@@ -19,7 +20,7 @@ def drawn(latex: str) -> bytes | None:
     if len(latex) > LONGEST or "$" in latex or not all(ord(c) in letters for c in latex):
         return None
     font = FontProperties(size=POINTS, math_fontfamily="stix")
-    settings = {"svg.fonttype": "path", "text.usetex": False, "text.parse_math": True}
+    settings: Any = {"svg.fonttype": "path", "text.usetex": False, "text.parse_math": True}
     settings |= {"text.color": "black", "savefig.bbox": "tight", "savefig.pad_inches": 0.02}
     image = io.BytesIO()
     try:

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from dynsys.checks.formulas import Claim, verdict
 from dynsys.engine.arithmetic import notation
+from dynsys.engine.arithmetic.notation import equation
 from dynsys.engine.arithmetic.operations import on_floats
 from dynsys.engine.arithmetic.positivity import Interval
 from dynsys.engine.frozen.frozen_map import frozen
@@ -102,15 +103,13 @@ class Formulas(NamedTuple):
 
     Attributes:
         claims: Each `Claim`, by its topic. All rest on the threshold's.
-        is_proved: False if the rule holds a rounded constant, so that they are only observed.
-        reasons: Why there is no claim, for each other topic that was sought.
-        polynomial: One in S of which S* is a root, if that has no closed form.
+        is_proved: False if they are only observed, as where the rule holds a rounded constant.
+        reasons: Why there is no formula, for each topic that was sought in vain.
     """
 
     claims: dict[str, Claim]
     is_proved: bool
     reasons: dict[str, str]
-    polynomial: str = ""
 
 
 class Setting(NamedTuple):
@@ -168,13 +167,18 @@ def find_formulas(system: System, brief: bool = False) -> Formulas:
     variables = system.variables
     ranges = {name: _interval(variables[name].range, v) for name, v in subject.values.items()}
     subject = replace(subject, ranges=ranges)
+    settings = _settings(json.loads(as_json(system.parameters)), subject.slots)
     try:
         if brief and len(subject.rule.program.code) > LONGEST_FOR_BRIEF:
             raise NotApplicable("the rule is too long for a brief search")
         threshold = find_threshold(subject, at_point, BRIEF if brief else Effort())
+    except NoClosedForm as error:
+        point = [equation(name, value) for name, value in subject.values.items()]
+        texts = {"threshold_polynomial": error.polynomial}
+        claim = Claim("threshold", texts, notation.joined([*settings, *point]))
+        return Formulas({"threshold": claim}, False, {"threshold": str(error)})
     except NotApplicable as error:
-        polynomial = error.polynomial if isinstance(error, NoClosedForm) else ""
-        return Formulas({}, False, {"threshold": str(error)}, polynomial)
+        return Formulas({}, False, {"threshold": str(error)})
     found = {"threshold": threshold}
     reasons = {}
     for topic in () if brief else TOPICS:
@@ -182,7 +186,6 @@ def find_formulas(system: System, brief: bool = False) -> Formulas:
             found[topic] = find_other(topic, subject, at_point, threshold)
         except NotApplicable as error:
             reasons[topic] = str(error)
-    settings = _settings(json.loads(as_json(system.parameters)), subject.slots)
     claims = {
         topic: claim._replace(
             conditions=notation.joined([*settings, *notation.relations_in(claim.conditions)])
@@ -223,10 +226,9 @@ def _settings(parameters: Mapping[str, object], slots: Collection[str]) -> list[
     """The numbers that shaped the rule without being parameters of its trace, such as counts."""
     found = []
     for name, value in parameters.items():
-        if name not in slots and not name.startswith(LOSS) and type(value) in (int, float, str):
+        if name not in slots and not name.startswith(LOSS) and isinstance(value, int | float | str):
             with contextlib.suppress(InputError):
-                number = str(exact(value))  # type: ignore[arg-type]
-                found.append(notation.Relation(notation.symbol_text(name), "==", number))
+                found.append(equation(name, exact(str(value))))
     return found
 
 

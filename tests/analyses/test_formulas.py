@@ -187,7 +187,8 @@ def test_a_cutoff_with_no_short_form_is_a_polynomials_first_root():
 
 def test_a_root_of_a_cubic_is_given_by_its_polynomial_and_not_called_proved():
     result = found(rules.twice_ascending)
-    polynomial, _ = row(result, "threshold_polynomial")
+    polynomial, conditions = row(result, "threshold_polynomial")
+    assert conditions.plain == "eta = 1/10, rho = 1/20"
     assert polynomial.at({"eta": 0.1, "rho": 0.05, "S": result.threshold}) == pytest.approx(0)
     assert not result.proved.any() and dynsys.verify(result) == []
     assert "formula" not in dynsys.stability(dynsys.system(rules.twice_ascending), steps=1)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from dynsys.toolkit import Formula, Panel, draw, exact
 
@@ -55,7 +56,7 @@ def _curves(quantity: str, result: xr.Dataset, ax: "Axes") -> None:
     varied = _varied(result, quantity)
     value = formula.at(given)
     for index, (name, points) in enumerate(varied.items()):
-        moved = {**given, name: points}
+        moved: dict[str, ArrayLike] = {**given, name: points}
         curve = np.where(conditions.at(moved), formula.at(moved), np.nan)
         label = draw.plain(f"along {draw.symbol(name)}")
         draw.line(ax, points, curve, color=draw.colour(index), label=label)

@@ -23,8 +23,6 @@ def variables_of(
         for claim in found.claims.values()
         for quantity, text in claim.formulas.items()
     ]
-    if found.polynomial:
-        rows = [("threshold_polynomial", Claim("threshold", {}), Formula(found.polynomial))]
     values = {name: float(value) for name, value in setting.values.items()}
     as_given = [name for name in parameters if name not in values and not name.startswith("loss.")]
     buffers = found.claims["lyapunov"].buffers if "lyapunov" in found.claims else ()

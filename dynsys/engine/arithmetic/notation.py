@@ -46,6 +46,10 @@ def symbol_text(name: str) -> str:
     return f"Symbol({name!r})"
 
 
+def equation(name: str, value: Fraction) -> Relation:
+    return Relation(symbol_text(name), "==", str(value))
+
+
 def read(text: str, arithmetic: Arithmetic, value_of: Callable[[str], Any]) -> Any:
     """A formula's value in any arithmetic, given that of each name."""
 
@@ -182,7 +186,8 @@ def _latex_name(name: str) -> str:
     stem = {"eps": "epsilon"}.get(parts[1], parts[1]) if parts else ""
     if parts and (stem in GREEK or len(stem) == 1):
         letter = "\\" + stem.replace("epsilon", "varepsilon") if stem in GREEK else stem
-        return f"{letter}_{{{parts[2]}}}" if parts[2] else letter
+        prime = "'" if name.endswith("_") and len(stem) == 1 else ""  # w_ is not the rule's own w
+        return f"{letter}_{{{parts[2]}}}" if parts[2] else letter + prime
     letters = re.sub(r"[^\w\[\].]", "?", name).replace("_", r"\_")
     return rf"\mathrm{{{letters}}}"
 

@@ -11,13 +11,14 @@ from typing import Any
 
 from flint import fmpz
 
+from dynsys.engine.arithmetic.balls import ball, balls, fraction, precision
 from dynsys.engine.arithmetic.operations import OPERATIONS
 from dynsys.engine.arithmetic.positivity import Interval, Known
 from dynsys.engine.arithmetic.rational_functions import Ratio
 from dynsys.engine.arithmetic.rationals import on_rationals
 from dynsys.engine.arithmetic.regions import GREATEST_DEGREE, ONE, Applied, Region
 
-CONSTANT_WIDTH = Fraction(1, 10**40)  # of the interval around an irrational constant, relatively
+CONSTANT_DIGITS = 40  # of the interval around an irrational constant
 _ZERO = Fraction(0)
 _UNIT = Fraction(1)
 # Increasing functions, with an argument and the value there.
@@ -25,13 +26,12 @@ _INCREASING = {
     "sqrt": (1, 1),
     "exp": (0, 1),
     "log": (1, 0),
-    **dict.fromkeys(("expm1", "log1p", "tanh", "atan"), (0, 0)),
+    **dict.fromkeys(("tanh", "atan"), (0, 0)),
 }
 _BOUNDS = {
     "sqrt": Interval(_ZERO, has_low=True),
     "exp": Interval(_ZERO),
     "pow": Interval(_ZERO),
-    "expm1": Interval(-_UNIT),
     "tanh": Interval(-_UNIT, _UNIT),
     **dict.fromkeys(("sin", "cos"), Interval(-_UNIT, _UNIT, True, True)),
 }
@@ -93,8 +93,12 @@ class Functions:
             region.require(a - whole, Known.NONNEGATIVE)
             region.require(whole + 1 - a)
             return whole
-        if name in ("log", "log1p"):
-            region.require(a if name == "log" else 1 + a)
+        if name == "expm1":
+            return self("exp", a) - 1
+        if name == "log1p":
+            return self("log", 1 + a)
+        if name == "log":
+            region.require(a)
         return self._variable(name, a, a)
 
     def _is_less(self, a: Ratio, b: Ratio) -> bool:
@@ -156,7 +160,7 @@ class Functions:
             self.exact = False
             return ONE.like(round(value))
         else:
-            interval = _around(value)
+            interval = _enclosure(name, a.at(), b.at())
         self._made[key] = region.new(Applied(name, a, b), value, interval)
         return self._made[key]
 
@@ -193,6 +197,9 @@ def _is_quarter_turns(angle: Fraction) -> bool:
     return math.isclose(turns, round(turns), rel_tol=1e-15)
 
 
-def _around(value: Fraction) -> Interval:
-    margin = abs(value) * CONSTANT_WIDTH
-    return Interval(value - margin, value + margin)
+def _enclosure(name: str, a: Fraction, b: Fraction) -> Interval:
+    with precision(CONSTANT_DIGITS):
+        value = balls(name, ball(a), ball(b))
+        if not value.is_finite():
+            return Interval()
+        return Interval(fraction(value.lower()), fraction(value.upper()), True, True)

@@ -4,7 +4,6 @@ A region is a box, cut by conditions that polynomials be positive. The point's v
 which sign to try. A search lets the region shrink until that sign holds; a checker does not.
 """
 
-import math
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -18,7 +17,6 @@ from dynsys.engine.arithmetic.positivity import (
     Interval,
     Known,
     composed,
-    on_box,
     variable,
 )
 from dynsys.engine.arithmetic.rational_functions import (
@@ -27,6 +25,7 @@ from dynsys.engine.arithmetic.rational_functions import (
     names_in,
     watching_products,
 )
+from dynsys.engine.arithmetic.sign_proofs import SLACK, Condition, Prover, with_square
 
 MOST_VARIABLES = 28
 MOST_TERMS = 3000  # of a polynomial to factor, which nothing could interrupt
@@ -34,12 +33,10 @@ GREATEST_DEGREE = 100
 MOST_CONDITIONS = 8
 WORK = 200_000  # terms that the proofs on one region may go through
 PRODUCTS_FOR_A_TERM = 50  # products of terms in FLINT that take as long as one term in Python
-DEPTH = 3  # how many conditions and roots one proof may use
 NEAR_ZERO = fmpq(1, 10**50)  # irrational values are known to 70 digits
 
 # `root` is a multiplier, S runs over an interval, and `slack` is a condition's own value.
-_SLACK = "slack"
-_CONTEXT = fmpq_mpoly_ctx.get(("root", "S", _SLACK, *(f"u{k}" for k in range(MOST_VARIABLES))))
+_CONTEXT = fmpq_mpoly_ctx.get(("root", "S", SLACK, *(f"u{k}" for k in range(MOST_VARIABLES))))
 ROOT, RUNNING = (Ratio(_CONTEXT.gen(k)) for k in range(2))
 ONE = ROOT.like(1)
 
@@ -70,12 +67,9 @@ class Variable:
     parameters: frozenset[str]  # those that it depends on
 
 
-class Condition(NamedTuple):
-    polynomial: fmpq_mpoly
-    known: Known
-
-
 class Region:
+    """Its variables are Ratios. `work` bounds all that is done on it."""
+
     def __init__(self, may_shrink: bool, work: int = WORK) -> None:
         self.may_shrink = may_shrink
         self.work = work
@@ -84,10 +78,10 @@ class Region:
         self.box: dict[str, Interval] = {}
         self.conditions: list[Condition] = []
         self.needs: dict[tuple[str, Known], Condition] = {}  # every sign that was relied on
-        self._squares: dict[str, fmpq_mpoly] = {}  # of the variables that are square roots
+        self.squares: dict[str, fmpq_mpoly] = {}  # of the variables that are square roots
         self._point = [fmpq(0)] * _CONTEXT.nvars()
         self._required: set[tuple[str, Known]] = set()
-        self._proofs: dict[tuple[str, int], Known] = {}
+        self._prover = Prover(self)
         self._factors: dict[str, tuple[fmpq, list[tuple[fmpq_mpoly, int]]]] = {}
 
     def new(self, meaning: str | Applied, value: Fraction, interval: Interval) -> Ratio:
@@ -100,7 +94,7 @@ class Region:
         else:
             parameters = self.parameters_of(*meaning.a.names, *meaning.b.names)
             if meaning.name == "sqrt":
-                self._squares[name] = meaning.a.top
+                self.squares[name] = meaning.a.top
         self.variables[name] = Variable(meaning, value, parameters)
         self.box[name] = interval
         self._point[_CONTEXT.variable_to_index(name)] = rational(value)
@@ -131,14 +125,14 @@ class Region:
 
     def side(self, function: Ratio) -> int:
         """Its sign at the point."""
-        return self._side(function.top) * self._side(function.bottom)
+        return self.side_of(function.top) * self.side_of(function.bottom)
 
     def reduced(self, function: Ratio) -> Ratio:
         """With the square of each square root written out."""
-        for name, square in reversed(self._squares.items()):
+        for name, square in reversed(self.squares.items()):
             if any(_has_square(part, name) for part in (function.top, function.bottom)):
                 top, bottom = (
-                    _with_square(p, name, square) for p in (function.top, function.bottom)
+                    with_square(p, name, square) for p in (function.top, function.bottom)
                 )
                 if bottom.is_zero():
                     raise self.undecided(function)
@@ -159,10 +153,10 @@ class Region:
         if self.is_scratch:
             return Known.NOTHING
         function = self.reduced(function)
-        side = self._side(function.bottom)
-        if self._of_product(side * function.bottom, DEPTH) != Known.POSITIVE:
+        side = self.side_of(function.bottom)
+        if self._prover.of_product(side * function.bottom) != Known.POSITIVE:
             return Known.NOTHING
-        return self._of_product(side * function.top, DEPTH)
+        return self._prover.of_product(side * function.top)
 
     def sign(self, function: Ratio) -> int:
         """Its sign all over the region."""
@@ -190,7 +184,7 @@ class Region:
             return
         for condition in self._factor_signs(self.reduced(function), known):
             self.needs[str(condition.polynomial), condition.known] = condition
-            if self._of_factor(condition.polynomial, DEPTH) < condition.known:
+            if self._prover.of_factor(condition.polynomial) < condition.known:
                 if not self.may_shrink or not self.parameters_of(*names_in(condition.polynomial)):
                     raise self.undecided(Ratio(condition.polynomial))
                 if not self._shrink_by_squaring(condition):
@@ -214,11 +208,11 @@ class Region:
         for condition in sorted(self.conditions, key=lambda each: -len(each.polynomial)):
             whole = self.conditions
             self.conditions = [each for each in whole if each is not condition]
-            self._proofs.clear()
+            self._prover = Prover(self)
             needs = [condition, *self.needs.values()]
-            if any(self._of_factor(need.polynomial, DEPTH) < need.known for need in needs):
+            if any(self._prover.of_factor(need.polynomial) < need.known for need in needs):
                 self.conditions = whole
-        self._proofs.clear()
+        self._prover = Prover(self)
 
     def _factor_signs(self, function: Ratio, known: Known) -> Iterator[Condition]:
         """Signs of its factors that hold at the point, and that give it this sign."""
@@ -235,7 +229,7 @@ class Region:
             for factor, power in factors:
                 if due == Known.NONNEGATIVE and power % 2 == 0:
                     continue
-                if side := self._side(factor):
+                if side := self.side_of(factor):
                     conditions.append(Condition(side * factor, due))
                     sign *= side**power
                 elif due == Known.POSITIVE:
@@ -243,12 +237,12 @@ class Region:
                 else:
                     vanishing.append(factor)
         # A factor that is 0 at the point may take either sign, so the least certain one is last.
-        vanishing.sort(key=lambda f: -max(self._of_factor(f, DEPTH), self._of_factor(-f, DEPTH)))
+        vanishing.sort(key=lambda f: -max(self._prover.of_factor(f), self._prover.of_factor(-f)))
         for count, factor in enumerate(vanishing, 1):
-            side = -1 if self._of_factor(-factor, DEPTH) else 1
+            side = -1 if self._prover.of_factor(-factor) else 1
             if count == len(vanishing):
                 side = sign
-                if self._of_factor(-side * factor, DEPTH):
+                if self._prover.of_factor(-side * factor):
                     raise self.undecided(Ratio(factor))
             conditions.append(Condition(side * factor, Known.NONNEGATIVE))
             sign *= side
@@ -258,7 +252,7 @@ class Region:
 
     def _shrink(self, condition: Condition) -> None:
         polynomial, known = condition
-        self._proofs.clear()
+        self._prover = Prover(self)
         names = names_in(polynomial)
         if len(names) == 1 == polynomial.total_degree() and self._is_parameter(names[0]):
             (name,) = names
@@ -274,14 +268,14 @@ class Region:
         """Ask for a + b√square through conditions without the root, unless that is a short one."""
         polynomial, known = condition
         for name in reversed(names_in(polynomial)):
-            square = self._squares.get(name)
+            square = self.squares.get(name)
             if square is None or len(square) == 1 < len(polynomial):
                 continue
             a, b = coefficients(polynomial, name)
             excess = self.reduced(Ratio(a * a - b * b * square))
-            if self._side(a) > 0 and self._side(b) > 0:
+            if self.side_of(a) > 0 and self.side_of(b) > 0:
                 parts = [(Ratio(b), Known.NONNEGATIVE), (Ratio(a), known)]
-            elif self._side(a) > 0:
+            elif self.side_of(a) > 0:
                 parts = [(excess, known), (Ratio(a), Known.NONNEGATIVE)]
             else:
                 parts = [(-excess, known), (Ratio(b), Known.NONNEGATIVE)]
@@ -293,7 +287,7 @@ class Region:
     def _is_parameter(self, name: str) -> bool:
         return name not in self.variables or isinstance(self.variables[name].meaning, str)
 
-    def _side(self, polynomial: fmpq_mpoly) -> int:
+    def side_of(self, polynomial: fmpq_mpoly) -> int:
         value = polynomial(*self._point)
         if 0 < abs(value) < NEAR_ZERO and not all(map(self._is_parameter, names_in(polynomial))):
             size = _CONTEXT.from_dict({p: abs(c) for p, c in polynomial.terms()})
@@ -319,106 +313,9 @@ class Region:
         if is_large or self.work < 0:
             raise self.too_large(Ratio(polynomial))
 
-    def _of_product(self, polynomial: fmpq_mpoly, depth: int) -> Known:
-        if polynomial.is_zero():
-            return Known.NONNEGATIVE
-        if self._side(polynomial) < 0:
-            return Known.NOTHING
-        content, factors = self.factors(polynomial)
-        sign = 1 if content > 0 else -1
-        found = Known.POSITIVE
-        for factor, power in factors:
-            known, side = max((self._of_factor(side * factor, depth), side) for side in (1, -1))
-            found = min(found, known if power % 2 else max(known, Known.NONNEGATIVE))
-            sign *= side**power
-            if not found:
-                break
-        return found if sign > 0 else Known.NOTHING
-
-    def _of_factor(self, factor: fmpq_mpoly, depth: int) -> Known:
-        side = self._side(factor)
-        if side < 0:
-            return Known.NOTHING
-        key = (str(factor), depth)
-        if key not in self._proofs:
-            found = Known.NOTHING
-            for known in self._attempts(factor, depth):
-                found = max(found, known)
-                if found > side:
-                    break
-            self._proofs[key] = found
-        return self._proofs[key]
-
-    def _attempts(self, factor: fmpq_mpoly, depth: int) -> Iterator[Known]:
-        # On the box it is written out with every power of every variable.
-        self.spend(factor, math.prod(int(degree) + 1 for degree in factor.degrees()) // 4)
-        yield from (known for polynomial, known in self.conditions if polynomial == factor)
-        yield on_box(factor, self.box)
-        if not depth:
-            return
-        names = names_in(factor)
-        for name in names:  # √β − β has the factor √β, once β is written as a square
-            square = self._squares.get(name)
-            if square is not None and str(square) in names:
-                root = variable(factor, name)
-                yield self._of_product(composed(factor, str(square), root**2, root**0), depth)
-        for condition in self.conditions:
-            for name in names_in(condition.polynomial):
-                if name in names:
-                    yield self._by_condition(factor, condition, name, depth - 1)
-        for name in names:
-            if (square := self._squares.get(name)) is not None:
-                yield self._by_squaring(factor, name, square, depth - 1)
-
-    def _by_condition(self, factor: fmpq_mpoly, given: Condition, name: str, depth: int) -> Known:
-        """A condition that is linear in a variable gives that a further end, beside its box's."""
-        offset, slope, *higher = coefficients(given.polynomial, name)
-        side = self._side(slope)
-        if higher or self._of_product(side * slope, depth) != Known.POSITIVE:
-            return Known.NOTHING
-        # The slack is 0 where the condition fails, and infinite at the interval's other end.
-        slack = variable(factor, _SLACK)
-        low, high, has_low, has_high = self.box[name]
-        end, is_closed = (high, has_high) if side > 0 else (low, has_low)
-        top = side * (slack - offset)
-        bottom = side * slope
-        if end is not None:
-            top = side * (rational(end) * slope * slack - offset)
-            bottom *= 1 + slack
-        parts = []
-        solved = coefficients(composed(factor, name, top, bottom), _SLACK)
-        for part in solved:
-            parts.append(self._of_product(part, depth))
-            if not parts[-1]:
-                return Known.NOTHING
-        found = max(parts) if given.known == Known.POSITIVE else parts[0]
-        if is_closed and end is not None:
-            at_end = factor.subs({name: rational(end)})
-            return min(found, max(self._of_product(at_end, depth), Known.NONNEGATIVE))
-        return found
-
-    def _by_squaring(self, factor: fmpq_mpoly, name: str, square: fmpq_mpoly, depth: int) -> Known:
-        """a + b√square has the sign of the larger term."""
-        a, b, *_ = *coefficients(_with_square(factor, name, square), name), 0 * factor, 0 * factor
-        of_a, of_b = (self._of_product(part, depth) for part in (a, b))
-        if of_a == Known.POSITIVE and of_b:
-            return of_a
-        excess = self.reduced(Ratio(a * a - b * b * square)).top
-        return max(
-            min(of_a, of_b, Known.NONNEGATIVE),
-            of_a and self._of_product(excess, depth),
-            of_b and self._of_product(-excess, depth),
-        )
-
 
 def _has_square(polynomial: fmpq_mpoly, name: str) -> bool:
     return not polynomial.derivative(name).derivative(name).is_zero()
-
-
-def _with_square(polynomial: fmpq_mpoly, name: str, square: fmpq_mpoly) -> fmpq_mpoly:
-    root = variable(polynomial, name)
-    parts = enumerate(coefficients(polynomial, name))
-    return sum((c * square ** (k // 2) * root ** (k % 2) for k, c in parts), 0 * root)
 
 
 def in_powers(function: Ratio, name: str) -> list[Ratio]:

@@ -14,7 +14,6 @@ from dynsys.engine.arithmetic.regions import RUNNING, Applied, Region, in_powers
 
 MOST_REGROUPED = 60  # terms of a polynomial for which a shorter form is sought
 REGROUPINGS = 2
-_SPELT_OUT = {"expm1": "(exp({}) - 1)", "log1p": "log(1 + {})"}
 
 
 class Writer:
@@ -132,7 +131,7 @@ class Writer:
             return symbol_text(meaning)
         if meaning.name == "pow":
             return "({}**{})".format(*(_bracketed(self(part)) for part in meaning[1:]))
-        return _SPELT_OUT.get(meaning.name, meaning.name + "({})").format(self(meaning.a))
+        return f"{meaning.name}({self(meaning.a)})"
 
 
 def _bracketed(text: str) -> str:

@@ -130,8 +130,8 @@ class RegionLimit:
 
     def _known(self, node: Node) -> Late:
         """A node that is still unknown depends on t alone, so its limit is the same everywhere."""
-        if (found := self.values[node]) is not None:
-            return found
+        if (late := self.values[node]) is not None:
+            return late
         constants = {n: self.node(self.given[n]) for n in below([node]) if n in self.given}
         try:
             found = limit(record([self.t], [], expressions.substituted([node], constants)), ())

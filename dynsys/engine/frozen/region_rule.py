@@ -1,6 +1,7 @@
 """A rule whose parameters are the variables of a region, and its frozen family all over that."""
 
 import functools
+import math
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,7 @@ from dynsys.engine.arithmetic.rational_functions import Ratio
 from dynsys.engine.arithmetic.region_functions import Functions
 from dynsys.engine.arithmetic.regions import ONE, RUNNING, Region, Undecided
 from dynsys.engine.frozen.core import Core, core_of
-from dynsys.engine.frozen.family import Family, derive_family
+from dynsys.engine.frozen.family import derive_family
 from dynsys.engine.frozen.frozen_map import LONGEST_PERIOD
 from dynsys.engine.frozen.region_limit import ZERO, RegionLimit
 from dynsys.engine.tracing import expressions
@@ -52,6 +53,11 @@ class Subject:
         entries = Counter(name for name, _ in pairs)
         return {name: value for name, value in pairs if entries[name] == 1}
 
+    @property
+    def always_fixed(self) -> frozenset[str]:
+        free = [name for name in self.values if name not in self.pinned]
+        return self.pinned.union(free[MOST_PARAMETERS:])
+
     def free_name(self, name: str) -> str:
         """The name, with underscores after it if a parameter or a state has it."""
         while name in (*self.slots, *self.rule.layout.names):
@@ -82,7 +88,7 @@ class RegionRule:
         self.functions = Functions(region)
         self.fixed = [name for name in subject.values if name in fixed]
         free = [name for name in subject.values if name not in fixed]
-        if excess := subject.pinned.intersection(free).union(free[MOST_PARAMETERS:]):
+        if excess := subject.always_fixed.intersection(free):
             raise Undecided(excess)
         self.parameters = {name: ONE.like(value) for name, value in subject.values.items()}
         for name in free:
@@ -189,7 +195,7 @@ class RegionRule:
         while len(steps) < period:
             late = RegionLimit(self.functions, leaves, given, inputs.t, len(steps))
             steps.append([late.node(value) for value in late.limits(outputs)])
-            period = np.lcm(period, late.period).item()
+            period = math.lcm(period, late.period)
             if period > LONGEST_PERIOD:
                 raise Undecided
         values = tuple(variable.value for variable in self.region.variables.values())
@@ -218,7 +224,7 @@ class RegionRule:
                 [switch], lambda node, a, b: rebuilt(node, values.get(a, a), values.get(b, b))
             )
             try:
-                is_decided = isinstance(late.limits([switch])[0], Ratio)
+                is_decided = isinstance(late.limits([switch])[0], Ratio) and late.period == 1
             except Undecided:
                 is_decided = False
             # Where a clip does not act, it passes the same operand for any parameters.
@@ -244,7 +250,8 @@ class _Leaves(dict[str, Node]):
         return self.setdefault(name, expressions.leaf())
 
 
-_family_of: "functools._lru_cache_wrapper[Family]" = functools.lru_cache(maxsize=4)(derive_family)
+# A search and then its checker ask for the family of one rule.
+_family_of = functools.lru_cache(maxsize=4)(derive_family)
 
 
 def _equations_in(product: Node) -> list[Node]:

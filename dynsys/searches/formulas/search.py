@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from dynsys.checks.formulas import Claim, require, verdict
-from dynsys.engine.arithmetic.notation import INFINITY, Relation, joined, symbol_text
+from dynsys.engine.arithmetic.notation import INFINITY, equation, joined
 from dynsys.engine.arithmetic.rational_functions import Ratio
 from dynsys.engine.arithmetic.regions import MOST_CONDITIONS, WORK, Region, TooLarge, Undecided
 from dynsys.engine.arithmetic.writing import Writer
@@ -49,7 +49,7 @@ def find_threshold(subject: Subject, frozen: Frozen, effort: Effort) -> Found:
 def find_other(topic: str, subject: Subject, frozen: Frozen, threshold: Found) -> Found:
     """One of `TOPICS`. Those that speak of w hold on a part of the threshold's region."""
     if topic == "two_cycle":
-        return _search(subject, two_cycle, threshold._replace(fixed=subject.pinned), Effort())
+        return _search(subject, two_cycle, threshold._replace(fixed=subject.always_fixed), Effort())
     edge = threshold.claim.formulas["threshold"]
     if edge == INFINITY:
         raise NotApplicable("the frozen map is stable at every sharpness, so it has no edge")
@@ -57,9 +57,8 @@ def find_other(topic: str, subject: Subject, frozen: Frozen, threshold: Found) -
     def propose(rule: RegionRule) -> Claim:
         # What the threshold needs of the parameters is known from here on.
         require(rule, threshold.claim, threshold.claim)
-        return (proposals.cone if topic == "cone" else proposals.lyapunov)(
-            rule, rule.read(edge), frozen
-        )
+        proposal = proposals.cone if topic == "cone" else proposals.lyapunov
+        return proposal(rule, rule.read(edge), frozen)
 
     return _search(subject, propose, threshold, Effort())
 
@@ -70,7 +69,7 @@ def _search(
     threshold: Found | None,
     effort: Effort,
 ) -> Found:
-    fixed = threshold.fixed if threshold else subject.pinned
+    fixed = threshold.fixed if threshold else subject.always_fixed
     for _ in range(effort.attempts):
         try:
             scratch = Region(may_shrink=True, work=effort.work)
@@ -102,7 +101,7 @@ def _with_region(
         raise region.too_large(*rule.family.matrix.flat)
     with region.counting_work():
         require(rule, threshold, claim)
-    equations = [Relation(symbol_text(n), "==", str(subject.values[n])) for n in rule.fixed]
+    equations = [equation(name, subject.values[name]) for name in rule.fixed]
     write = Writer(region)
     regions = [write.relations()]
     region.prune()

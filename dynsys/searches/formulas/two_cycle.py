@@ -32,10 +32,11 @@ def two_cycle(rule: RegionRule) -> Claim:
     region.is_scratch = True
     positive = Interval(Fraction(0))
     size = region.new(names[0], SMALL_X, positive)
+    (unknown,) = size.names
     unknowns = [region.new(name, SMALL_BUFFER, positive) for name in names[1:]]
     try:
         gap = step_on_quadratic(rule, _cycle_through(rule, size, unknowns))[0] + size
-        equation = with_value(_without_roots(rule, gap, names[0]), *size.names, RUNNING)
+        equation = with_value(_without_roots(rule, gap, names[0]), unknown, RUNNING)
         sizes = [x for f in factors_in_s(rule, [equation]) for x in positive_roots(rule, f)]
     except TooLarge:
         raise
