@@ -25,7 +25,7 @@ def panels(result: xr.Dataset) -> list[Panel]:
 
 
 def _nothing(result: xr.Dataset, ax: "Axes") -> None:
-    draw.message(ax, "No formula that depends on the parameters was found.")
+    draw.message(ax, "No closed form that depends on the parameters was found.")
 
 
 def _formula(result: xr.Dataset, quantity: str) -> tuple[Formula, Formula, dict[str, float]]:
