@@ -310,8 +310,10 @@ class Region:
         """Count the work on a polynomial, which may pass through further terms."""
         self.work -= len(polynomial) + terms + 5
         is_large = len(polynomial) > MOST_TERMS or polynomial.total_degree() > GREATEST_DEGREE
-        if is_large or self.work < 0:
+        if is_large:
             raise self.too_large(Ratio(polynomial))
+        if self.work < 0:
+            raise TooLarge(self.parameters_of(*self.variables))
 
 
 def _has_square(polynomial: fmpq_mpoly, name: str) -> bool:
