@@ -77,6 +77,7 @@ class Variable:
     range: Range = ANYWHERE
     form: Form = "number"
     made_from: tuple[str, ...] = ()  # the parameters and states that a start's function names
+    is_set_by_first_step: bool = False  # so that its start counts only where t starts later
     follows: bool = False  # whether the start is made again when one of those changes
 
     def read(self, value: Any, *, is_list: bool = False) -> Any:

@@ -1,5 +1,6 @@
 """Names: the catalogue's, other packages' through entry points, FILE.py:NAME and MODULE:NAME."""
 
+import difflib
 import importlib.machinery
 import importlib.metadata
 import linecache
@@ -26,6 +27,7 @@ GROUPS = {
     "analysis": "dynsys.analyses",
 }
 
+MOST_LISTED = 20  # of a module's names, beside a mistyped one
 USERS_OWN = "own analysis"  # also those that a built-in name hides
 
 # Each turns another library's optimizer into an `Origin`, and returns anything else unchanged.
@@ -141,7 +143,8 @@ def _from_module(reference: str) -> Any:
     public = [key for key in dir(holder) if callable(getattr(holder, key, None)) and key[0] != "_"]
     alike = [key for key in public if key.lower() == name.lower()]
     if name not in public and len(alike) != 1:
-        raise unknown(f"name in {module}:", name, public)
+        near = difflib.get_close_matches(name, public, MOST_LISTED, cutoff=0)
+        raise unknown(f"name in {module}:", name, sorted(near))
     return getattr(holder, name if name in public else alike[0])
 
 

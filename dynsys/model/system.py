@@ -240,13 +240,37 @@ class System:
             base, index = indexed(str(name))
             state = self.state_variable(base)
             shape = self.shapes[state.name]
+            if index and state.follows and state.name not in self.given:
+                raise InputError(f"{state.name} is made from other values, so give all of it")
+            if 0 < len(index) < len(shape):
+                raise InputError(
+                    f"{state.name} has the shape {shape}, so an entry has {len(shape)} indices"
+                )
             if index:
                 entries[state.name, flat_index(base, index, shape)] = _entries(state, value, ())[0]
             else:
                 start[state.name] = _entries(state, value, shape)
                 changed.add(state.name)
         moved = replace(self, start=MappingProxyType(start), t=t, given=self.given | changed)
+        for name in changed | {name for name, _ in entries}:
+            if name not in changed or any(start[name] != self.start[name]):
+                moved.require_own_start(name)
         return moved._following(changed, entries)
+
+    def require_own_start(self, name: str) -> None:
+        """Refuse to start a state elsewhere if that would have no effect.
+
+        Args:
+            name: The state's name.
+
+        Examples:
+            >>> dynsys.system("adam").require_own_start("m")
+        """
+        if self.state_variable(name).is_set_by_first_step and not self.t:
+            raise InputError(
+                f"the first step of {self.name} makes its own {name}; to give one, start from "
+                "t=1 or later"
+            )
 
     def followers(self, changed: Collection[str]) -> list[Variable]:
         """The states whose starts are made again when these change, in order.

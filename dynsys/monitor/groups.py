@@ -11,12 +11,13 @@ import torch
 from dynsys.bridges.importing import LEARNING_RATES
 from dynsys.bridges.importing.optimizers import Foreign
 from dynsys.bridges.importing.refusals import Refused
-from dynsys.bridges.importing.torch_instances import of_group, settings_of
+from dynsys.bridges.importing.torch_instances import of_class, of_group, settings_of
 from dynsys.bridges.importing.torch_optimizers import TorchOptimizer
 from dynsys.bridges.importing.torch_places import value_at
 from dynsys.engine.frozen.core import core
 from dynsys.engine.frozen.preconditioner import preconditioner
 from dynsys.engine.frozen.stand_in import FEW
+from dynsys.engine.frozen.step_maps import step_maps
 from dynsys.engine.frozen.step_thresholds import Edges
 from dynsys.engine.tracing.schedules import LATE
 from dynsys.engine.tracing.tracer import parameter_slots, traced_rule
@@ -56,8 +57,8 @@ class GroupRule:
         self.names = [name for name in self.slots if not name.startswith(LOSS)]
         rule = traced_rule(self.system).marked
         self.p = LivePreconditioner(rule, self.slots) if rule.preconditioners else None
-        if self.p is not None and not self.p.is_entrywise:
-            self._require_norms_of_each_tensor()
+        if not self.foreign.ignores_size():
+            self._require_same_at_any_size(threshold)
         self.varied = {name for name in self.names if name in LEARNING_RATES}
         self._edges = functools.cache(lambda free: Edges(self.core, free))
         self._require_frozen_map()
@@ -68,11 +69,17 @@ class GroupRule:
             if isinstance(case, str):
                 raise NotApplicable(case)
 
-    def _require_norms_of_each_tensor(self) -> None:
-        """p was found on one short vector, and is used on many tensors of other sizes."""
-        other = _on_a_quadratic(self.foreign.imported(FEW + 4).definition, FEW + 4)
-        if preconditioner(other).expression != self.expression or not _are_apart(self.foreign):
-            raise NotApplicable("its preconditioner depends on how the weights form tensors")
+    def _require_same_at_any_size(self, threshold: Any) -> None:
+        """p and S* were found on one short vector, and are used on many tensors of other sizes."""
+        other = _on_a_quadratic(self.foreign.imported(FEW + 4).definition, FEW + 4, threshold)
+        ours, theirs = (
+            step_maps(each, np.array([2, LATE])).inverse for each in (self.system, other)
+        )
+        is_same = preconditioner(other).expression == self.expression
+        is_same &= np.allclose(ours, theirs, rtol=1e-12, atol=0, equal_nan=True)
+        has_norms = self.p is not None and not self.p.is_entrywise
+        if not is_same or (has_norms and not _are_apart(self.foreign)):
+            raise NotApplicable("its frozen map depends on how the weights form tensors")
 
     def edges(self, values: Mapping[str, float], t: int, factors: Sequence[float]) -> list[Edge]:
         """Of step t, with the learning rate multiplied by each factor."""
@@ -143,7 +150,7 @@ class Groups:
         self.threshold = threshold
         self.optimizers = optimizers
         self.rules: dict[Hashable, GroupRule | str] = {}
-        self.classes = {type(each): Foreign.of(TorchOptimizer(type(each))) for each in optimizers}
+        self.classes = {type(each): of_class(type(each)) for each in optimizers}
 
     @property
     def expression(self) -> str:

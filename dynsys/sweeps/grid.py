@@ -105,6 +105,8 @@ def _axis(system: System, name: str, place: Place, given: ArrayLike) -> Axis:
         targets = traced.layout.entries(place.key) if place.is_state else traced.slots_of(place.key)
     except InputError as error:
         raise InputError(f"{error}; or use `scan`, which traces each cell anew") from None
+    if place.is_state:
+        system.require_own_start(place.key)
     if place.entry is not None:
         targets = [list(targets)[place.entry]]
     values = axis_values(given, name)

@@ -235,8 +235,10 @@ def test_a_model_takes_only_a_rule_that_does_not_see_its_tensors():
         for rule in (torch.optim.Adam, "torch-adam")
     ]
     np.testing.assert_allclose(runs[0].loss, runs[1].loss, rtol=1e-5)
-    with pytest.raises(dynsys.InputError, match="split into tensors"):
-        dynsys.system(torch.optim.Adafactor, loss=loss)
+    by_size = optimizer(lambda self, p, state, lr: p.sub_(p.grad, alpha=lr / p.numel()))
+    for rule in (torch.optim.Adafactor, by_size):
+        with pytest.raises(dynsys.InputError, match="split into tensors"):
+            dynsys.system(rule, loss=loss)
 
 
 def test_the_command_line_takes_a_module_and_a_name(cli):
@@ -244,3 +246,109 @@ def test_the_command_line_takes_a_module_and_a_name(cli):
     assert ran.exit_code == 0 and "torch.optim.RAdam" in ran.stdout
     assert "did you mean 'Adam'" in cli("analyze --map torch.optim:Adma").stderr
     assert "no_such_package is not installed" in cli("analyze --map no_such_package:Adam").stderr
+
+
+def test_a_start_follows_the_parameter_that_sets_it():
+    system = dynsys.system(torch.optim.Rprop, loss=LOSS).with_parameters({"lr": 0.1})
+    assert np.max(abs(our_run(system) - torch_run(torch.optim.Rprop, lr=0.1))) < 1e-12
+
+
+def test_a_given_buffer_acts_or_is_refused():
+    system = dynsys.system(torch.optim.SGD, lr=0.1, momentum=0.9, dampening=0.5)
+    assert our_run(system.starting_at({"momentum_buffer": 5}), 1) == pytest.approx(0.45)
+
+    def step(self, p, state, lr):
+        p.sub_(p.grad + state.get("last", p.grad), alpha=lr)
+        state["last"] = p.grad.clone()
+
+    system = dynsys.system(optimizer(step), lr=0.1)
+    with pytest.raises(dynsys.InputError, match="makes its own last"):
+        system.starting_at({"last": 5})
+    assert our_run(system.starting_at({"last": 5, "t": 1}), 1) == pytest.approx(0.4)
+
+
+class Rescaling(torch.optim.SGD):
+    """Changes one argument, renames another, and sets a default of its parent."""
+
+    def __init__(self, params, lr=0.1, warmup=10, **options):
+        options.setdefault("momentum", 0.5)
+        super().__init__(params, lr=lr / 2, weight_decay=0.1, **options)
+        self.length, self.taken = warmup, 0
+
+    def step(self, closure=None):
+        closure()
+        self.taken += 1
+        for group in self.param_groups:
+            group["params"][0].grad *= min(1, self.taken / self.length) * group.get("scale", 1)
+        super().step()
+
+
+def test_an_instance_is_what_its_constructor_made_of_the_arguments():
+    def make(params):
+        return Rescaling([{"params": params, "scale": 0.7}], 0.3, warmup=25, dampening=0.1)
+
+    system = dynsys.system(make(list(torch.nn.Linear(1, 1).parameters())), loss=LOSS)
+    assert np.max(abs(our_run(system) - torch_run(make))) < 1e-12
+    assert "warmup" not in system.parameters
+    assert np.max(abs(our_run(dynsys.system(Rescaling, loss=LOSS)) - torch_run(Rescaling))) < 1e-12
+
+
+def test_the_users_own_objects_are_left_as_they_were():
+    calls = 0
+    totals = {"steps": 0}
+
+    def warm():
+        nonlocal calls
+        calls += 1
+        return min(1, calls / 20)
+
+    def make(params, totals=totals, warm=warm):
+        def step(self, p, state, lr):
+            self.totals["steps"] += 1
+            p.sub_(p.grad, alpha=lr * self.warm())
+
+        return optimizer(step, totals=lambda: totals, warm=lambda: warm)(params)
+
+    found = our_run(dynsys.system(make, loss=LOSS))
+    assert type(calls) is int and calls == 0 and totals == {"steps": 0}
+    assert np.max(abs(found - torch_run(make))) < 1e-12
+
+
+def test_a_test_of_two_parameters_is_no_range():
+    def make(params, momentum=0.5, dampening=0.0):
+        if momentum > 0 and dampening > 0:
+            raise ValueError("choose one")
+        return torch.optim.SGD(params, momentum=momentum, dampening=dampening)
+
+    assert dynsys.system(make).with_parameters({"momentum": 0, "dampening": 0.5})
+
+
+def test_a_caught_error_is_a_branch_at_other_parameters_too():
+    def step(self, p, state, lr):
+        try:
+            share = lr / lr + math.sqrt(lr - 0.01)
+        except (ZeroDivisionError, ValueError):
+            share = 0.25
+        p.sub_(p.grad, alpha=share)
+
+    system = dynsys.system(optimizer(step))
+    assert [our_run(system.with_parameters({"lr": lr}), 1) for lr in (0, 0.005)] == [0.75, 0.75]
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda self, p, state: state.update(z=p.data), "share its memory"),
+        (lambda self, p, state: self.log.append(None), "state log"),
+        (lambda self, p, state: setattr(p, "late", True), "state late"),
+        (lambda self, p, state: setattr(self, "choose", self.zero_grad), "state choose"),
+    ],
+)
+def test_state_that_first_changes_late_is_seen(change, reason):
+    def step(self, p, state, lr):
+        state["k"] = state.get("k", 0) + 1
+        p.sub_(p.grad + state.setdefault("z", p.grad.clone()), alpha=lr)
+        if state["k"] == 300:
+            change(self, p, state)
+
+    assert reason in refusal(optimizer(step, log=list, choose=lambda: None))

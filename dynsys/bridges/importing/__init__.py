@@ -11,7 +11,8 @@ from typing import Any
 from dynsys.model import registry
 
 LEARNING_RATES = ("lr", "learning_rate")
-PARAMETERS = ("params", "parameters")  # what a function that makes a PyTorch optimizer takes first
+# What a function that makes a PyTorch optimizer takes first.
+PARAMETERS = ("params", "parameters", "weights", "p", "ps")
 
 
 def recognised(thing: Any) -> Any:

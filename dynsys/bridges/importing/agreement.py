@@ -13,7 +13,7 @@ import numpy as np
 
 from dynsys.bridges.importing import terms
 from dynsys.bridges.importing.library import Running, Starter, TrialLoss
-from dynsys.bridges.importing.step import Step, X
+from dynsys.bridges.importing.step import LARGEST, Step, X
 from dynsys.model.definitions import Definition
 
 STEPS = 40
@@ -132,8 +132,12 @@ class Trial:
 
     def _states(self, found: Mapping) -> States:
         """0 stands for one that the library does not keep at these parameters."""
+        held = [np.resize(found.get(s.key, 0.0), s.leaf.shape) for s in self.step.states]
         return [
-            np.resize(found.get(state.key, 0.0), state.leaf.shape) for state in self.step.states
+            np.clip(entries, -LARGEST, LARGEST)
+            if abs(state.start.sample).max() == LARGEST
+            else entries
+            for state, entries in zip(self.step.states, held)
         ]
 
     def _start(self, x: np.ndarray) -> States:

@@ -14,7 +14,7 @@ from dynsys.bridges.importing import LEARNING_RATES
 from dynsys.bridges.importing.source import RESERVED
 from dynsys.model.definitions import REQUIRED
 from dynsys.model.errors import InputError
-from dynsys.model.values import exact, exact_array, tidy, truth, whole
+from dynsys.model.values import exact, exact_array, tidy, truth
 
 LEARNING_RATE = 1e-3  # where the library has no default
 _WORDS = {"none": None, "true": True, "false": False}
@@ -26,6 +26,7 @@ class Arguments:
 
     declared: Mapping[str, inspect.Parameter]
     values: Mapping[str, Any]  # of each declared argument, with rationals for floats
+    integers: frozenset[str] = frozenset()  # given as Python's ints, which a library may tell apart
 
     @staticmethod
     def of(declared: Mapping[str, inspect.Parameter]) -> "Arguments":
@@ -75,7 +76,8 @@ class Arguments:
             position = self._entry_names(keyword).index(name)
             entries[position] = _read(value, entries[position], name)
             values[keyword] = tuple(entries)
-        return replace(self, values=values)
+        integers = {name for name, value in given.items() if type(value) is int}
+        return replace(self, values=values, integers=self.integers | integers)
 
     def keywords(self, replaced: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """What the library is called with: floats, except for the entries that are replaced."""
@@ -92,6 +94,7 @@ class Arguments:
             return value
         argument = self.declared[keyword]
         may_count = type(argument.default) is int or "int" in str(argument.annotation)
+        may_count |= keyword in self.integers
         return int(value) if may_count and value.denominator == 1 else float(value)
 
 
@@ -135,7 +138,8 @@ def _read(value: Any, default: Any, name: str) -> Any:
     if isinstance(default, bool):
         return truth(value, name)
     if isinstance(default, int):
-        return whole(value, name, None)
+        number = exact(value, name)
+        return int(number) if number.denominator == 1 else number
     if isinstance(default, Fraction):
         is_plain = isinstance(value, str | bool)
         return exact(value, name) if is_plain else _as_rationals(value, name)

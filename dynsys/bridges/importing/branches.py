@@ -1,6 +1,7 @@
 """Python's `if` on a traced value: the code is run again down each branch, and the ends joined."""
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -83,37 +84,44 @@ class Explorer:
         self._settled: dict[Term, bool] = {}
 
     def tree(self, run: Callable[[], T]) -> "Tree[T]":
-        runs = 0
+        accepted: list[dict[Term, bool]] = []  # the decisions of each run that the library took
+        tests: set[Term] = set()  # with which it refused others
+        runs = itertools.count(1)
 
         def grow(decided: dict[Term, bool]) -> "Tree[T] | BaseException":
-            nonlocal runs
-            runs += 1
-            if runs > MOST_PATHS:
+            if next(runs) > MOST_PATHS:
                 raise Refused(f"one step branches in more than {MOST_PATHS} ways")
             path = _Path(self._settled | decided)
             token = _path.set(path)
             try:
                 found: Tree[T] | BaseException = run()
+                accepted.append(path.decided)
             except (Exception, Untraceable) as error:
                 found = error
             finally:
                 _path.reset(token)
             for count, condition in reversed(list(enumerate(path.fresh))):
+                if isinstance(found, Untraceable):
+                    break
                 went = path.decided[condition]
-                if isinstance(found, Untraceable) or condition in self._settled:
-                    continue
                 earlier = {each: path.decided[each] for each in path.fresh[:count]}
                 other = grow(decided | earlier | {condition: not went})
-                found = self._fork(condition, {went: found, not went: other}, not decided)
+                if isinstance(other, Invalid) or isinstance(found, Invalid):
+                    tests.add(condition)
+                found = self._fork(condition, {went: found, not went: other})
             return found
 
         found = grow({})
         if isinstance(found, BaseException):
             raise found
+        for condition in sorted(tests, key=lambda each: each.birth):
+            # A test that depends on another, as in `a > 0 and b > 0`, is no range.
+            if {decided.get(condition) for decided in accepted} == {bool(condition.sample)}:
+                self._require(condition, bool(condition.sample))
         return found
 
     def _fork(
-        self, condition: Term, sides: Mapping[bool, "Tree[T] | BaseException"], is_given: bool
+        self, condition: Term, sides: Mapping[bool, "Tree[T] | BaseException"]
     ) -> "Tree[T] | BaseException":
         failed = [side for side, found in sides.items() if isinstance(found, BaseException)]
         if not failed:
@@ -121,15 +129,13 @@ class Explorer:
         if len(failed) == 2:
             return sides[bool(condition.sample)]
         error = sides[failed[0]]
-        if isinstance(error, Invalid):
-            if is_given:
-                self._require(condition, not failed[0])
-        elif condition.is_fixed and self._can_avoid(condition, failed[0]):
-            self._require(condition, not failed[0])
-        elif condition.is_fixed:
-            raise NeedsValues(leaf.detail for leaf in condition.leaves)
-        elif not isinstance(error, ZeroDivisionError):
+        if isinstance(error, Invalid | ZeroDivisionError):
+            return sides[not failed[0]]  # the library has no step there to differ from
+        if not condition.is_fixed:
             return error
+        if not self._can_avoid(condition, failed[0]):
+            raise NeedsValues(leaf.detail for leaf in condition.leaves)
+        self._require(condition, not failed[0])
         return sides[not failed[0]]
 
     def _can_avoid(self, condition: Term, holds: bool) -> bool:

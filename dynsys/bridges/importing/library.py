@@ -60,8 +60,11 @@ class Library(Protocol):
     def declared(self) -> dict[str, inspect.Parameter]:
         """Its keyword arguments."""
 
-    def borrowed(self) -> AbstractContextManager[None]:
-        """The library's settings for tracing and checking, which are put back afterwards."""
+    def borrowed(self, arguments: Mapping[str, Any]) -> AbstractContextManager[None]:
+        """The library's settings for tracing and checking, which are put back afterwards.
+
+        So is any state that the user's arguments hold.
+        """
 
     def starter(self, keywords: Mapping[str, Any]) -> Starter:
         """What starts the real one from some x. The loss sees a matrix flattened."""

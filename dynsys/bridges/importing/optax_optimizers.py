@@ -129,7 +129,7 @@ class OptaxOptimizer:
                 declared[name] = declared[name].replace(default=LEARNING_RATE)
         return declared
 
-    def borrowed(self) -> AbstractContextManager[None]:
+    def borrowed(self, arguments: Mapping[str, Any]) -> AbstractContextManager[None]:
         return jax.enable_x64(True)
 
     def _made(self, keywords: Mapping[str, Any]) -> Any:

@@ -61,7 +61,7 @@ class Foreign:
 
     def definition(self, dimension: int | None) -> Definition:
         found = self.imported(dimension or ANY_DIMENSION)
-        if dimension is None and not (found.step.is_entrywise and found.treats_matrices_alike):
+        if dimension is None and not (found.treats_matrices_alike and self.ignores_size()):
             raise InputError(
                 f"the step of {self.name} depends on how the weights are split into tensors, and "
                 "a model's x is one flat vector; `dynsys.watch` follows the real loop"
@@ -81,6 +81,13 @@ class Foreign:
         except (Exception, Untraceable) as error:
             raise InputError(f"{self.name} cannot be imported: {explained(error)}") from error
 
+    def ignores_size(self) -> bool:
+        """Whether each entry takes the same step in a tensor of any size."""
+        with self.borrowed():
+            traces = [self._traced(first_point(size)) for size in (3, 5)]
+        sources = {source.written("", "", step, parameters, {}) for step, parameters in traces}
+        return len(sources) == 1 and traces[0][0].is_entrywise
+
     @contextmanager
     def borrowed(self) -> Iterator[None]:
         """The library, to ourselves and in silence."""
@@ -88,7 +95,7 @@ class Foreign:
             _one_import_at_a_time,
             warnings.catch_warnings(action="ignore"),
             redirect_stdout(io.StringIO()),
-            self.library.borrowed(),
+            self.library.borrowed(self.arguments.values),
         ):
             yield
 
@@ -121,16 +128,28 @@ class Foreign:
             for name, value in self.arguments.entries.items()
             if name in rule.parameters
         }
-        rule = replace(rule, name=self.name, parameters=variables, origin=self, notes=tuple(notes))
+        ignored = step.ignored_starts()
+        states = tuple(
+            replace(variable, is_set_by_first_step=state.key in ignored)
+            for variable, state in zip(rule.states, step.states)
+        )
+        rule = replace(
+            rule,
+            name=self.name,
+            states=states,
+            parameters=variables,
+            origin=self,
+            notes=tuple(notes),
+        )
         return Imported(rule, step, is_alike)
 
     def _runnable(self, x: np.ndarray) -> Starter:
         keywords = self.arguments.keywords()
-        failure = "it refuses these arguments, or a vector as its weights"
+        failure = "it cannot be made for a vector, with these arguments"
         try:
             started = self.library.starter(keywords)
             real = started(x)
-            failure = "it takes no step from the gradient of one float64 vector"
+            failure = "its step fails on a float64 vector and its gradient"
             real.advance(TrialLoss())
         except DynsysError:
             raise

@@ -11,6 +11,7 @@ import re
 import textwrap
 import types
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from fractions import Fraction
 from typing import Annotated, NamedTuple
 
@@ -127,7 +128,9 @@ def _start(state: State, names: Mapping[Term, str]) -> str:
             texts[each] = _expression(each, [texts[operand] for operand in each.operands], False)
     text = texts[state.start.core].text
     if state.start.leaves:
-        text = f"lambda {', '.join(sorted(names[leaf] for leaf in state.start.leaves))}: {text}"
+        # A start that names x is made again when a parameter changes.
+        named = {"x", *(names[leaf] for leaf in state.start.leaves)}
+        text = f"lambda {', '.join(sorted(named))}: {text}"
     return text if state.leaf.shape else f"dynsys.scalar({text})"
 
 
@@ -231,5 +234,5 @@ def _number(value: float) -> str:
     # A finished chain holds 1 − 0.9 as 0.09999999999999998, which would spoil exact answers.
     complement = float(f"{1 - value:.8g}")
     if 0 < complement < 1 and 1 - complement == value:
-        value = float(f"{value:.12f}")
+        value = float(1 - Decimal(repr(complement)))
     return repr(value).removesuffix(".0")

@@ -13,6 +13,7 @@ from dynsys.bridges.importing.terms import Shape, Term
 from dynsys.model.values import Range
 
 X = "x"  # the key of the first state
+LARGEST = 1e300  # of a state
 LONGEST_PERIOD = 1000
 _KEEP_SIGN = {"add", "multiply", "divide", "minimum", "broadcast", "take", *terms.REDUCTIONS}
 _NEVER_NEGATIVE = {"absolute", "sqrt", "exp", "number"}
@@ -51,6 +52,12 @@ class Step:
             each.kind in _MIX_COORDINATES or (each.kind == "constant" and each.shape)
             for each in inner
         )
+
+    def ignored_starts(self) -> set[Hashable]:
+        """The keys of the buffers that the first step makes, whatever they held."""
+        first = terms.substituted([state.following for state in self.states], {self.t: 1})
+        read = {leaf for each in first for leaf in each.leaves}
+        return {state.key for state in self.states if state.leaf not in read}
 
     def without(self, replaced: Mapping[Term, Term]) -> "Step":
         """The step with terms in the place of some of its states."""
@@ -91,6 +98,7 @@ def time() -> Term:
 
 def reduced(step: Step) -> Step:
     """Without counters, constants, what t alone gives, and what never reaches x."""
+    step = replace(step, states=tuple(map(_with_finite_start, step.states)))
     buffers = step.states[1:]
     clocks = [s for s in buffers if s.following is s.leaf + 1 and s.start.is_constant]
     step = step.without({s.leaf: step.t + (s.start.core - 1) for s in clocks})
@@ -105,6 +113,13 @@ def reduced(step: Step) -> Step:
     while more := _read_by(s for s in step.states if s.leaf in needed) - needed:
         needed |= more
     return replace(step, states=tuple(state for state in step.states if state.leaf in needed))
+
+
+def _with_finite_start(state: State) -> State:
+    """A best value so far starts from infinity."""
+    if not state.start.is_constant:
+        return state
+    return state._replace(start=terms.term(np.clip(state.start.sample, -LARGEST, LARGEST)))
 
 
 def _period(state: State) -> int | None:

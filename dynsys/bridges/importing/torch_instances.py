@@ -1,94 +1,134 @@
 """From an optimizer that is already built, back to its class and its arguments."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from dynsys.bridges.importing.library import TrialLoss
 from dynsys.bridges.importing.names import public_name
 from dynsys.bridges.importing.optimizers import Foreign
 from dynsys.bridges.importing.refusals import Refused, explained
-from dynsys.bridges.importing.torch_optimizers import IMPLEMENTATIONS, TorchOptimizer
+from dynsys.bridges.importing.torch_optimizers import IMPLEMENTATIONS, Original, TorchOptimizer
+from dynsys.bridges.importing.torch_places import places, words
 from dynsys.model.errors import InputError
 
 _NO_SETTINGS = ("params", "param_names", "name", "initial_lr", *IMPLEMENTATIONS)
+# Those of the base class, and what a scheduler attaches.
+_NO_ATTRIBUTES = ("state", "param_groups", "defaults", "step", "_opt_called", "_warned_capturable")
+FUNCTION = "a function that makes it, as in `lambda params, lr=0.1: ...`"
 
 
 def foreign(thing: Any) -> Foreign:
     """For a class, a function that makes an optimizer, or an instance."""
-    if isinstance(thing, type) or not hasattr(thing, "param_groups"):
-        _require_no_wrapper(thing)
-        return Foreign.of(TorchOptimizer(thing))
-    _require_no_wrapper(type(thing))
+    is_instance = hasattr(thing, "param_groups") and not isinstance(thing, type)
+    kind = type(thing) if is_instance else thing
+    name = public_name(kind)
+    if isinstance(kind, type) and issubclass(kind, torch.optim.lr_scheduler.LRScheduler):
+        raise InputError(f"{name} is a scheduler; give the optimizer")
+    if hasattr(kind, "step") and "optim" in next(iter(inspect.signature(kind).parameters), ""):
+        raise InputError(f"{name} wraps another optimizer, so give {FUNCTION}")
+    if not is_instance:
+        return of_class(kind)
     try:
-        first, *others = [of_group(thing, group) for group in thing.param_groups]
+        return _of_instance(thing)
     except Refused as error:
         raise InputError(
-            f"this {public_name(type(thing))} cannot be imported, as {error}; give its class, or a "
-            "function that makes it, as in `lambda params, lr=0.1: ...`"
+            f"this {name} cannot be imported, as {error}; give its class, or {FUNCTION}"
         ) from error
-    settings = [{**each.arguments.values, **each.library.group} for each in (first, *others)]  # type: ignore[attr-defined]
-    for name in {name for each in settings for name in each}:
-        if len({repr(each.get(name)) for each in settings}) > 1:
-            raise InputError(
-                f"the groups of this {first.name} differ in {name}, and a system has one value of "
-                "it; import the class, with the settings of one group"
-            )
-    if thing._optimizer_step_pre_hooks or thing._optimizer_step_post_hooks:
-        raise InputError(
-            f"this {first.name} has hooks on its step, which an import would leave out"
-        )
-    if "initial_lr" in thing.param_groups[0]:
+
+
+def of_class(kind: Any) -> Foreign:
+    return Foreign.of(TorchOptimizer(kind))
+
+
+def _of_instance(instance: Any) -> Foreign:
+    hooks = [getattr(instance, f"_optimizer_step_{when}_hooks", None) for when in ("pre", "post")]
+    if any(hooks):
+        raise Refused("it has hooks on its step")
+    first, *others = instance.param_groups
+    for name in {name for group in instance.param_groups for name in group} - {*_NO_SETTINGS}:
+        if any(repr(group.get(name)) != repr(first.get(name)) for group in others):
+            raise Refused(f"its groups differ in {name}, of which a system has one value")
+    found = of_group(instance, first)
+    if "initial_lr" in first:
         note = "The optimizer has a scheduler, which is left out: its present settings are held."
-        return replace(first, notes=(note,))
-    return first
+        return replace(found, notes=(note,))
+    return found
 
 
-def settings_of(instance: Any, group: Mapping[str, Any], names: Any) -> dict[str, Any]:
+def _homes(instance: Any, group: Mapping[str, Any], names: Iterable[str]) -> dict[str, str | None]:
+    """The attribute in which each argument is kept, or None for the group."""
+    attributes = {name.lstrip("_"): name for name in vars(instance)}
+    return {
+        name: None if name in group else attributes[name]
+        for name in names
+        if name in group or name in attributes
+    }
+
+
+def settings_of(instance: Any, group: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
     """The present values of the arguments with these names."""
-    known = {name.lstrip("_"): value for name, value in vars(instance).items()} | dict(group)
-    return {name: known[name] for name in names if name in known}
+    homes = _homes(instance, group, names).items()
+    return {name: vars(instance)[home] if home else group[name] for name, home in homes}
 
 
 def of_group(instance: Any, group: Mapping[str, Any]) -> Foreign:
     """A fresh optimizer like one group of this one, as it is set now."""
-    found = Foreign.of(TorchOptimizer(type(instance)))
-    settings = settings_of(instance, group, found.arguments.declared)
-    found = found.given(settings)
-    known = {*instance.defaults, *settings, *_NO_SETTINGS}
-    further = {key: value for key, value in group.items() if key not in known}
-    with suppress(Exception):  # what a step writes into its group is state
-        written = _fresh(found, steps=1).param_groups[0]
-        further = {key: value for key, value in further.items() if key not in written}
-    found = replace(found, library=TorchOptimizer(type(instance), further))
+    if "step" in vars(instance) and not hasattr(instance.step, "_wrapped_by_lr_sched"):
+        raise Refused("its `step` has been replaced")
+    plain = of_class(type(instance))
+    declared = plain.arguments.declared
+    settings = settings_of(instance, group, declared)
+    plain = plain.given(settings)
+    fresh, stepped = (_fresh(plain, steps) for steps in (0, 3))
+
+    def differences(theirs: Mapping, ours: Mapping, later: Mapping, skipped: Iterable) -> dict:
+        """What a step changes is state, and starts afresh."""
+        keys = theirs.keys() - {*skipped}
+        steady = [key for key in keys if _shown(ours.get(key)) == _shown(later.get(key))]
+        return {key: theirs[key] for key in steady if _shown(theirs[key]) != _shown(ours.get(key))}
+
+    kept = _homes(instance, group, declared)
+    groups = [each.param_groups[0] if each else {} for each in (fresh, stepped)]
+    attributes = [vars(each) if each else {} for each in (fresh, stepped)]
+    hooks = [name for name in vars(instance) if name.endswith("_hooks")]
+    original = Original(
+        differences(group, *groups, [*_NO_SETTINGS, *kept]),
+        differences(vars(instance), *attributes, [*_NO_ATTRIBUTES, *hooks, *kept.values()]),
+        kept,
+    )
+    for name, value in {**original.group, **original.attributes}.items():
+        if any(torch.is_tensor(place.value) for place in places([value], torch.empty(0)).values()):
+            raise Refused(f"its {name} holds tensors that a fresh one would not have")
+    found = Foreign.of(TorchOptimizer(type(instance), original)).given(settings)
     try:
-        fresh = _fresh(found, steps=0)
+        with found.borrowed():
+            found.library.starter(found.arguments.keywords())(np.ones(1))
     except Exception as error:
         raise Refused(f"its settings make none for a vector: {explained(error)}") from error
-    # An argument that the instance keeps under another name would else be lost unseen.
-    for theirs, ours in ((instance.defaults, fresh.defaults), (vars(instance), vars(fresh))):
-        for key, value in ours.items():
-            is_setting = isinstance(value, str | bool | float | tuple) and not key.startswith("_")
-            if is_setting and key not in (*settings, *_NO_SETTINGS) and theirs.get(key) != value:
-                raise Refused(f"none of its arguments is named after its {key}={theirs.get(key)!r}")
     return found
 
 
 def _fresh(found: Foreign, steps: int) -> Any:
-    with found.borrowed():
+    """None if the arguments alone make none."""
+    with suppress(Exception), found.borrowed():
         real = found.library.starter(found.arguments.keywords())(np.ones(1))
         for _ in range(steps):
             real.advance(TrialLoss())
-    return real.optimizer  # type: ignore[attr-defined]
+        return real.optimizer  # type: ignore[attr-defined]
+    return None
 
 
-def _require_no_wrapper(kind: Any) -> None:
-    if hasattr(kind, "step") and "optim" in next(iter(inspect.signature(kind).parameters), ""):
-        raise InputError(
-            f"{public_name(kind)} wraps another optimizer, so import a function that makes both, "
-            f"as in `lambda params, lr=0.1: {kind.__name__}(torch.optim.SGD(params, lr))`"
-        )
+def _shown(value: object) -> object:
+    """For comparing two optimizers' settings. Their tensors are state, and differ anyway."""
+    found = places([value], torch.empty(0)).values()
+    numbers = [None if torch.is_tensor(place.value) else place.value for place in found]
+    if None in numbers:
+        return type(value)
+    names = words([value], torch.empty(0)).values()
+    return numbers, [name for name in names if isinstance(name, str | None)]

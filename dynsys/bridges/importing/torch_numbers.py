@@ -1,9 +1,12 @@
 """Traced values that pass for Python's floats inside a PyTorch optimizer."""
 
 import builtins
+import dis
 import functools
+import itertools
 import math
 import sys
+import traceback
 import types
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -107,11 +110,40 @@ def known_value(term: Term, use: str) -> np.ndarray:
 def _quotient(a: Any, b: Any) -> Any:
     if not (is_number(a) and is_number(b)):
         return NotImplemented
-    is_caught = "ZeroDivisionError" in sys._getframe(2).f_code.co_names
-    is_never_zero = term_of(b).is_fixed and term_of(b).sample != 0
-    if is_caught and not is_never_zero and not decide(term_of(b)):
+    if _is_caught("ZeroDivisionError", "ArithmeticError") and not decide(term_of(b)):
         raise ZeroDivisionError
     return as_number(term_of(a) / term_of(b))
+
+
+def _is_caught(*errors: str) -> bool:
+    """Whether the optimizer's code is inside a `try`, in a function that names such an error."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    theirs = itertools.dropwhile(_is_ours, frames)
+    return any(
+        {*errors, "Exception"}.intersection(frame.f_code.co_names)
+        and any(start <= frame.f_lasti < end for start, end in _guarded(frame.f_code))
+        for frame in itertools.takewhile(lambda frame: not _is_ours(frame), theirs)
+    )
+
+
+def _is_ours(frame: types.FrameType) -> bool:
+    return frame.f_globals.get("__package__") == __package__
+
+
+@functools.lru_cache(maxsize=64)
+def _guarded(code: types.CodeType) -> list[tuple[int, int]]:
+    """The spans of code whose errors go to an `except`, and not only to the exit of a `with`."""
+    steps = list(dis.get_instructions(code))
+    following = {step.offset: after.opname for step, after in itertools.pairwise(steps)}
+    entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    return [(e.start, e.end) for e in entries if following.get(e.target) != "WITH_EXCEPT_START"]
+
+
+def _within_domain(a: Term, relation: str) -> Term:
+    """`math` raises an error where NumPy gives NaN."""
+    if _is_caught("ValueError") and not decide(terms.apply(relation, a, 0)):
+        raise ValueError("math domain error")
+    return a
 
 
 def _operator(name: str, is_reflected: bool = False) -> Callable[..., Any]:
@@ -175,13 +207,19 @@ def _conversion(kind: type, traced: Callable[[Term], Term]) -> type:
     return type("Conversion", (type,), methods)(kind.__name__, (kind,), {})
 
 
+def _root(a: Term) -> Term:
+    return terms.apply("sqrt", _within_domain(a, "greater_equal"))
+
+
 def _logarithm(a: Term, base: Term | None = None) -> Term:
-    return terms.apply("log", a) / (1 if base is None else terms.apply("log", base))
+    return terms.apply("log", _within_domain(a, "greater")) / (
+        1 if base is None else terms.apply("log", base)
+    )
 
 
 _MATH = {
     name: _tracing(getattr(math, name), function)
-    for name, function in (ENTRYWISE | {"log": _logarithm}).items()
+    for name, function in (ENTRYWISE | {"log": _logarithm, "sqrt": _root}).items()
     if hasattr(math, name) and name != "remainder"
 }
 _BUILT_IN = {

@@ -1,11 +1,13 @@
 """A PyTorch optimizer's class, or a function that makes one, as the importer's `Library`."""
 
+import copy
 import functools
 import inspect
+import io
 import random
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +21,7 @@ from dynsys.bridges.importing.refusals import Refused
 from dynsys.bridges.importing.step import Step, X
 from dynsys.bridges.importing.terms import Term
 from dynsys.bridges.importing.torch_numbers import shadowed
-from dynsys.bridges.importing.torch_places import places
+from dynsys.bridges.importing.torch_places import Place, places
 from dynsys.bridges.importing.torch_steps import Tracer, take_step
 
 # They choose how PyTorch computes a step, and not which.
@@ -58,17 +60,45 @@ def _array(value: Any) -> np.ndarray:
 
 
 @dataclass(frozen=True)
+class Original:
+    """How an instance differs from a fresh optimizer with the same arguments."""
+
+    group: Mapping[str, Any]
+    attributes: Mapping[str, Any]
+    kept: Mapping[str, str | None]  # each argument's attribute; None if it is kept in the group
+
+    def impose(self, optimizer: Any, keywords: Mapping[str, Any]) -> None:
+        """A constructor may change what it is given, and the instance's values are the result."""
+        group = optimizer.param_groups[0]
+        group.update(copy.deepcopy(self.group))
+        vars(optimizer).update(copy.deepcopy(self.attributes))
+        for name in self.kept.keys() & keywords:
+            attribute = self.kept[name]
+            holder = group if attribute is None else vars(optimizer)
+            holder[attribute or name] = keywords[name]
+
+
+@dataclass(eq=False)
 class TorchOptimizer:
     make: Callable[..., Any]  # takes the list of tensors first
-    group: Mapping[str, Any] = field(default_factory=dict)  # entries that are no arguments
+    original: Original | None = None
+    _lent: list[Place] = field(default_factory=list)  # the numbers in the user's closures
 
     def made(self, weights: list[torch.Tensor], **keywords: Any) -> Any:
-        optimizer = self.make(
-            [{**self.group, "params": weights}] if self.group else weights, **keywords
-        )
+        """A fresh one. It shares no state with another, or with the user's arguments."""
+        self._put_back()
+        keywords = copy.deepcopy(keywords)
+        group = self.original and self.original.group
+        optimizer = self.make([{**group, "params": weights}] if group else weights, **keywords)
+        if self.original:
+            self.original.impose(optimizer, keywords)
         if callable(getattr(optimizer, "train", None)):  # schedule-free methods start in `eval`
             optimizer.train()
         return optimizer
+
+    def _put_back(self) -> None:
+        for place in self._lent:
+            place.put(place.value)
 
     @property
     def name(self) -> str:
@@ -79,13 +109,43 @@ class TorchOptimizer:
         return package_of(self.make) or f"torch {torch.__version__}"
 
     def declared(self) -> dict[str, inspect.Parameter]:
-        first = list(inspect.signature(self.make).parameters)[:1]
-        own = declared_by(self.make, skip=[*first, *IMPLEMENTATIONS])
-        return _inherited(self.make) | own if isinstance(self.make, type) else own
+        declared = self._declared
+        if self.original is None:
+            return dict(declared)
+        # What an instance keeps under another name is imposed, so such an argument would be idle.
+        return {
+            name: each
+            for name, each in declared.items()
+            if name in self.original.kept or each.default is each.empty
+        }
+
+    @functools.cached_property
+    def _declared(self) -> dict[str, inspect.Parameter]:
+        arguments = inspect.signature(self.make).parameters
+        own = declared_by(self.make, skip=[*list(arguments)[:1], *IMPLEMENTATIONS])
+        if not any(argument.kind is argument.VAR_KEYWORD for argument in arguments.values()):
+            return own
+        return own | {k: v for k, v in self._passed_on() if k not in (*own, *IMPLEMENTATIONS)}
+
+    def _passed_on(self) -> Iterator[tuple[str, inspect.Parameter]]:
+        """The settings that reach its group through `**kwargs`, with the defaults that it gives."""
+
+        def group(**keywords: Any) -> dict[str, Any]:
+            with self.borrowed({}), suppress(Exception), redirect_stdout(io.StringIO()):
+                return self.made([torch.nn.Parameter(torch.ones(1))], **keywords).param_groups[0]
+            return {}
+
+        for name, default in group().items():
+            other = _unlike(default)
+            if other is not None and group(**{name: other}).get(name) == other:
+                yield name, inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
 
     @contextmanager
-    def borrowed(self) -> Iterator[None]:
+    def borrowed(self, arguments: Mapping[str, Any]) -> Iterator[None]:
+        held = places([self.make, dict(arguments), self.original], torch.empty(0)).values()
+        self._lent = [place for place in held if not torch.is_tensor(place.value)]
         with ExitStack() as stack:
+            stack.callback(self._put_back)
             stack.callback(torch.set_default_dtype, torch.get_default_dtype())
             stack.callback(random.setstate, random.getstate())
             stack.callback(np.random.set_state, np.random.get_state())
@@ -112,14 +172,13 @@ def _generators() -> tuple:
     return random.getstate(), np.random.get_state()[1].tobytes(), np.random.get_state()[2]  # type: ignore[index]
 
 
-def _inherited(kind: type) -> dict[str, inspect.Parameter]:
-    """What a subclass passes on as `**kwargs`, unless to the base of all optimizers."""
-    arguments = list(inspect.signature(kind).parameters.values())
-    if not any(argument.kind is argument.VAR_KEYWORD for argument in arguments):
-        return {}
-    parent = next(base for base in kind.__mro__[1:] if "__init__" in vars(base))
-    declared = TorchOptimizer(parent).declared() if hasattr(parent, "step") else {}
-    return {} if "defaults" in declared else declared
+def _unlike(setting: object) -> object:
+    """Another value that is likely to be allowed; None if there is no telling."""
+    if isinstance(setting, tuple) and all(isinstance(entry, float) for entry in setting):
+        return tuple(map(_unlike, setting))
+    if isinstance(setting, bool):
+        return not setting
+    return (0.93 * setting or 0.03) if isinstance(setting, int | float) else None
 
 
 def _namespaces(make: Callable[..., Any]) -> list[dict[str, Any]]:

@@ -18,9 +18,11 @@ from dynsys.bridges.importing.torch_numbers import is_number
 
 Key = Hashable  # the names on the way to a place
 Part = tuple[Any, Any, Callable[[Any], None]]
-_NO_STATE = (type, types.ModuleType, types.MethodType, functools.partial, logging.Logger)
+_NO_STATE = (type, types.ModuleType, functools.partial, logging.Logger)
 _FIRST = ("state", "param_groups")  # a tensor that is kept in two places is named after these
-_WORDS = (str, enum.Enum, set, Iterator, random.Random, np.random.Generator, np.random.RandomState)
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
+_WORDS = (str, enum.Enum, set, Iterator, types.NoneType, types.MethodType, *_GENERATORS)
+_OF_TRACED = ("shared", "positions", "grad")
 DEEPEST = 12
 
 
@@ -37,7 +39,9 @@ def places(optimizer: object, x: torch.Tensor) -> dict[Key, Place]:
 def words(optimizer: object, x: torch.Tensor) -> dict[Key, object]:
     """What else it holds that might change: the name of a phase, a set, a generator of its own."""
     found = _all(optimizer, x).items()
-    return {key: _summary(place.value) for key, place in found if _is_word(place.value)}
+    summaries = {key: _summary(place.value) for key, place in found if _is_word(place.value)}
+    attached = vars(x).items()
+    return summaries | {(name,): id(value) for name, value in attached if name not in _OF_TRACED}
 
 
 def _is_word(value: object) -> bool:
@@ -49,7 +53,7 @@ def _summary(value: Any) -> object:
         return object()  # there is no telling, so it counts as changed
     if isinstance(value, set):
         return len(value)
-    return value if isinstance(value, str | enum.Enum) else pickle.dumps(value)
+    return pickle.dumps(value) if isinstance(value, _GENERATORS) else value
 
 
 def _all(optimizer: object, x: torch.Tensor) -> dict[Key, Place]:
@@ -60,6 +64,8 @@ def _all(optimizer: object, x: torch.Tensor) -> dict[Key, Place]:
         if is_number(value) or _is_word(value):
             yield key, Place(value, put)
             return
+        if isinstance(value, types.FunctionType):
+            yield (*key, ()), Place(value.__qualname__, put)
         if id(value) in seen or isinstance(value, _NO_STATE) or len(key) > DEEPEST:
             return
         if not isinstance(value, tuple):
@@ -115,8 +121,9 @@ def _is_first(name: object) -> bool:
 
 def _in_tuple(entries: list[Any], index: int, put: Callable[[Any], None]) -> Callable[[Any], None]:
     def put_entry(value: Any) -> None:
-        entries[index] = value
-        put(tuple(entries))
+        if entries[index] is not value:
+            entries[index] = value
+            put(tuple(entries))
 
     return put_entry
 

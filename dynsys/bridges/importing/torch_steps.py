@@ -11,7 +11,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from dynsys.bridges.importing import terms
-from dynsys.bridges.importing.branches import Explorer, Fork, Invalid, Tree, ends, one_way
+from dynsys.bridges.importing.branches import Explorer, Fork, Invalid, Tree, decide, ends, one_way
 from dynsys.bridges.importing.refusals import Untraceable
 from dynsys.bridges.importing.step import State, Step, X, state_leaf, time
 from dynsys.bridges.importing.terms import Term
@@ -20,7 +20,7 @@ from dynsys.bridges.importing.torch_places import name_of, places, words
 from dynsys.bridges.importing.torch_tensors import Traced, Tracing
 
 Values = dict[Hashable, Term]
-MOST_GUESSES = 64
+MOST_GUESSES = 32
 
 
 class _Moves(BaseException):
@@ -69,6 +69,16 @@ class _Run:
         found = {key: _term(place.value) for key, place in places(self.optimizer, self.x).items()}
         return {X: self.x.term, **found}
 
+    def sharing(self) -> set[Hashable]:
+        """The tensors whose memory is that of x, or of an earlier one."""
+        seen = {self.x.shared}
+        found = set()
+        for key, place in places(self.optimizer, self.x).items():
+            if isinstance(place.value, Traced):
+                found |= {key} if place.value.shared in seen else set()
+                seen.add(place.value.shared)
+        return found
+
     def write(self, values: Values) -> None:
         self.x.assign(values[X])
         for key, place in places(self.optimizer, self.x).items():
@@ -77,6 +87,8 @@ class _Run:
                     place.value.assign(terms.reshaped(values[key], place.value.term.shape))
                 else:  # as it would be on another branch
                     place.put(Traced.of(values[key]))
+            elif key in values and isinstance(place.value, bool):  # for `is True`
+                place.put(decide(values[key]))
             elif key in values:
                 place.put(Number(terms.reshaped(values[key], ())))
 
@@ -119,7 +131,7 @@ class Tracer:
     def _add_states(self, values: Values) -> None:
         for key, term in values.items():
             if key not in self.leaves and key in self.given:
-                self.leaves[key] = state_leaf(name_of(key), term.sample, self.x.size)  # type: ignore[arg-type]
+                self.leaves[key] = state_leaf(name_of(key), term.sample, self.x.size)
 
     def _later_steps(self) -> "Tree[Values]":
         while True:
@@ -135,18 +147,24 @@ class Tracer:
         run.write(self.leaves)
         before = run.read()
         texts = words(run.optimizer, run.x)
+        sharing = run.sharing()
         run.step()
         after = run.read()
-        for key, _ in words(run.optimizer, run.x).items() ^ texts.items():
-            raise Untraceable(f"its state {name_of(key)} is not a number, and a rule's states are")
-        for key in before.keys() - after.keys():
-            raise Untraceable(f"a step may remove its state {name_of(key)}")
         changed = {key: term for key, term in after.items() if term is not before.get(key)}
         known = changed.keys() & self.given.keys()
         if moving := {key: before[key] for key in changed if key in known - self.leaves.keys()}:
             raise _Moves(moving)
-        for key in changed.keys() - known:
-            raise Untraceable(f"its state {name_of(key)} is only made after the first step")
+        faults = {
+            "is only made after the first step": changed.keys() - known,
+            "may be removed or shared by a step": before.keys() - after.keys(),
+            "may come to share its memory with another": run.sharing() - sharing,
+            "is not a number, and a rule's states are": {
+                key for key, _ in words(run.optimizer, run.x).items() ^ texts.items()
+            },
+        }
+        for fault, keys in faults.items():
+            if keys:
+                raise Untraceable(f"its state {min(map(name_of, keys))} {fault}")
         return self._of_states(after)
 
     def _of_states(self, values: Values) -> Values:
@@ -170,20 +188,22 @@ class Tracer:
             for key in self.leaves
             if key != X
         }
-        starts = next(
-            (each for each in self._starts(guesses) if _repeats(first, later, each)), None
-        )
         is_first = terms.apply("equal", t, 1)
-        if starts is None:
-            starts = {
-                leaf: terms.broadcast(clocks.get(key, terms.term(0)), leaf.shape)
-                for key, leaf in self.leaves.items()
-                if key != X
-            }
+        candidates = list(self._starts(guesses))
+        # SGD's first step is a later one without dampening.
+        ignored = [{}, *({leaf: terms.term(0)} for leaf in self._parameters(following))]
+        trials = itertools.product(ignored, candidates)
+        found = next((each for each in trials if _repeats(first, later, each[0] | each[1])), None)
+        if found is None:
+            starts = candidates[0]
             choose = self.explorer.chooser(is_first)
             following |= {
                 key: choose(after[key], following[key]) for key in after if key not in clocks
             }
+        else:
+            zeroed, starts = found
+            changes = {leaf: terms.where(is_first, 0, leaf) for leaf in zeroed}
+            following = dict(zip(following, terms.substituted(following.values(), changes)))
         # A rule's start cannot call `grad`, so the first step does.
         late = {
             leaf: terms.where(is_first, start, leaf)
@@ -197,6 +217,9 @@ class Tracer:
             for (key, leaf), result in zip(self.leaves.items(), results)
         )
         return Step(tuple(states), t, ranges=self.explorer.ranges, rounds=rounds)
+
+    def _parameters(self, following: Values) -> list[Term]:
+        return [each for each in terms.below(following.values()) if each.kind == "parameter"]
 
     def _starts(self, guesses: dict[Hashable, list[Term]]) -> Iterator[dict[Term, Term]]:
         leaves = [self.leaves[key] for key in guesses]
