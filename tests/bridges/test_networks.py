@@ -164,3 +164,17 @@ def test_modules_that_are_refused_at_once():
         dynsys.torch_loss(
             nn.Embedding(2, 9, max_norm=0.1), mse, (torch.arange(2), torch.ones(2, 9))
         )
+
+
+def test_a_closure_and_any_batch_give_the_same_run():
+    model, batch = network()
+    named = {"inputs": batch[0], "targets": batch[1]}
+    losses = [
+        dynsys.torch_loss(model, mse, batch),
+        dynsys.torch_loss(model, lambda: mse(model(batch[0]), batch[1])),
+        dynsys.torch_loss(model, lambda net: mse(net(batch[0]), batch[1])),
+        dynsys.torch_loss(model, lambda m, b: mse(m(b["inputs"]), b["targets"]), named),
+        dynsys.torch_loss(model, lambda model, pair: mse(model(pair[0]), pair[1]), batch),
+    ]
+    first, *others = (dynsys.trajectory(dynsys.system("gd", loss=each), steps=3) for each in losses)
+    assert all(each.final_x.equals(first.final_x) for each in others)

@@ -35,7 +35,7 @@ def test_a_pages_examples_run(page, cli, folder, capsys):
         assert (page.parent / link).exists()
     for language, block in re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL):
         if language == "python":
-            for library in re.findall(r"import (torch|optax|jax)", block):
+            for library in re.findall(r"import (torch|optax|jax|transformers)", block):
                 pytest.importorskip(library)
             if named := re.match(r"# (\w+\.py)\n", block):
                 (folder / named[1]).write_text(block, encoding="utf-8")
