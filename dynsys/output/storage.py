@@ -104,7 +104,7 @@ def load(path: str | Path) -> xr.Dataset:
             f"{path} has format {version}, and this dynsys reads up to {FORMAT_VERSION}; upgrade "
             "dynsys"
         )
-    kind = "scan" if result.attrs.get("analysis") == "scan" else "sweep"
+    kind = result.attrs.get("analysis", "result")
     if path.is_dir() and not result.attrs.get("complete"):
         raise InputError(
             f"{path} is an unfinished {kind}; run it again with the same settings to resume it"
