@@ -189,7 +189,7 @@ class Groups:
         # A number that is 0 takes terms out of the rule, and may change what its p is.
         shape = {k: numbers[k] != 0 if k in numbers else v for k, v in arguments.entries.items()}
         shape |= dict.fromkeys(LEARNING_RATES) | {k: v for k, v in group.items() if type(v) is bool}
-        key: Hashable = (type(optimizer), has_matrices, repr(shape))
+        key: tuple = (type(optimizer), has_matrices, repr(shape))
         while True:
             if key not in self.rules:
                 try:

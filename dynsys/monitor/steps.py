@@ -16,7 +16,7 @@ def next_point(
 ) -> torch.Tensor | None:
     """On the mean of these losses; None if the optimizer cannot be copied or stepped."""
     try:
-        own, *copies = copy.deepcopy([weights.tensors, *map(_whole, optimizers)])
+        own, copies = copy.deepcopy((weights.tensors, list(map(_whole, optimizers))))
 
         def closure() -> torch.Tensor:
             with borrowed(model, weights.tensors):

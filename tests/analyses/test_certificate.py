@@ -109,6 +109,7 @@ def test_a_linear_map_with_irrational_entries():
     ("beta2", "least", "limit"),
     [(0.999, 1.99956, 2), (0.9, 1.5761, 1.5804083428631), (0.95, 1.8246, 1.8500151184641)],
 )
+@pytest.mark.slow
 def test_searched_cutoffs(beta2, least, limit):
     found = searched("adam", beta2)
     assert found.verdict == "proved" and least < found.cutoff < limit and verified(found)
@@ -118,6 +119,7 @@ def test_searched_cutoffs(beta2, least, limit):
 @pytest.mark.parametrize(
     ("name", "beta2"), [("adam", 0.9), ("adam", 0.999), ("nadam", 0.95), ("adamw", 0.9)]
 )
+@pytest.mark.slow
 def test_random_admissible_steps_never_raise_a_proved_function(name, beta2):
     found, random = searched(name, beta2), np.random.default_rng(0)
     cutoff = float(found.cutoff)

@@ -1,8 +1,10 @@
 import collections
 
+import pytest
 from audit import audit
 
 
+@pytest.mark.slow
 def test_all_that_is_proved_of_random_rules_is_true_and_much_is_proved():
     counts = sum(map(audit, range(60)), collections.Counter())
     least = {

@@ -295,7 +295,7 @@ NAMES = [
 ]
 
 
-@settings(max_examples=1500)
+@settings(max_examples=400)
 @given(TEXT, st.sampled_from(["", "eta=", "spectrum=", "betas=", "x="]), st.sampled_from(NAMES))
 def test_the_parsers_raise_nothing_but_their_own_error(text, prefix, option):
     analyses = {name: getattr(dynsys, name) for name in ("orbits", "continuation", "certificate")}

@@ -110,8 +110,8 @@ def test_a_scalar_is_one_number_everywhere():
     assert dynsys.frozen_map(system).threshold == pytest.approx(30)
     cycles = dynsys.orbits(system, period=2)
     assert cycles.proved.any() and verified(cycles)
-    for shared in (system, dynsys.system(polyak, curvature=[3, 4])):  # marked, and found
-        assert "in one dimension only" in said(dynsys.certificate(shared, steps=5))
+    assert "in one dimension only" in said(dynsys.certificate(system, steps=5))
+    assert "No certificate" in said(dynsys.certificate(dynsys.system(polyak, curvature=[3, 4])))
 
 
 def test_a_scalar_that_couples_the_coordinates_leaves_no_threshold():
@@ -130,7 +130,9 @@ def test_a_start_follows_exactly_until_it_is_given():
     assert system.with_parameters({"k": 6}).state[2:] == [3, 4, Fraction(1, 2)]
     given = copy.copy(dynsys.system("mars").starting_at({"before": 5}))  # as sent to a worker
     assert given.starting_at({"x": 2}).state == [2, 0, 0, 5]
-    assert system.starting_at({"z[1]": 8, "x[0]": 3}).state[2:] == [6, 8, 1]
+    assert system.starting_at({"x[0]": 3}).state[2:] == [6, Fraction(4, 3), 1]
+    with pytest.raises(dynsys.InputError, match="give all of it"):
+        system.starting_at({"z[1]": 8})
 
 
 def test_a_start_may_use_any_numpy_function():

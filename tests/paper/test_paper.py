@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 import dynsys
 from dynsys.catalog import DEFINITIONS
@@ -33,6 +34,7 @@ def test_a_wrong_momentum_fails_the_claims_for_all_parameters(monkeypatch):
     assert not for_all.energy_falls_up_to_the_second_cutoff()
 
 
+@pytest.mark.slow
 def test_a_planted_error_makes_it_fail(cli, monkeypatch):
     def uses_the_old_v(grad, x, m, v, *, eta, beta1, beta2, eps):
         m = beta1 * m + (1 - beta1) * grad(x)

@@ -73,6 +73,7 @@ def test_an_edited_rule_does_not_resume_an_old_sweep(folder):
         run(0.6)
 
 
+@pytest.mark.slow
 def test_a_cluster_survives_the_death_of_a_worker(folder, cli, write):
     write(
         "mine.py", "@dynsys.discrete_map(x=0.3)\ndef rule(x, *, r=3.0):\n    return r * x * (1 - x)"

@@ -14,6 +14,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dynsys.engine.tracing.array_terms import terms_below as below
+
 Shape: TypeAlias = tuple[int, ...]
 Operand: TypeAlias = "Term | ArrayLike"
 Role: TypeAlias = Literal["parameter", "state", "time"]
@@ -316,17 +318,6 @@ def rebuilt(old: Term, operands: Sequence[Term]) -> Term:
         case "concatenate":
             return taken(operands, np.arange(old.size))
     return broadcast(apply(old.kind, *operands), old.shape)
-
-
-def below(roots: Iterable[Term]) -> list[Term]:
-    """The roots and every term that they depend on, operands first."""
-    seen = set(roots)
-    waiting = list(seen)
-    while waiting:
-        fresh = set(waiting.pop().operands) - seen
-        seen |= fresh
-        waiting += fresh
-    return sorted(seen, key=operator.attrgetter("birth"))
 
 
 def substituted(roots: Iterable[Term], changes: Mapping[Term, Operand]) -> list[Term]:

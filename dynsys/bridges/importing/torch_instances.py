@@ -85,21 +85,22 @@ def of_group(instance: Any, group: Mapping[str, Any]) -> Foreign:
     declared = plain.arguments.declared
     settings = settings_of(instance, group, declared)
     plain = plain.given(settings)
-    fresh, stepped = (_fresh(plain, steps) for steps in (0, 3))
+    trials = [_fresh(plain, steps) for steps in (0, 3)]
 
-    def differences(theirs: Mapping, ours: Mapping, later: Mapping, skipped: Iterable) -> dict:
+    def differences(theirs: Mapping, fresh: list[Mapping], skipped: Iterable[str | None]) -> dict:
         """What a step changes is state, and starts afresh."""
+        ours, later = fresh
         keys = theirs.keys() - {*skipped}
         steady = [key for key in keys if _shown(ours.get(key)) == _shown(later.get(key))]
         return {key: theirs[key] for key in steady if _shown(theirs[key]) != _shown(ours.get(key))}
 
     kept = _homes(instance, group, declared)
-    groups = [each.param_groups[0] if each else {} for each in (fresh, stepped)]
-    attributes = [vars(each) if each else {} for each in (fresh, stepped)]
+    groups: list[Mapping] = [each.param_groups[0] if each else {} for each in trials]
+    attributes: list[Mapping] = [vars(each) if each else {} for each in trials]
     hooks = [name for name in vars(instance) if name.endswith("_hooks")]
     original = Original(
-        differences(group, *groups, [*_NO_SETTINGS, *kept]),
-        differences(vars(instance), *attributes, [*_NO_ATTRIBUTES, *hooks, *kept.values()]),
+        differences(group, groups, [*_NO_SETTINGS, *kept]),
+        differences(vars(instance), attributes, [*_NO_ATTRIBUTES, *hooks, *kept.values()]),
         kept,
     )
     for name, value in {**original.group, **original.attributes}.items():

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from dynsys.engine.arithmetic.operations import OPERATIONS
 from dynsys.engine.tracing.expressions import Node, below
 from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.program import Graph
 
+AnyTerm = TypeVar("AnyTerm", bound=Any)  # with `operands` and a `birth`, as the importer's has too
 REDUCTIONS = {"add": "sum", "mul": "prod", "max": "largest", "min": "least"}
 _COMMUTING = ("add", "mul", "min", "max", "eq")
 
@@ -125,7 +126,7 @@ class ArrayTerms:
         return Placed(self.term(node.name, *terms), next(iter(coordinates), None))
 
 
-def terms_below(roots: Iterable[Term]) -> list[Term]:
+def terms_below(roots: Iterable[AnyTerm]) -> list[AnyTerm]:
     """The roots and every term that they are made of, operands first."""
     seen = set(roots)
     waiting = list(seen)
