@@ -10,7 +10,7 @@ import numpy as np
 from dynsys.engine.arithmetic.matrices import all_positive, characteristic, each, kernel
 from dynsys.engine.arithmetic.schur import schur_margins
 from dynsys.engine.frozen.edge import EDGE
-from dynsys.engine.frozen.frozen_map import Frozen
+from dynsys.engine.frozen.frozen_map import Frozen, require_nothing_left_out
 from dynsys.engine.frozen.linear_step import S
 from dynsys.engine.frozen.preconditioner_bounds import Buffers
 from dynsys.engine.tracing.linearity import affine_part
@@ -71,16 +71,9 @@ def admissible(frozen: Frozen, traced: Trace, buffers: Collection[int]) -> Admis
         raise NotApplicable(
             f"the rule repeats only every {period:,} steps, and p moves within them"
         )
-    if frozen.family.is_rescaled:
-        raise NotApplicable("a buffer is scaled by one factor of p, and the step by another")
     if frozen.needs_positive_p:
         raise NotApplicable("no bound was found on how fast the preconditioner can fall")
-    if frozen.clocks:
-        raise NotApplicable("the rule keeps time in a state of its own; write that in terms of t")
-    if frozen.is_local:
-        raise NotApplicable("the rule is its frozen map only where its clips do not act")
-    if frozen.is_forced:
-        raise NotApplicable("the rule adds terms of its own, which its frozen map leaves out")
+    require_nothing_left_out(frozen, frozen.family.is_rescaled)
     quadratic = affine_part(traced.loss, traced.values, slice(1, None))
     if quadratic is None:
         raise NotApplicable(

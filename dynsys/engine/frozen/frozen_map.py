@@ -123,3 +123,15 @@ def evaluate(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
         for index, entry in np.ndenumerate(matrix):
             values[(..., *index)] = entry.at({S: points}, float)
     return values
+
+
+def require_nothing_left_out(found: Core | Frozen, is_rescaled: bool) -> None:
+    """Decline unless the rule's own step, at its present p, is that of the frozen family."""
+    if is_rescaled:
+        raise NotApplicable("a buffer is scaled by one factor of p, and the step by another")
+    if found.clocks:
+        raise NotApplicable("the rule keeps time in a state of its own; write that in terms of t")
+    if found.has_clips:
+        raise NotApplicable("the rule is its frozen map only where its clips do not act")
+    if found.is_forced:
+        raise NotApplicable("the rule adds terms of its own, which its frozen map leaves out")

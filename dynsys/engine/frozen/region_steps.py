@@ -12,6 +12,7 @@ from dynsys.engine.arithmetic.region_numbers import RegionNumber, function_of
 from dynsys.engine.arithmetic.regions import ONE, RUNNING
 from dynsys.engine.arithmetic.running_signs import at
 from dynsys.engine.frozen.edge import EDGE
+from dynsys.engine.frozen.frozen_map import require_nothing_left_out
 from dynsys.engine.frozen.preconditioner_bounds import Buffers
 from dynsys.engine.frozen.region_rule import RegionRule
 from dynsys.engine.tracing import expressions
@@ -39,17 +40,9 @@ def matrix_in_w(rule: RegionRule, threshold: Ratio) -> np.ndarray:
 
 def require_whole_step(rule: RegionRule) -> None:
     """Decline unless each of the rule's steps, on the quadratic, is its frozen map."""
-    core = rule.subject.core
     if rule.family.period > 1:
         raise NotApplicable("the rule's schedule repeats, so no one step is its frozen map")
-    if rule.family.is_rescaled:
-        raise NotApplicable("a buffer is scaled by one factor of p, and the step by another")
-    if core.has_clips:
-        raise NotApplicable("the rule is its frozen map only where its clips do not act")
-    if core.clocks:
-        raise NotApplicable("the rule keeps time in a state of its own; write that in terms of t")
-    if core.is_forced:
-        raise NotApplicable("the rule adds terms of its own, which its frozen map leaves out")
+    require_nothing_left_out(rule.subject.core, rule.family.is_rescaled)
 
 
 def curvature_of(rule: RegionRule) -> Ratio:
