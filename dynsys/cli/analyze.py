@@ -102,8 +102,7 @@ def run(
     else:
         printing.heading(describe_system(next(iter(results.values()))) if results else system.name)
         printing.paragraph(" ".join(text for _, text in opening))
-        for section in sections:
-            printing.section(section.name, section.findings)
+        printing.sections({each.name: each.findings for each in sections}, results.values())
         printing.paragraph(left_out)
         click.echo(f"\nResults and pictures are in {folder}; open {page}")
     for problem in failed:

@@ -5,12 +5,16 @@ import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 import click
 
 from dynsys.model.findings import Finding
 from dynsys.model.presentation import Table
+
+if TYPE_CHECKING:
+    from xarray import Dataset
 
 _COLOURS = {"proved": "green", "observed": "yellow"}
 
@@ -30,6 +34,16 @@ def section(name: str, found: Iterable[Finding]) -> None:
     for basis, text in found:
         label = click.style(f"{safe(basis):8}", fg=_COLOURS.get(basis))
         click.echo(f"  {label}  {_fitted(text, indent=12)}")
+
+
+def sections(found: Mapping[str, Iterable[Finding]], results: Iterable["Dataset"]) -> None:
+    """Those of one system. What its preconditioner is needs saying only once."""
+    once = {result.attrs.get("preconditioner_note") for result in results}
+    said: set[str] = set()
+    for name, sentences in found.items():
+        fresh = [sentence for sentence in sentences if sentence.text not in said]
+        said |= {sentence.text for sentence in fresh if sentence.text in once}
+        section(name, fresh)
 
 
 def paragraph(text: str) -> None:

@@ -35,8 +35,7 @@ def show(folder: Path, as_json: bool) -> None:
         printing.heading(subject)
         opening = overview(*(results[name] for name in names))
         printing.paragraph(" ".join(text for _, text in opening))
-        for name in names:
-            printing.section(name, findings(results[name]))
+        printing.sections({name: findings(results[name]) for name in names}, results.values())
 
 
 def compare(paths: Sequence[Path], out: Path | None, as_json: bool) -> None:

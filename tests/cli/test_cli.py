@@ -320,3 +320,8 @@ def test_verify_passes_over_an_unfinished_sweep_in_the_folder(cli, folder):
     cli("analyze --map gd -a stability --steps 3 --out out")
     (folder / "out/sweep.zarr").mkdir()
     assert cli("verify out").exit_code == 0
+
+
+def test_a_found_preconditioner_is_named_once(cli):
+    printed = cli("analyze --map lion -a trajectory,stability --steps 20").stdout
+    assert printed.count("its preconditioner was found") == 1
