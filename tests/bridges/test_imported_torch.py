@@ -352,3 +352,11 @@ def test_state_that_first_changes_late_is_seen(change, reason):
             change(self, p, state)
 
     assert reason in refusal(optimizer(step, log=list, choose=lambda: None))
+
+
+def test_pythons_max_passes_over_a_nan():
+    def step(self, p, state, lr):
+        estimate = (p.grad.sum() / p.grad.sum()).item()
+        p.add_(max(lr, estimate * lr * 2))
+
+    assert our_run(dynsys.system(optimizer(step)).starting_at({"x": 0}), 1) == 0.05

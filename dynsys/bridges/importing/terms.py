@@ -204,6 +204,8 @@ def _simplified(name: str, a: Term, *others: Term) -> Term | None:
             return a.operands[0]
         case "equal" | "not_equal" if a is b and a.is_fixed:
             return term(name == "equal")
+        case "less" if _is_counted(a) and _is_whole(b) and 1 + a.operands[1].sample >= b.sample:
+            return term(False)  # t starts from 1
         case "not_equal" if a.kind == "number" and b.equals(0):
             return a.operands[0]
         case "where" if a.equals(1) or b is others[1]:

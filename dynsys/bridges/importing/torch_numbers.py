@@ -185,12 +185,20 @@ def _tracing(plain: Callable[..., Any], traced: Callable[..., Term]) -> Callable
 def _extreme(plain: Callable[..., Any], name: str) -> Callable[..., Any]:
     """`max` or `min` without a branch."""
 
+    def extreme(a: Term, b: Term) -> Term:
+        """Python passes over a NaN that is not first, as the 0/0 of a first estimate may be."""
+        quotients = (each for each in terms.below([b]) if each.kind == "divide")
+        leaves = {leaf for each in quotients for leaf in each.operands[1].leaves}
+        found = ENTRYWISE[name](a, b)
+        may_be_nan = any(leaf.kind == "state" for leaf in leaves)
+        return terms.where(terms.apply("isnan", b), a, found) if may_be_nan else found
+
     def function(*arguments: Any, **options: Any) -> Any:
         entries = list(arguments[0]) if len(arguments) == 1 else arguments
         tensors = [entry for entry in entries if _scalar(entry) is not entry]
         if options or not (tensors or any(map(is_traced, entries))):
             return plain(entries, **options)
-        found = functools.reduce(ENTRYWISE[name], (term_of(_scalar(entry)) for entry in entries))
+        found = functools.reduce(extreme, (term_of(_scalar(entry)) for entry in entries))
         return tensors[0].new_tensor(Number(found)) if tensors else as_number(found)
 
     return function
