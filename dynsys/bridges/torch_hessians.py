@@ -31,7 +31,7 @@ class Weights(Space):
         return torch.empty(count, self.size, dtype=self.dtype, device=self.device)
 
     def fill_with_noise(self, vector: torch.Tensor) -> None:
-        vector.uniform_(-1, 1, generator=self.generator)
+        vector.uniform_(-(3**0.5), 3**0.5, generator=self.generator)
 
     def from_numpy(self, small: np.ndarray) -> torch.Tensor:
         return torch.tensor(small.copy(), dtype=self.dtype, device=self.device)
@@ -42,6 +42,12 @@ class Weights(Space):
     def compact(self, vector: torch.Tensor) -> torch.Tensor:
         return vector.bfloat16()
 
+    def subtract(self, vector: torch.Tensor, weights: np.ndarray, rows: torch.Tensor) -> None:
+        vector.addmv_(rows.T, self.from_numpy(weights), alpha=-1)
+
+    def divide(self, vector: torch.Tensor, divisor: float, out: torch.Tensor) -> None:
+        torch.div(vector, divisor, out=out)
+
     def split(self, vector: torch.Tensor) -> list[torch.Tensor]:
         """Views in the shapes of the weights."""
         return [piece.view(w.shape) for piece, w in zip(vector.split(self.sizes), self.tensors)]
@@ -51,7 +57,10 @@ class Weights(Space):
         vector = self.empty(1)[0] if total is None else total
         for piece, part in zip(self.split(vector), parts):
             dense = 0 if part is None else part.detach().to_dense().to(self.device)
-            piece[...] = dense if total is None else piece + dense
+            if total is None:
+                piece[...] = dense
+            else:
+                piece += dense
         return vector
 
 
@@ -69,7 +78,8 @@ class Survey(NamedTuple):
 class Hessian:
     """Of the mean of some losses, in a borrowed module. Every pass draws the same dropout.
 
-    One loss keeps its graph for all products. Of several, only one graph is alive at a time.
+    Only one loss's graph is alive at a time. A pass begins with the one that the last pass ended
+    on, so a single loss needs only one graph for all its products.
     """
 
     def __init__(self, module: torch.nn.Module, weights: Weights, losses: Sequence[Loss]) -> None:
@@ -79,6 +89,11 @@ class Hessian:
         self.generators = Generators(weights.tensors, module.modules())
         self.has_rnn = any(isinstance(part, torch.nn.RNNBase) for part in module.modules())
         self.kept: _Graph | None = None
+        self.place = 0  # of the loss whose graph is kept
+
+    def forget(self) -> None:
+        """Call this after moving the weights."""
+        self.kept = None
 
     def times(self, vector: torch.Tensor) -> torch.Tensor:
         total = None
@@ -130,7 +145,7 @@ class Hessian:
         of_u = self.times(u)
         (backward,) = space.dots(v[None], of_u)
         size += space.length(of_u)
-        if abs(forward - backward) > 20 * noise + 600 * torch.finfo(space.dtype).eps * size:
+        if abs(forward - backward) > 20 * noise + 1000 * torch.finfo(space.dtype).eps * size:
             raise InputError(
                 "PyTorch's Hessian of this model is not symmetric, so its sharpness would be "
                 "wrong; write out any fused layer, such as weight_norm, in plain operations"
@@ -138,15 +153,16 @@ class Hessian:
         return 2 * noise / size if size else 0.0
 
     def _graphs(self) -> Iterator[_Graph]:
-        if self.kept is not None:
+        first = 0 if self.kept is None else self.place
+        for place in (*range(first, len(self.losses)), *range(first)):
+            if self.kept is None or place != self.place:
+                self.forget()
+                if place == 0:
+                    self.generators.restore()
+                self.buffers.restore(copies=True)
+                self.kept = self._graph(self.losses[place])
+                self.place = place
             yield self.kept
-            return
-        self.generators.restore()
-        for loss in self.losses:
-            self.buffers.restore(copies=True)
-            if len(self.losses) == 1:
-                self.kept = self._graph(loss)
-            yield self.kept or self._graph(loss)
 
     def _graph(self, loss: Loss) -> _Graph:
         # Fused attention and cuDNN's recurrent layers have no second derivative.

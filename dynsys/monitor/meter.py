@@ -204,7 +204,7 @@ class Meter:
             step = following.sub_(x)
         else:
             step = x.sub_(self.earlier.x)
-            hessian.kept = None
+            hessian.forget()
             for weight, piece in zip(space.tensors, space.split(self.earlier.x)):
                 weight.data.copy_(piece)
         if not (size := step.abs().max().item()):

@@ -2,6 +2,11 @@
 
 This is Lanczos's iteration with thick restarts. Its vectors are NumPy's or another library's, and
 stay on that library's device.
+
+A small residual shows that a value is near some eigenvalue, not that it is near the greatest. At
+the edge of stability several take turns at the top, and one that has just overtaken is missed if
+the start holds too little of it. So a warm start has noise along every direction, however many
+there are, and the residual must be smaller where the eigenvalues are closer together.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,11 +17,13 @@ import numpy as np
 Vector: TypeAlias = Any  # an array of the space's library
 
 LEAST_BASIS, GREATEST_BASIS = 8, 32  # vectors kept for one eigenvalue, which bounds the memory
-SPARE_MEMORY = 2**24  # bytes that a basis may take beyond the least
+SPARE_MEMORY = 2**20  # bytes that a basis may take, if that is more than the least
 MOST_PRODUCTS = 400  # for each eigenvalue
-LEAST_PRODUCTS = 4
-TOLERANCE = 1e-3  # on the residual, relative; the eigenvalue's error is about its square
-NOISE = 0.03  # in a warm start; without it, a direction that has just overtaken could be missed
+LEAST_PRODUCTS = 4  # after new noise, which at first is nearly all in flat directions
+TOLERANCE = 5e-4  # on the residual, over the gap to the next eigenvalue: the vector's error
+NARROWEST_GAP, WIDEST_GAP = 0.02, 0.2  # relative; any other counts as the nearer of these
+ROUNDING = 1e-6  # a residual this far below the operator's norm is as good as none
+NOISE = 0.1  # a warm start's part along any direction, where that along the last eigenvector is 1
 PIECE = 2**18  # entries that are summed in the vectors' own precision
 
 
@@ -32,7 +39,8 @@ class Space:
         return np.empty((count, self.size), self.dtype)
 
     def fill_with_noise(self, vector: Vector) -> None:
-        vector[:] = self.random.random(self.size, self.dtype) - 0.5
+        """Of mean 0 and variance 1."""
+        vector[:] = (self.random.random(self.size, self.dtype) - 0.5) * 12**0.5
 
     def from_numpy(self, small: np.ndarray) -> Vector:
         return small.astype(self.dtype)
@@ -57,6 +65,9 @@ class Space:
         own = self.from_numpy(weights)
         for part in self.pieces():
             vector[part] -= own @ rows[:, part]
+
+    def divide(self, vector: Vector, divisor: float, out: Vector) -> None:
+        np.divide(vector, divisor, out=out)
 
     def combine(self, weights: np.ndarray, rows: Vector) -> None:
         """Replace the first rows by combinations of them all."""
@@ -84,67 +95,131 @@ class Lanczos:
 
     def __call__(self, times: Callable[[Vector], Vector]) -> Eigen:
         """`times` gives a vector that may be written to, and leaves its argument as it is."""
-        space = self.space
-        basis = space.empty(self.depth)
-        self._begin(basis[0])
-        projected = np.zeros((self.depth, self.depth))
-        lowest = np.inf
-        k = 0
-        for products in range(1, MOST_PRODUCTS * self.count + 1):
-            residual = times(basis[k])
-            length = self._orthogonalise(residual, basis[: k + 1], projected[k, : k + 1])
-            if not np.isfinite(length):
-                break
-            values, vectors = np.linalg.eigh(projected[: k + 1, : k + 1])
-            values = values[::-1]
-            vectors = vectors[:, ::-1]
-            lowest = min(lowest, values[-1])
-            scale = max(abs(values[0]), TOLERANCE * abs(values[-1]))
-            is_exhausted = length <= 1e-6 * scale
-            errors = length * abs(vectors[-1, : self.count])
-            is_enough = products >= LEAST_PRODUCTS + self.count - 1 or is_exhausted
-            is_done = is_enough and k + 1 >= self.count and np.all(errors <= TOLERANCE * scale)
-            if is_done or k + 1 == space.size:
-                vector = self._finish(basis[: k + 1], vectors)
-                return Eigen(values[: self.count], lowest, vector, products)
-            if is_exhausted:  # the other eigenvalues lie outside what was reached
-                space.fill_with_noise(residual)
-                space.subtract(residual, space.dots(basis[: k + 1], residual), basis[: k + 1])
-            couplings = np.eye(k + 1)[k]
-            if k + 1 == self.depth:
-                kept = (self.depth + self.count - 1) // 2
-                space.combine(vectors[:, :kept].T, basis)
-                projected[:] = 0
-                projected[:kept, :kept] = np.diag(values[:kept])
-                couplings = vectors[-1, :kept]
-            k = len(couplings)
-            projected[k, :k] = 0 if is_exhausted else length * couplings
-            residual /= space.length(residual) if is_exhausted else length
-            basis[k] = residual
-            del residual  # before the next one is made
+        count = self.count
+        search = _Search(self.space, self.depth, times, self.start)
         self.start = None
-        return Eigen(np.full(self.count, np.nan), lowest, None, products)
+        is_found = search.converge(count)
+        # One start reaches only one eigenvector of a repeated eigenvalue, so look beside those
+        # that were found, until that changes nothing.
+        while is_found and count > 1 and not search.is_whole:
+            before = search.values[:count]
+            search.start_beside(count)
+            is_found = search.converge(count + 1)
+            if is_found and np.all(search.values[:count] - before <= search.resolution()[:count]):
+                break
+        if not is_found:
+            return Eigen(np.full(count, np.nan), search.lowest, None, search.products)
+        shares = np.array([1] * count + [0.5, 0.3])[: len(search.values)]
+        vector, mixture = search.top_and_mixture(shares)
+        self.start = self.space.compact(mixture)
+        return Eigen(search.values[:count], search.lowest, vector, search.products)
 
-    def _begin(self, vector: Vector) -> None:
-        self.space.fill_with_noise(vector)
-        if self.start is not None:
-            vector *= NOISE / self.space.length(vector)
-            vector += self.start
-        vector /= self.space.length(vector)
 
-    def _orthogonalise(self, residual: Vector, basis: Vector, row: np.ndarray) -> float:
-        """Completes the projected matrix's row, and gives the length that is left."""
+class _Search:
+    """An orthonormal basis, the operator projected on it, and that matrix's eigenpairs."""
+
+    def __init__(
+        self,
+        space: Space,
+        depth: int,
+        times: Callable[[Vector], Vector],
+        start: Vector | None,
+    ) -> None:
+        self.space = space
+        self.times = times
+        self.basis = space.empty(depth)
+        self.projected = np.zeros((depth, depth))  # its lower triangle
+        self.used = 0  # rows whose products have been taken; the one after them is next
+        self.products = 0
+        self.values = np.empty(0)  # descending
+        self.vectors = np.empty((0, 0))
+        self.lowest = np.inf
+        first = self.basis[0]
+        space.fill_with_noise(first)
+        if start is not None:
+            first *= NOISE
+            first += start
+        first /= space.length(first)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.used == self.space.size
+
+    def converge(self, count: int) -> bool:
+        """Gives whether that many eigenvalues were found."""
+        enough = self.products + LEAST_PRODUCTS
+        while self.products < MOST_PRODUCTS * count:
+            residual = self.times(self.basis[self.used])
+            self.products += 1
+            self.used += 1
+            length = self._orthogonalise(residual)
+            if not np.isfinite(length):
+                return False
+            values, vectors = np.linalg.eigh(self.projected[: self.used, : self.used])
+            self.values = values[::-1]
+            self.vectors = vectors[:, ::-1]
+            self.lowest = min(self.lowest, values[0])
+            is_exhausted = length <= ROUNDING * abs(values).max()
+            is_early = self.used < count or (self.products < enough and not is_exhausted)
+            if self.is_whole or (not is_early and self._are_accurate(count, length)):
+                return True
+            if is_exhausted:  # the other eigenvalues lie outside what was reached
+                self.start_beside(self.used)
+            else:
+                self._append(residual, length, count)
+            del residual  # before the next one is made
+        return False
+
+    def resolution(self) -> np.ndarray:
+        """For each value, the residual that is small enough in any cluster."""
+        sizes = abs(self.values)
+        return np.maximum(TOLERANCE * NARROWEST_GAP * sizes, ROUNDING * sizes.max())
+
+    def start_beside(self, count: int) -> None:
+        """Take the leading vectors as exact, and go on from noise."""
+        self._keep(count)
+        known = self.basis[:count]
+        fresh = self.basis[count]
+        self.space.fill_with_noise(fresh)
+        for _ in range(2):
+            self.space.subtract(fresh, self.space.dots(known, fresh), known)
+        fresh /= self.space.length(fresh)
+
+    def top_and_mixture(self, shares: np.ndarray) -> tuple[Vector, Vector]:
+        """The top eigenvector, and a sum of the leading ones. They overwrite the basis."""
+        weights = np.array([self.vectors[:, 0], self.vectors[:, : len(shares)] @ shares])
+        self.space.combine(weights[: self.used], self.basis[: self.used])
+        return self.basis[0], self.basis[min(1, self.used - 1)]
+
+    def _are_accurate(self, count: int, length: float) -> bool:
+        gaps = np.append(self.values[:-1] - self.values[1:], 0)
+        gaps = np.minimum(gaps, WIDEST_GAP * abs(self.values))
+        allowed = np.maximum(TOLERANCE * gaps, self.resolution())
+        return bool(np.all((length * abs(self.vectors[-1]) <= allowed)[:count]))
+
+    def _orthogonalise(self, residual: Vector) -> float:
+        """Completes the projected matrix's last row, and gives the length that is left."""
         space = self.space
+        basis = self.basis[: self.used]
+        row = self.projected[self.used - 1, : self.used]
         (row[-1],) = space.dots(basis[-1:], residual)
         first = int(np.argmax(row != 0))
         space.subtract(residual, row[first:], basis[first:])
         space.subtract(residual, space.dots(basis, residual), basis)
         return space.length(residual)
 
-    def _finish(self, basis: Vector, vectors: np.ndarray) -> Vector:
-        """The top eigenvector. A mixture of the leading ones is kept for the next call."""
-        shares = np.array([1] * self.count + [0.1, 0.05])[: len(vectors)]
-        mixture = vectors[:, : len(shares)] @ shares
-        self.space.combine(np.array([vectors[:, 0], mixture])[: len(basis)], basis)
-        self.start = self.space.compact(basis[min(1, len(basis) - 1)])
-        return basis[0]
+    def _append(self, residual: Vector, length: float, count: int) -> None:
+        if self.used < len(self.basis):
+            self.projected[self.used, self.used - 1] = length
+        else:
+            kept = (self.used + count - 1) // 2
+            self._keep(kept)
+            self.projected[kept, :kept] = length * self.vectors[-1, :kept]
+        self.space.divide(residual, length, self.basis[self.used])
+
+    def _keep(self, count: int) -> None:
+        """The leading eigenvectors become the basis."""
+        self.space.combine(self.vectors[:, :count].T, self.basis[: self.used])
+        self.projected[:] = 0
+        self.projected[:count, :count] = np.diag(self.values[:count])
+        self.used = count
