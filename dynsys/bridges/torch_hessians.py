@@ -42,6 +42,10 @@ class Weights(Space):
     def compact(self, vector: torch.Tensor) -> torch.Tensor:
         return vector.bfloat16()
 
+    def multiply(self, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+        # With `out`, a caller's autocast does not lower the precision.
+        return torch.matmul(left, right, out=left.new_empty(0))
+
     def subtract(self, vector: torch.Tensor, weights: np.ndarray, rows: torch.Tensor) -> None:
         vector.addmv_(rows.T, self.from_numpy(weights), alpha=-1)
 

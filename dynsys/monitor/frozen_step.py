@@ -5,8 +5,9 @@ as a gain beside p, so that w is one eigenvalue. That is exact where each thresh
 """
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from dynsys.monitor.groups import Edge, Member
 
 Operator = Callable[[torch.Tensor], torch.Tensor]
 NUDGE = 1.01
+ALIKE = 1.005  # thresholds that change by factors this close leave the top eigenvector as it is
 
 
 @dataclass(frozen=True)
@@ -51,20 +53,36 @@ class Scaling:
         return float(self.weights.dots(vector[None], vector * self.change)[0])
 
 
+class Factor(NamedTuple):
+    """On every learning rate, to make w 2."""
+
+    value: float
+    is_final: bool  # false if the groups' thresholds change so unequally that the eigenvector turns
+
+
 class FrozenStep:
-    def __init__(self, weights: Weights, members: Mapping[torch.Tensor, Member]) -> None:
+    """With every learning rate multiplied by `factor`."""
+
+    def __init__(
+        self, weights: Weights, members: Mapping[torch.Tensor, Member], factor: float = 1.0
+    ) -> None:
         self.weights = weights
+        self.factor = factor
         self.members = [members[weight] for weight in weights.tensors]
         self.is_abrupt = any(member.rule.is_abrupt for member in self.members)
 
     @functools.cached_property
     def edges(self) -> list[Edge]:
         """By weight."""
-        known: dict[tuple, Edge] = {}
+        return [edge for (edge,) in self._edges_at([1])]
+
+    def _edges_at(self, factors: Sequence[float]) -> list[list[Edge]]:
+        known: dict[tuple, list[Edge]] = {}
+        scaled = [self.factor * each for each in factors]
         keys = [(id(member.values), member.step) for member in self.members]
         for key, member in zip(keys, self.members):
             if key not in known:
-                (known[key],) = member.rule.edges(member.values, member.step, [1])
+                known[key] = member.rule.edges(member.values, member.step, scaled)
         return [known[key] for key in keys]
 
     @functools.cached_property
@@ -143,22 +161,31 @@ class FrozenStep:
                 piece.fill_(gain**0.5)
         return Scaling(self.weights, p, shifts, change, mean)
 
-    def factor_to_edge(self, w: float) -> float:
-        """1/S* is nearly in proportion to the learning rate, so Newton's method needs few steps."""
+    def factor_to_edge(self, w: float, shares: np.ndarray) -> Factor:
+        """From each weight's share of the top eigenvector, to first order in that vector's change.
+
+        1/S* is nearly in proportion to the learning rate, so Newton's method needs few steps.
+        """
         if not w > 0:
-            return np.inf if w <= 0 else np.nan
-        member = self.members[self.leader]
+            return Factor(np.inf if w <= 0 else np.nan, True)
+        present = np.array([edge.inverse for edge in self.edges])
+        moves = (present > 0) & self.is_trained
+        valid = 1.0
         factor = EDGE / w
-        for _ in range(8):
-            here, near = member.rule.edges(member.values, member.step, [factor, factor * NUDGE])
+        for _ in range(30):
+            edges = self._edges_at([factor, factor * NUDGE])
+            inverses = np.array([[edge.inverse for edge in pair] for pair in edges])
+            growth = inverses[moves] / present[moves, None]
             with np.errstate(all="ignore"):
-                excess = np.log(w * here.inverse / self.inverse / EDGE)
-                if abs(excess) < 1e-7:
-                    return float(factor)
-                factor *= np.exp(
-                    -excess * np.log(NUDGE) / np.log(np.divide(near.inverse, here.inverse))
-                )
-        return np.nan
+                here, near = np.log(w / EDGE * shares[moves] @ growth)
+                if abs(here) < 1e-7:
+                    return Factor(float(factor), growth[:, 0].max() <= ALIKE * growth[:, 0].min())
+                if np.isfinite(near - here):
+                    valid = factor
+                    factor *= NUDGE ** (here / (here - near))
+                else:  # weight decay alone is unstable there
+                    factor = (valid * factor) ** 0.5
+        return Factor(np.nan, True)
 
 
 def _change(p: torch.Tensor, other: torch.Tensor) -> torch.Tensor:

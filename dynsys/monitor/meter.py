@@ -14,13 +14,14 @@ from dynsys.engine.frozen.edge import EDGE
 from dynsys.engine.runs.lanczos import Eigen, Lanczos
 from dynsys.model.errors import DynsysError, InputError, NotApplicable, blame
 from dynsys.monitor import batches as batching
-from dynsys.monitor.frozen_step import FrozenStep
+from dynsys.monitor.frozen_step import Factor, FrozenStep
 from dynsys.monitor.groups import ABRUPT, Groups
 from dynsys.monitor.readings import FAILED, UNCONVERGED, Reading
 from dynsys.monitor.steps import next_point
 
 SEED = 0  # of dropout in every reading, so that two readings differ only by the training
 WHOLLY = 0.4  # the mean share by which p's entries move in a step, from which there is no w
+MOST_REFINEMENTS = 4
 STILL = 0.05  # the share by which a p that has no memory may move, along the top eigenvector
 
 
@@ -168,13 +169,31 @@ class Meter:
         reading.values |= {
             "w": float(w),
             "threshold": 1 / frozen.inverse if frozen.inverse else np.inf,
-            "lr_factor": frozen.factor_to_edge(w),
         }
         reading.shares = self._shares(found)
         if (shift := scaling.only_shift) is not None:
             reading.spectra["hessian_sharpness"] = found.top - shift
             reading.values["hessian_sharpness"] = float(found.top[0] - shift)
+        del found, scaling  # before another search makes its own
+        factor = frozen.factor_to_edge(w, reading.shares)
+        reading.values["lr_factor"] = self._refined(factor, reading, hessian)
         return shift is not None
+
+    def _refined(self, factor: Factor, reading: Reading, hessian: Hessian) -> float:
+        """By reading w again at the learning rates that it suggests, while that is in doubt."""
+        total = factor.value
+        for _ in range(MOST_REFINEMENTS):
+            if factor.is_final:
+                break
+            frozen = FrozenStep(self.weights, self.groups.members(), total)
+            found = Lanczos(self.weights)(frozen.scaling(hessian.gradient, None).of(hessian.times))
+            reading.products += found.products
+            factor = frozen.factor_to_edge(
+                EDGE * found.top[0] * frozen.inverse, self._shares(found)
+            )
+            total *= factor.value
+            del found
+        return total if factor.is_final else np.nan
 
     def _solved(self, solve: Lanczos, times: Callable, reading: Reading, name: str) -> Eigen:
         found = solve(times)

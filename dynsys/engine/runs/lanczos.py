@@ -52,11 +52,15 @@ class Space:
         """For keeping between calls, where a few digits are enough."""
         return vector.copy()
 
+    def multiply(self, left: Vector, right: Vector) -> Vector:
+        return left @ right
+
     def pieces(self) -> Iterator[slice]:
         return (slice(first, first + PIECE) for first in range(0, self.size, PIECE))
 
     def dots(self, rows: Vector, vector: Vector) -> np.ndarray:
-        return self.to_numpy([rows[:, part] @ vector[part] for part in self.pieces()]).sum(axis=0)
+        sums = [self.multiply(rows[:, part], vector[part]) for part in self.pieces()]
+        return self.to_numpy(sums).sum(axis=0)
 
     def length(self, vector: Vector) -> float:
         return float(np.sqrt(self.dots(vector[None], vector)[0]))
@@ -73,7 +77,7 @@ class Space:
         """Replace the first rows by combinations of them all."""
         own = self.from_numpy(weights)
         for part in self.pieces():
-            rows[: len(own), part] = own @ rows[:, part]
+            rows[: len(own), part] = self.multiply(own, rows[:, part])
 
 
 class Eigen(NamedTuple):
