@@ -4,6 +4,7 @@ import dynsys.bridges.importing  # (registers the importer of other libraries' o
 import dynsys.catalog  # noqa: F401  (registers the built-in definitions)
 from dynsys.model.definitions import discrete_map, loss, optimizer, preconditioner, scalar
 from dynsys.model.errors import DynsysError, InputError, NotApplicable
+from dynsys.model.noise import normal, uniform
 from dynsys.model.system import System, system
 from dynsys.model.values import Range
 
@@ -15,8 +16,10 @@ __all__ = [
     "System",
     "discrete_map",
     "loss",
+    "normal",
     "optimizer",
     "preconditioner",
     "scalar",
     "system",
+    "uniform",
 ]

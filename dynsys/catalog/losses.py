@@ -11,6 +11,7 @@ from dynsys.model.errors import InputError
 from dynsys.model.values import Range
 
 HIDDEN = 16
+MOST_SEEDED = 100_000_000  # entries of data
 INPUTS = np.linspace(-2, 2, 32)
 
 
@@ -61,6 +62,44 @@ def lessard(x: Vector) -> Vector:
     middle = x**2 / 2 + 24 * x - 12
     right = 25 * x**2 / 2 - 24 * x + 36
     return np.sum(np.where(x < 1, 25 * x**2 / 2, np.where(x < 2, middle, right)))
+
+
+Count = Annotated[int, Range("[1, inf)")]
+
+
+def _seeded_rows(rows: int, dimension: int, scatter: float, seed: int) -> Vector:
+    if rows * dimension > MOST_SEEDED:
+        raise InputError(f"rows × dimension must be at most {MOST_SEEDED:,}")
+    # Each row depends on the seed alone, and not on how many follow it.
+    table = np.random.default_rng(seed).normal(size=(rows, dimension + 1))
+    table[:, -1] = table[:, :-1].sum(axis=1) + float(scatter) * table[:, -1]
+    return table
+
+
+def _origin(data: Vector) -> Vector:
+    parts = data if isinstance(data, tuple) else [data]
+    if (width := sum(np.size(part[0]) for part in parts)) < 2:
+        raise InputError("each row of data must hold some inputs, and then a target")
+    return np.zeros(width - 1, int)
+
+
+@loss(x0=_origin, data=_seeded_rows)
+def least_squares(
+    x: Vector,
+    row: Vector,
+    *,
+    rows: Count = 32,
+    dimension: Count = 4,
+    scatter: Annotated[float, Range("[0, inf)")] = 0.1,
+    seed: Annotated[int, Range("[0, inf)")] = 0,
+) -> Vector:
+    """The mean of (a·x − y)²/2 over rows (a, y), from x = 0. It takes a `batch_size`.
+
+    Unless `data` is given, `seed` draws each a from standard normals, and y is the sum of its
+    entries plus `scatter` times one more.
+    """
+    entries = np.hstack(row) if isinstance(row, tuple) else row
+    return (entries[:-1] @ x - entries[-1]) ** 2 / 2
 
 
 def _seeded_weights(seed: int) -> Vector:

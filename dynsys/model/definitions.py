@@ -12,11 +12,12 @@ from typing import Any, Literal, Protocol, TypeVar, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dynsys.model.data import read_data
 from dynsys.model.errors import BadDefinition, InputError
 from dynsys.model.values import ANYWHERE, Range, exact, exact_array, tidy, truth, typed, whole
 
 Kind = Literal["map", "optimizer", "loss"]
-Form = Literal["number", "array", "count", "switch", "setting"]
+Form = Literal["number", "array", "count", "switch", "setting", "data"]
 Start = ArrayLike | Callable[..., ArrayLike]  # a value, or a function of parameters and states
 Decorator = Callable[[Callable[..., Any]], "Definition"]
 Divisor = TypeVar("Divisor")
@@ -84,6 +85,8 @@ class Variable:
         """`value` in this variable's form, checked against its range."""
         if self.form == "setting":
             return tidy(value) if isinstance(value, str) else value
+        if self.form == "data":
+            return read_data(value)
         if self.form == "switch":
             return truth(value, self.name)
         if self.form == "array":
@@ -150,6 +153,8 @@ class Definition:
     origin: Origin | None = field(default=None, repr=False)  # of an imported optimizer
     notes: tuple[str, ...] = field(default=(), repr=False)  # sentences that end every summary
     threshold: "GivenThreshold | None" = field(default=None, repr=False)
+    data: Variable | None = field(default=None, repr=False)  # of a loss that is a mean over rows
+    is_quiet: bool = field(default=False, repr=False)  # whether each draw is replaced by its mean
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -180,7 +185,9 @@ def discrete_map(**start: Start | Shared) -> Decorator:
         >>> dynsys.trajectory(dynsys.system(heron), steps=3).x.values.round(4).tolist()
         [1.0, 1.5, 1.4167, 1.4142]
     """
-    return lambda function: _define("map", function, start, skip=0)
+    return lambda function: _define(
+        "map", function, start, list(inspect.signature(function).parameters.values())
+    )
 
 
 @overload
@@ -219,23 +226,26 @@ def optimizer(
         each.name == "threshold" and each.kind != each.KEYWORD_ONLY for each in arguments
     )
     threshold = None if is_state else buffers.pop("threshold", None)
-    made = _define("optimizer", function, {arguments[1].name: None} | buffers, skip=1)
+    made = _define("optimizer", function, {arguments[1].name: None} | buffers, arguments[1:])
     return made if threshold is None else replace(made, threshold=GivenThreshold.of(threshold))
 
 
 @overload
-def loss(function: Callable[..., Any], /, *, x0: Start = 1.0) -> Definition: ...
+def loss(function: Callable[..., Any], /, *, x0: Start = 1.0, data: Any = None) -> Definition: ...
 @overload
-def loss(function: None = None, /, *, x0: Start = 1.0) -> Decorator: ...
+def loss(function: None = None, /, *, x0: Start = 1.0, data: Any = None) -> Decorator: ...
 def loss(
-    function: Callable[..., Any] | None = None, /, *, x0: Start = 1.0
+    function: Callable[..., Any] | None = None, /, *, x0: Start = 1.0, data: Any = None
 ) -> Definition | Decorator:
     """Define a loss `f(x, **parameters)` on a vector x. Its derivatives are found for you.
 
     Args:
         function: The loss, where the decorator is used without brackets.
         x0: Where x starts, which fixes the dimension. It may be a function, which receives the
-            parameters that it names.
+            parameters that it names, and `data` if it names that.
+        data: Makes the loss the mean of `f(x, row, **parameters)` over these rows: a list or an
+            array, or a tuple of those, whose rows then come as tuples. It may be a function of
+            the parameters that it names. A system can be given other `data`, and a `batch_size`.
 
     Examples:
         >>> @dynsys.loss(x0=[1.0, 1.0])
@@ -245,14 +255,31 @@ def loss(
         [[0.875, 0.0], [0.0, 0.5]]
     """
     if function is None:
-        return lambda function: loss(function, x0=x0)
-    return _define(
-        "loss", function, {next(iter(inspect.signature(function).parameters), "x"): x0}, 0
-    )
+        return lambda function: loss(function, x0=x0, data=data)
+    arguments = list(inspect.signature(function).parameters.values())
+    start = {arguments[0].name if arguments else "x": x0}
+    if data is None:
+        return _define("loss", function, start, arguments)
+    keywords = [each.name for each in arguments if each.kind is each.KEYWORD_ONLY]
+    if len(arguments) - len(keywords) != 2 or "data" in keywords:
+        raise BadDefinition(
+            f"{_place(function)}: a loss with data takes (x, row), and then its parameters after "
+            "a `*`, none of them named data"
+        )
+    row = arguments.pop(1).replace(name="data", annotation=REQUIRED)
+    rows = _state(function, row, data if callable(data) else read_data(data), [], keywords)
+    made = _define("loss", function, start, arguments, further=["data"])
+    return replace(made, data=replace(rows, form="data"))
 
 
-def _define(kind: Kind, function: Callable[..., Any], start: dict, skip: int) -> Definition:
-    arguments = list(inspect.signature(function).parameters.values())[skip:]
+def _define(
+    kind: Kind,
+    function: Callable[..., Any],
+    start: dict,
+    arguments: Sequence[inspect.Parameter],
+    further: Collection[str] = (),
+) -> Definition:
+    """`arguments` are the states and the parameters. A start may also name one of `further`."""
     if any(
         argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD) for argument in arguments
     ):
@@ -268,9 +295,10 @@ def _define(kind: Kind, function: Callable[..., Any], start: dict, skip: int) ->
             "and put parameters after a `*`"
         )
     timed = kind != "loss" and keywords.pop("t", None) is not None
+    known = [*keywords, *further]
     variables: list[Variable] = []
     for state in states:
-        variables.append(_state(function, state, start[state.name], variables, keywords))
+        variables.append(_state(function, state, start[state.name], variables, known))
     try:
         source = textwrap.dedent(inspect.getsource(function))
     except OSError:  # typed at a prompt

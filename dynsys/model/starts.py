@@ -60,7 +60,8 @@ def made_start(state: Variable, known: Mapping[str, Any]) -> Any:
         try:
             return state.default(**{k: _as(np.float64, v) for k, v in arguments.items()})
         except Exception as error:
-            raise InputError(f"the start of {state.name} cannot be made: {blame(error)}") from error
+            what = "data" if state.form == "data" else f"the start of {state.name}"
+            raise InputError(f"{what} cannot be made: {blame(error)}") from error
 
 
 def _as(number: type, value: Any) -> Any:

@@ -12,9 +12,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dynsys.model import registry
+from dynsys.model.data import Data
 from dynsys.model.definitions import REQUIRED, Definition, GivenThreshold, Origin, Variable
 from dynsys.model.errors import InputError, NotApplicable, unknown
 from dynsys.model.network import Network
+from dynsys.model.noise import SETTINGS, Noise
 from dynsys.model.starts import made_start
 from dynsys.model.values import exact_array, flat_index, indexed, tidy, typed, whole
 
@@ -24,6 +26,7 @@ Shape = tuple[int, ...]
 DEFAULT_STEPS = 30_000
 LATEST_START = 10**12
 LOSS = "loss."
+DATA = LOSS + "data"
 MOST_ENTRIES = 1_000_000  # of a plain map's state
 MOST_SHOWN = 8  # entries of an array, in a notebook
 # Other spellings of a parameter. One counts only where no parameter has that name itself.
@@ -54,11 +57,14 @@ class System:
     Attributes:
         definition: The map or the optimizer.
         loss: An optimizer's loss; None for a plain map.
-        parameters: The exact value of each. The loss's own are under `loss.NAME`.
+        parameters: The exact value of each. The loss's own are under `loss.NAME`. The
+            settings of noise, and a loss's `data`, are among them only if they were given.
         start: Each state's exact start, as a flat array.
         t: How many steps were taken before the start.
         shapes: Each state's shape as the rule receives it, which is () for a single number.
         given: The states whose starts were given with `starting_at`, and so follow no other.
+        data: The rows over which the loss is a mean; None if it has none.
+        swept: The parameters that a sweep is about to vary, up to their present values.
     """
 
     definition: Definition
@@ -68,6 +74,8 @@ class System:
     t: int = 0
     shapes: Mapping[str, Shape] = field(default_factory=dict)
     given: frozenset[str] = frozenset()
+    data: Data | None = None
+    swept: frozenset[str] = frozenset()
     _derived: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @property
@@ -104,6 +112,45 @@ class System:
     def variables(self) -> dict[str, Variable]:
         """The declaration of each parameter."""
         return _declarations(self.definition, self.loss)
+
+    @property
+    def noise_settings(self) -> dict[str, Any]:
+        """Those of `noise`, `noise_seed`, `batch_size` and `replacement` that were given."""
+        variables = self.variables
+        return {k: v for k, v in self.parameters.items() if variables[k] is SETTINGS.get(k)}
+
+    @property
+    def noise(self) -> Noise:
+        """What its settings do to its gradients: `size`, `seed`, `batch_size`, `replacement`."""
+        given = self.noise_settings
+        size = given.get("batch_size")
+        replacement = given.get("replacement", True)
+        is_whole = not replacement and self.data is not None and size == len(self.data)
+        return Noise(
+            given.get("noise", Fraction(0)),
+            given.get("noise_seed", 0),
+            None if is_whole else size,
+            replacement,
+        )
+
+    def without_noise(self) -> "System":
+        """A copy with the full loss's gradient, and with the mean of each draw that its rule makes.
+
+        Examples:
+            >>> dynsys.system("gd", eta=0.5, noise=0.1).without_noise().noise.size
+            Fraction(0, 1)
+        """
+
+        def make() -> System:
+            kept = {k: v for k, v in self.parameters.items() if k not in settings}
+            quiet = replace(self.definition, is_quiet=True)
+            return replace(self, definition=quiet, parameters=MappingProxyType(kept), _derived={})
+
+        settings = self.noise_settings
+        if self.definition.is_quiet and not settings:
+            return self
+        shared = self.derived("without noise", make)
+        return replace(shared, start=self.start, t=self.t, given=self.given)
 
     def derived(self, key: str, make: Callable[[], T]) -> T:
         """`make()`, computed once for this system and for its copies with other starts.
@@ -154,7 +201,12 @@ class System:
             if resized.shapes != self.shapes:
                 kept = {name: _one_if_alike(self.start[name]) for name in self.given}
                 return replace(resized, t=self.t).starting_at(kept)
-        return replace(self, parameters=parameters, _derived={})._following(values, {})
+        data = self.data if _data_sources(self.loss).isdisjoint(values) else None
+        changed = replace(self, parameters=parameters, _derived={})
+        changed = replace(
+            changed, data=_checked(self.loss, changed.noise_settings, parameters, data)
+        )
+        return changed._following(values, {})
 
     def with_threshold(self, threshold: Any) -> "System":
         """A copy whose S* is given by hand. w follows from it, and nothing is proved from it.
@@ -191,6 +243,7 @@ class System:
         read = {name for state in self.definition.states for name in state.made_from}
         if isinstance(self.loss, Definition):
             read |= {LOSS + name for name in self.loss.states[0].made_from}
+            read |= _data_sources(self.loss) if DATA in read else set()
         if read.isdisjoint(changed):
             return self
         anew = _started(self.definition, self.loss, self.parameters)
@@ -202,13 +255,16 @@ class System:
     def _imported_again(self, changes: Mapping[str, Any]) -> "System":
         """For a setting that an import built into the rule. The states may then be others."""
         variables = self.variables
-        numbers = {k: v for k, v in self.parameters.items() if variables[k].form != "setting"}
+        noise = self.noise_settings
+        own = {k: v for k, v in self.parameters.items() if k not in noise}
+        numbers = {k: v for k, v in own.items() if variables[k].form != "setting"}
         origin = self.definition.origin
         assert origin is not None
         origin = origin.given(arguments(numbers, ""))
         of_loss = {name: value for name, value in self.parameters.items() if name.startswith(LOSS)}
         origin, others = _own_arguments(origin, self.loss, changes)
-        again = bind(origin, self.loss, {k: v for k, v in of_loss.items() if v is not None})
+        of_loss = {k: v for k, v in of_loss.items() if v is not None}
+        again = bind(origin, self.loss, of_loss | noise)
         kept = {name: self.start[name] for name in self.given if name in again.start}
         definition = replace(again.definition, threshold=self.definition.threshold)
         again = replace(again, definition=definition, t=self.t)
@@ -323,7 +379,7 @@ class System:
 
     def __reduce__(self) -> tuple:
         """Send it to a worker without what was derived from it."""
-        start = (dict(self.start), self.t, dict(self.shapes), self.given)
+        start = (dict(self.start), self.t, dict(self.shapes), self.given, self.data, self.swept)
         return System, (self.definition, self.loss, dict(self.parameters), *start)
 
     def __repr__(self) -> str:
@@ -371,7 +427,9 @@ def system(
         loss: A name, or what `loss` or `torch_loss` made. By default it is x²/2, from x = 1.
         **parameters: Values for the rule's parameters and the loss's. Floats and text ("0.1",
             "1/12") are held as exact rationals. Unless one of them has that name, `threshold` gives
-            S* by hand, as `System.with_threshold` does.
+            S* by hand, as `System.with_threshold` does. On the same terms `noise` adds so many
+            standard normals to each gradient, `batch_size` rows of the loss's `data` are drawn at
+            each step, with `replacement` unless that is false, and `noise_seed` decides the draws.
 
     Raises:
         InputError: If a name is unknown, or a value is missing or outside its range.
@@ -399,7 +457,8 @@ def bind(definition: Any, loss: Any, given: Mapping[str, Any]) -> System:
         return bind(definition, loss, others).with_threshold(given["threshold"])
     if origin:
         origin, given = _own_arguments(origin, loss, given)
-        x = _first_point(loss, _values(given, _of_loss(loss), ""))
+        known = _values(given, _of_loss(loss) | _settings(origin.keywords, loss), "")
+        x = _first_point(loss, known, _checked(loss, {}, known))
         definition = origin.definition(None if isinstance(loss, Network) else len(x))
     values = _values(given, _declarations(definition, loss), definition.name)
     return _started(definition, loss, MappingProxyType(values))
@@ -408,6 +467,8 @@ def bind(definition: Any, loss: Any, given: Mapping[str, Any]) -> System:
 def _values(given: Mapping[str, Any], variables: Mapping[str, Variable], rule: str) -> dict:
     """Each parameter's value, given or by default."""
     values = _read(given, variables, rule)
+    optional = {k for k, v in variables.items() if v.form == "data" or v is SETTINGS.get(k)}
+    variables = {k: v for k, v in variables.items() if k in values or k not in optional}
     for name, variable in variables.items():
         if name not in values and variable.default is REQUIRED:
             raise InputError(f"{name} has no default; give it a value")
@@ -419,8 +480,8 @@ def _values(given: Mapping[str, Any], variables: Mapping[str, Variable], rule: s
 def _own_arguments(
     origin: Origin, loss: Definition | Network | None, given: Mapping[str, Any]
 ) -> tuple[Origin, dict[str, Any]]:
-    """The library's optimizer with those of the values that are its own; and the loss's."""
-    of_loss = _of_loss(loss)
+    """The library's optimizer with those of the values that are its own; and the others."""
+    of_loss = _of_loss(loss) | _settings(origin.keywords, loss)
     named = _named(given, [*origin.keywords, *of_loss], "")
     own = {key: value for key, (_, value) in named.items() if key not in of_loss}
     return origin.given(own), dict(pair for key, pair in named.items() if key in of_loss)
@@ -441,8 +502,10 @@ def _started(
     start: dict[str, np.ndarray] = {}
     shapes: dict[str, Shape] = {}
     x = definition.states[0].name
+    settings = _settings(definition.parameters, loss)
+    data = _checked(loss, {k: v for k, v in values.items() if k in settings}, values)
     if loss is not None:
-        start[x] = _first_point(loss, values)
+        start[x] = _first_point(loss, values, data)
         shapes[x] = start[x].shape
     for state in definition.states[len(start) :]:
         made = state.default
@@ -455,7 +518,52 @@ def _started(
         else:
             shapes[state.name] = _shape_of(state, made)
         start[state.name] = _own_entries(state, made, shapes[state.name], loss)
-    return System(definition, loss, values, MappingProxyType(start), 0, MappingProxyType(shapes))
+    return System(
+        definition, loss, values, MappingProxyType(start), 0, MappingProxyType(shapes), data=data
+    )
+
+
+def _data_sources(loss: Definition | Network | None) -> set[str]:
+    """The keys of the parameters that decide a loss's rows."""
+    declared = loss.data if isinstance(loss, Definition) else None
+    return {DATA, *(LOSS + name for name in declared.made_from)} if declared else set()
+
+
+def _checked(
+    loss: Definition | Network | None,
+    settings: Mapping[str, Any],
+    values: Mapping[str, Any],
+    data: Data | None = None,
+) -> Data | None:
+    """The loss's rows, unless they are in hand, once the settings of noise are seen to fit them."""
+    declared = loss.data if isinstance(loss, Definition) else None
+    if declared and data is None:
+        rows = values.get(DATA, declared.default)
+        data = declared.read(
+            made_start(declared, arguments(values, LOSS)) if callable(rows) else rows
+        )
+    if loss is None and (needless := sorted(set(settings) - {"noise_seed"})):
+        raise InputError(
+            f"a plain map has no gradient, so it takes no {needless[0]}; draw inside it with "
+            "dynsys.normal() or dynsys.uniform()"
+        )
+    size = settings.get("batch_size")
+    if size and isinstance(loss, Network):
+        raise InputError(
+            "a PyTorch or JAX model is one batch, so it takes no batch_size; give it `noise`, or "
+            "follow your own training loop with dynsys.watch"
+        )
+    if size and data is None:
+        raise InputError(
+            "batch_size needs a loss that is a mean over rows, such as least-squares or one made "
+            "with @dynsys.loss(data=...)"
+        )
+    if size and data and size > len(data) and not settings.get("replacement", True):
+        raise InputError(
+            f"batch_size is {size:,}, but without replacement it can be at most the data's "
+            f"{len(data):,} rows"
+        )
+    return data
 
 
 def arguments(values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
@@ -468,11 +576,19 @@ def arguments(values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
 
 
 def _declarations(definition: Definition, loss: Definition | Network | None) -> dict[str, Variable]:
-    return {**definition.parameters, **_of_loss(loss)}
+    return {**definition.parameters, **_of_loss(loss), **_settings(definition.parameters, loss)}
+
+
+def _settings(own: Collection[str], loss: Definition | Network | None) -> dict[str, Variable]:
+    """Those of noise whose names neither a rule with these parameters nor the loss has taken."""
+    taken = {*own, *(loss.parameters if isinstance(loss, Definition) else ())}
+    return {name: variable for name, variable in SETTINGS.items() if name not in taken}
 
 
 def _of_loss(loss: Definition | Network | None) -> dict[str, Variable]:
-    own = loss.parameters if isinstance(loss, Definition) else {}
+    if not isinstance(loss, Definition):
+        return {}
+    own = {**loss.parameters, **({"data": loss.data} if loss.data else {})}
     return {LOSS + name: variable for name, variable in own.items()}
 
 
@@ -534,11 +650,16 @@ def _known(
     return arguments(values, "") | states
 
 
-def _first_point(loss: Definition | Network, values: Mapping[str, Any]) -> np.ndarray:
+def _first_point(
+    loss: Definition | Network, values: Mapping[str, Any], data: Data | None
+) -> np.ndarray:
     if isinstance(loss, Network):
         return loss.start
     state = loss.states[0]
-    made = made_start(state, arguments(values, LOSS)) if callable(state.default) else state.default
+    known = arguments(values, LOSS)
+    if data and "data" in state.made_from:
+        known["data"] = data.shaped(data.table)
+    made = made_start(state, known) if callable(state.default) else state.default
     return np.ravel(state.read(made))
 
 

@@ -180,7 +180,7 @@ def show(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [show(entry) for entry in value]
     if not isinstance(value, Fraction):
-        return value
+        return value.text if hasattr(value, "shaped") else value  # a loss's data has its own
     twos = (value.denominator & -value.denominator).bit_length() - 1
     places = max(twos, round(math.log(value.denominator >> twos, 5)))
     if 10**places % value.denominator:

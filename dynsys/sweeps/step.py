@@ -83,7 +83,10 @@ class Step:
         assert self.thresholds is not None and loss is not None
         guard = self.thresholds.edges.core.guard
         if guard is not None:
-            exists = exists * guard_holds(guard, loss, Inputs(self.z, [], self.t), self.parameters)
+            inputs = Inputs(self.z, [], self.t)
+            exists = exists * guard_holds(
+                guard, loss, inputs, self.parameters, self.typical.sampling
+            )
         return 1 if self.thresholds.is_steady else exists
 
     @functools.cached_property

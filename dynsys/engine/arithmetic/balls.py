@@ -1,5 +1,6 @@
 """Arithmetic on Arb numbers: balls for proofs, their midpoints for high precision."""
 
+import functools
 import math
 import operator
 import threading
@@ -10,7 +11,8 @@ from typing import Any
 
 from flint import arb, ctx, fmpq
 
-from dynsys.engine.arithmetic.operations import COMPARISONS, on_floats
+from dynsys.engine.arithmetic.operations import COMPARISONS, DRAWS, on_floats
+from dynsys.model.values import exact
 
 ZERO = arb(0)
 ONE = arb(1)
@@ -90,6 +92,24 @@ BALLS |= {
     name: _method(name)
     for name in ("sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "atan")
 }
+
+
+def drawn(name: str, a: arb | fmpq, b: arb | fmpq) -> fmpq:
+    """A draw is its float64 exactly, and an entry of data is the decimal that it stands for."""
+    value = DRAWS[name](float(a), float(b))
+    return _decimal(value) if name == "entry" else fmpq(*value.as_integer_ratio())
+
+
+@functools.lru_cache(maxsize=2**16)
+def _decimal(value: float) -> fmpq:
+    return rational(exact(value))
+
+
+def _draw(name: str) -> Callable[[arb, arb], arb]:
+    return lambda a, b: arb(drawn(name, a, b)) if a.is_exact() and b.is_exact() else NAN
+
+
+BALLS |= {name: _draw(name) for name in DRAWS}
 
 
 def balls(name: str, a: Any, b: Any) -> arb:

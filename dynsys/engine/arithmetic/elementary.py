@@ -26,6 +26,7 @@ from dynsys.engine.arithmetic.lanes import (
     unless,
     where,
 )
+from dynsys.engine.arithmetic.operations import DRAWS
 
 LARGEST_ANGLE = 2.0**29  # up to here, three floats hold enough of π/2
 ROUNDER = 2.0**52  # a whole number that is added to this sits in the sum's last bits
@@ -323,4 +324,5 @@ FLOATS: dict[str, Callable[..., Lanes]] = {
     "le": lambda a, b: (a <= b).as_float(),
     "eq": lambda a, b: a.equals(b).as_float(),
     "keep": lambda condition, value: where(condition.equals(0.0), 0.0, value),
+    **DRAWS,
 }

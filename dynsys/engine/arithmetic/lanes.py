@@ -118,6 +118,8 @@ def spread(operand: Operand, width: int, kind: ir.Type = DOUBLE) -> Lanes:
 
 def joined(numbers: Sequence[Lanes]) -> Lanes:
     """One lane for each of these single numbers."""
+    if len(numbers) == 1:
+        return numbers[0]
     vector = type_of(numbers[0].kind, len(numbers))(ir.Undefined)
     for lane, number in enumerate(numbers):
         vector = building.get().insert_element(vector, number.value, WHOLE(lane))
@@ -166,6 +168,38 @@ def at_most(x: Lanes, bound: Operand) -> Lanes:
 def fused(a: Operand, b: Operand, c: Operand) -> Lanes:
     """a·b + c, rounded once."""
     return intrinsic("fma", a, b, c)
+
+
+def gathered(address: Lanes, index: Lanes) -> Lanes:
+    """The float at each index of an array. Both are floats, and whole numbers within range."""
+    builder = building.get()
+    first = builder.inttoptr(builder.fptosi(address.value, WHOLE), ir.PointerType())
+    indices = Lanes(builder.fptosi(index.value, type_of(ir.IntType(32), index.width)))
+    places = (
+        builder.gep(first, [indices.lane(lane).value], True, source_etype=DOUBLE)
+        for lane in range(index.width)
+    )
+    return joined([Lanes(builder.load(place, typ=DOUBLE, align=8)) for place in places])
+
+
+def folded(step: Callable[[Lanes, Lanes], Lanes], count: int, first: Lanes) -> Lanes:
+    """`value = step(turn, value)` for each of so many turns, as a loop."""
+    builder = building.get()
+    before = builder.block
+    top = builder.append_basic_block()
+    after = builder.append_basic_block()
+    builder.branch(top)
+    builder.position_at_end(top)
+    turn = builder.phi(WHOLE)
+    value = builder.phi(first.value.type)
+    result = step(Lanes(turn), Lanes(value))
+    following = Lanes(turn) + 1
+    for choice, start, later in ((turn, WHOLE(0), following), (value, first.value, result)):
+        choice.add_incoming(start, before)
+        choice.add_incoming(later.value, builder.block)
+    builder.cbranch((following < count).value, top, after)
+    builder.position_at_end(after)
+    return result
 
 
 def unless(

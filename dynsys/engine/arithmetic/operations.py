@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from dynsys.engine.arithmetic import draws, tables
+
 
 class Operation(NamedTuple):
     arity: int
@@ -39,6 +41,14 @@ OPERATIONS = {
     # The second argument where the first is not 0, and 0 elsewhere, even if the second is NaN.
     "keep": Operation(2, lambda a, b: np.where(a != 0, b, 0)),
 }
+# What a noisy step takes from outside, on Python's floats or on lanes. No state is ever below one.
+DRAWS: dict[str, Callable[[Any, Any], Any]] = {
+    "uniform": draws.uniform,  # of a source and t
+    "normal": draws.normal,
+    "shuffled": draws.shuffled,
+    "entry": tables.entry,
+}
+OPERATIONS |= {name: Operation(2, np.vectorize(draw, [float])) for name, draw in DRAWS.items()}
 
 COMPARISONS = frozenset({"lt", "le", "eq"})
 # Piecewise constant. A kink, as of abs or max, shows as one of these in the derivative.

@@ -1,5 +1,6 @@
 """Arithmetic on rationals, for as long as the values stay rational."""
 
+import functools
 import operator
 from collections.abc import Callable
 from fractions import Fraction
@@ -7,8 +8,8 @@ from typing import Any
 
 from flint import arb, fmpq
 
-from dynsys.engine.arithmetic.balls import BALLS, ball, balls, fraction, precision, rational
-from dynsys.engine.arithmetic.operations import COMPARISONS
+from dynsys.engine.arithmetic.balls import BALLS, ball, balls, drawn, fraction, precision, rational
+from dynsys.engine.arithmetic.operations import COMPARISONS, DRAWS
 
 LONGEST_POWER = 20_000  # bits; a longer power of a rational is not written out
 
@@ -51,6 +52,7 @@ RATIONALS: dict[str, Callable[[Any, Any], fmpq | None]] = {
     "log": _only_at(1, 0),
     **dict.fromkeys(("exp", "cos"), _only_at(0, 1)),
     **dict.fromkeys(("expm1", "log1p", "sin", "tanh", "atan"), _only_at(0, 0)),
+    **{name: functools.partial(drawn, name) for name in DRAWS},
 }
 
 

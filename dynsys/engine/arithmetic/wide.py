@@ -11,6 +11,7 @@ from typing import NamedTuple
 from dynsys.engine.arithmetic import elementary
 from dynsys.engine.arithmetic.elementary import FLOATS, power_of_two
 from dynsys.engine.arithmetic.lanes import Lanes, Operand, spread, unless, where
+from dynsys.engine.arithmetic.operations import DRAWS
 
 BITS = 512
 UP = 2.0**BITS
@@ -161,6 +162,13 @@ def _is_kept_over(a: Pair, b: Pair, sign: float) -> Lanes:
     return ((x > y) if sign > 0 else (x < y)) | ~x.equals(x)
 
 
+def _drawn(name: str) -> Callable[[Pair, Pair], Pair]:
+    """Its operands are in the mantissa's range, as all but an entry of a table are too."""
+    if name == "entry":
+        return lambda a, b: normal(*normal(DRAWS[name](a.m, b.m)))
+    return lambda a, b: _plain(DRAWS[name](a.m, b.m))
+
+
 WIDE: dict[str, Callable[..., Pair]] = {
     "add": add,
     "sub": sub,
@@ -186,4 +194,5 @@ WIDE: dict[str, Callable[..., Pair]] = {
     "le": _comparison("le"),
     "eq": _comparison("eq"),
     "keep": lambda condition, a: _chosen(condition.m.equals(0.0), _plain(spread(0.0, 1)), a),
+    **{name: _drawn(name) for name in DRAWS},
 }

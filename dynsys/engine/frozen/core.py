@@ -15,6 +15,7 @@ from dynsys.engine.tracing.expressions import Node, apply, below, downstream, su
 from dynsys.engine.tracing.layout import Call, Inputs
 from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.rule import Rule
+from dynsys.engine.tracing.sampling import NO_SAMPLING, Sampling
 from dynsys.engine.tracing.symbols import Scalar, Symbolic, Symbols
 from dynsys.engine.tracing.trace import filled
 from dynsys.engine.tracing.tracer import traced_rule
@@ -220,10 +221,14 @@ def _marks(rule: Rule, inputs: Inputs[Node]) -> set[Node]:
 
 
 def guard_holds(
-    guard: Rule, loss: Program, inputs: Inputs[Symbolic], parameters: Iterable[Symbolic]
+    guard: Rule,
+    loss: Program,
+    inputs: Inputs[Symbolic],
+    parameters: Iterable[Symbolic],
+    sampling: Sampling = NO_SAMPLING,
 ) -> Symbolic:
     """A symbol that is 1 where the real step takes the branches of the frozen map."""
-    return Scalar(filled(guard, loss, inputs, parameters)[-1], is_numpy=True)
+    return Scalar(filled(guard, loss, inputs, parameters, sampling)[-1], is_numpy=True)
 
 
 def core(system: System) -> Core:

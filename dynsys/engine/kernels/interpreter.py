@@ -3,7 +3,7 @@
 import functools
 
 from dynsys.engine.arithmetic.lanes import FLAG, Lanes, at_least, spread, where
-from dynsys.engine.arithmetic.operations import ELEMENTARY
+from dynsys.engine.arithmetic.operations import DRAWS, ELEMENTARY
 from dynsys.engine.kernels.assembly import FORMS, ROW, Form
 from dynsys.engine.kernels.blocks import REGISTER, Block, Memory
 from dynsys.engine.kernels.statements import (
@@ -19,8 +19,16 @@ from dynsys.engine.kernels.statements import (
 
 
 def interpreter(
-    rows: Doubles, shared: Doubles, table: Indices, before: Lanes, steps: Lanes, *, block: Block
+    rows: Doubles,
+    shared: Doubles,
+    table: Indices,
+    before: Lanes,
+    steps: Lanes,
+    *,
+    block: Block,
+    draws: bool,
 ) -> None:
+    """Without `draws` it leaves those out, and is quicker to compile."""
     memory = Memory(block, rows, shared, block.lanes)
     spare = room(block.parts * block.lanes)
     aside = Memory(block, spare, shared, block.lanes)
@@ -37,8 +45,10 @@ def interpreter(
                 if form.action == "end":
                     running.go_on_if(spread(False, 1, FLAG))
                     continue
+                if form.action in DRAWS and not draws:
+                    continue
                 held = tuple(part.value for part in accumulator)
-                if form.action in ELEMENTARY:
+                if form.action in ELEMENTARY or form.action in DRAWS:
                     aside.store(ROW, 0, held)
                     apart(functools.partial(_in_place, block, form), spare, rows, shared, line[1])
                     result = aside.load(ROW, 0)

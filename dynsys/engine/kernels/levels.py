@@ -16,7 +16,7 @@ import numpy as np
 
 from dynsys.engine.arithmetic import wide
 from dynsys.engine.arithmetic.lanes import FLAG, Lanes, Operand, at_most, joined, spread, where
-from dynsys.engine.arithmetic.operations import ELEMENTARY, OPERATIONS
+from dynsys.engine.arithmetic.operations import DRAWS, ELEMENTARY, OPERATIONS
 from dynsys.engine.kernels.assembly import uses_of
 from dynsys.engine.kernels.blocks import ONE_FLOAT, ONE_WIDE, REGISTER, Block, Number
 from dynsys.engine.kernels.flags import has_left_the_range, lower_flags
@@ -33,7 +33,8 @@ from dynsys.engine.kernels.statements import (
 from dynsys.engine.resources import without_collection
 from dynsys.engine.tracing.program import Program
 
-WORTH_LANES = ELEMENTARY | {"sqrt"}  # these cost more than gathering their operands does
+# These cost more than gathering their operands does.
+WORTH_LANES = ELEMENTARY | {"sqrt", "uniform", "normal", "shuffled"}
 # An operation and its count of operands. With three, it is applied to the first and a product.
 KINDS = (*((name, each.arity) for name, each in OPERATIONS.items()), ("add", 3), ("sub", 3))
 _OPCODES = {kind: opcode for opcode, kind in enumerate(KINDS)}
@@ -119,6 +120,7 @@ class _Slots(NamedTuple):
 
     block: Block
     memory: Doubles
+    draws: bool = False  # whether it has code for those
 
     def read(self, slot: Operand) -> Number:
         parts = self.block.parts
@@ -139,6 +141,8 @@ class _Slots(NamedTuple):
             free.value = first + length
             for opcode in cases(line[1], len(KINDS)):
                 name, arity = KINDS[opcode]
+                if name in DRAWS and not self.draws:
+                    continue
                 is_in_lanes = name in WORTH_LANES and not self.block.is_wide
                 loop = self._in_lanes if is_in_lanes else self._in_turn
                 loop(name, [(line + 2 + j).rows(1, arity) for j in range(arity)], length, first)
@@ -158,15 +162,17 @@ class _Slots(NamedTuple):
             (self.memory + (first + k)).rows(REGISTER)[0] = self.block.apply(name, *numbers)[0]
 
 
-def by_levels(rows: Doubles, shared: Doubles, table: Indices, before: Lanes, steps: Lanes) -> None:
+def by_levels(
+    rows: Doubles, shared: Doubles, table: Indices, before: Lanes, steps: Lanes, *, draws: bool
+) -> None:
     """As the steps of `blocks` are, but for at most one step at a call."""
     header = _Header(*(table[k] for k in range(len(_Header._fields))))
     size, own, outputs, setup_slot, step_slot, spare_slot, step_runs = map(whole, header)
     sources = table + len(header)
     t = outputs + own
     fixed_fit = rows + 2 * (spare_slot + outputs)  # whether the setup's values fit in floats
-    wides = _Slots(ONE_WIDE, rows)
-    floats = _Slots(ONE_FLOAT, fixed_fit + 1)
+    wides = _Slots(ONE_WIDE, rows, draws)
+    floats = _Slots(ONE_FLOAT, fixed_fit + 1, draws)
 
     def narrowed(start: Operand, stop: Operand) -> Lanes:
         """Whether they all fit."""

@@ -4,18 +4,19 @@ import functools
 import threading
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
-from dynsys.engine.arithmetic.operations import ELEMENTARY
 from dynsys.engine.arithmetic.wide_arrays import narrow, pairs
 from dynsys.engine.kernels import jit
 from dynsys.engine.kernels.assembly import assemble
 from dynsys.engine.kernels.blocks import FLOAT_BLOCK, ONE_FLOAT, ONE_WIDE, WIDE_BLOCK, Block
 from dynsys.engine.kernels.interpreter import interpreter
 from dynsys.engine.kernels.levels import by_levels, levels_of
-from dynsys.engine.kernels.written_out import ELEMENTARY_COST, written_out
+from dynsys.engine.kernels.written_out import cost_of, written_out
 from dynsys.engine.resources import without_collection
 from dynsys.engine.tracing.program import Program
 
@@ -36,10 +37,13 @@ class Ready(NamedTuple):
 
 class Machine:
     def __init__(self, program: Program, size: int, own: int) -> None:
-        self._constants = pairs(program.constants)
-        self._length = sum(
-            ELEMENTARY_COST if name in ELEMENTARY else 1 for name, _, _ in program.code
+        addresses = {Fraction(t.name): Fraction(t.memory.ctypes.data) for t in program.tables}
+        constants = program.constants
+        self._constants = pairs(
+            [addresses.get(c, c) for c in constants] if addresses else constants
         )
+        self._draws = program.draws
+        self._length = sum(cost_of(name) for name, _, _ in program.code)
         self._assembly = functools.cache(lambda: assemble(program, size, own))
         self._levels = functools.cache(lambda: levels_of(program, size, own))
         self._steps = Counter[Block]()
@@ -63,12 +67,12 @@ class Machine:
                 self._compiled[block] = jit.compiled(definition)
             if block == ONE_WIDE and block not in self._compiled:
                 table, floats = self._levels()
-                return Ready(jit.kept(by_levels), np.empty(floats), given, table)
+                return Ready(jit.kept(by_levels, draws=self._draws), np.empty(floats), given, table)
             assembly = self._assembly()
         shared = np.zeros((assembly.shared, 2))
         shared[: len(given)] = given
         return Ready(
-            self._compiled.get(block) or jit.kept(interpreter, block=block),
+            self._compiled.get(block) or jit.kept(interpreter, block=block, draws=self._draws),
             jit.aligned(assembly.rows * block.parts * block.lanes),
             shared if block.is_wide else narrow(shared),
             assembly.table,
@@ -95,4 +99,4 @@ def as_a_step(program: Program, outputs: Sequence[int], spare: int = 0) -> Progr
     moved = [*range(size), *range(inputs, inputs + later)]
     code = tuple([(name, moved[a], moved[b]) for name, a, b in program.code])
     results = (*range(size), *(moved[k] for k in outputs))
-    return Program(inputs, program.parameters, program.constants, code, program.setup, results)
+    return replace(program, inputs=inputs, code=code, outputs=results)

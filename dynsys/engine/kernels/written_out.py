@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from dynsys.engine.arithmetic.elementary import quotient
 from dynsys.engine.arithmetic.lanes import Lanes, Operand, spread
-from dynsys.engine.arithmetic.operations import ELEMENTARY
+from dynsys.engine.arithmetic.operations import DRAWS, ELEMENTARY
 from dynsys.engine.kernels.assembly import FORMS, ROW, SHARED, Assembly, Line
 from dynsys.engine.kernels.blocks import FLOAT_BLOCK, REGISTER, Block, Memory, Number
 from dynsys.engine.kernels.statements import Doubles, Indices, Variable, each, when
@@ -15,11 +15,16 @@ Location = tuple[str, Operand]  # a place, and a slot in it
 # What instructions cost, in additions. The divider works beside the units that do the rest.
 ON_THE_DIVIDER = {"div": 13, "sqrt": 26}
 ELEMENTARY_COST = 20
+DRAW_COSTS = {"uniform": 50, "normal": 90, "shuffled": 50, "entry": 8}
 QUOTIENT_COST = 5
 IN_FLIGHT = 4  # registers for each value, so that no operation waits for the one before
 HELD_ROWS = 7 if REGISTER == 8 else 3  # so many fit in AVX-512's 32 registers, or in 16
 LONGEST_HELD = 32  # lines; a longer step needs those registers for itself
 SLACK = 1.4  # the other units never run at their full rate
+
+
+def cost_of(name: str) -> int:
+    return ELEMENTARY_COST if name in ELEMENTARY else DRAW_COSTS.get(name, 1)
 
 
 def written_out(
@@ -54,7 +59,7 @@ def written_out(
 def _fits_in_registers(assembly: Assembly) -> bool:
     """Whether a step is so light that moving its state to memory and back is most of its cost."""
     actions = {FORMS[opcode].action for opcode, _, _ in assembly.body}
-    is_light = actions.isdisjoint({*ON_THE_DIVIDER, *ELEMENTARY}) and not assembly.clock
+    is_light = actions.isdisjoint({*ON_THE_DIVIDER, *ELEMENTARY, *DRAWS}) and not assembly.clock
     reads_t = any(
         FORMS[line[0]].places[-1:] == (SHARED,) and line[2] == 0 for line in assembly.body
     )
@@ -135,7 +140,7 @@ def _shared_divisors(lines: Sequence[Line]) -> dict[Location, list[int]]:
                 found[held if is_reversed else operand].append(index)
             held = ("result", index)
             on_the_divider += ON_THE_DIVIDER.get(action, 0)
-            elsewhere += ELEMENTARY_COST if action in ELEMENTARY else max(1, len(places))
+            elsewhere += max(cost_of(action), len(places))
     chosen = {}
     for divisor, indices in sorted(found.items(), key=lambda item: -len(item[1])):
         saved = (len(indices) - (divisor[0] != SHARED)) * ON_THE_DIVIDER["div"]

@@ -8,15 +8,21 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import numpy as np
+
 from dynsys.engine.runs.digits import read_digits, reliable_run
+from dynsys.engine.runs.full_loss import mean_over_rows
 from dynsys.engine.runs.network_run import simulate_network
 from dynsys.engine.runs.run import Run
+from dynsys.engine.runs.spectra import measured_rows
 from dynsys.engine.runs.traced_run import TracedRun
 from dynsys.engine.runs.trust import Verdict
+from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import InputError
 from dynsys.model.network import Network
 from dynsys.model.system import System
 from dynsys.model.values import whole
+from dynsys.progress import stage
 
 AnyRun = TypeVar("AnyRun", bound=Run)
 
@@ -87,7 +93,24 @@ def follow_states(
     system = system.starting_at(init)
     key = (steps, digits, system.t, *system.state)
     run = _latest(system, key, lambda: reliable_run(system, steps, digits, every, Verdict.CHAOS))
-    return replace(run, every=every)
+    run = replace(run, every=every)
+    return run if trace(system).has_full_loss else _with_full_loss(run)
+
+
+def _with_full_loss(run: TracedRun) -> TracedRun:
+    """Where no step has computed it: at the start, and wherever the sharpness is measured."""
+    traced = trace(run.system)
+    assert traced.rows is not None and run.loss is not None and run.gradient is not None
+    chosen = np.append(0, measured_rows(run)[0])
+    chosen = chosen[np.isnan(run.loss.mantissa[chosen])]  # an earlier analysis may have filled some
+    x = run.state(0)[chosen]
+    with stage("the full loss"):
+        points = np.stack([x.mantissa, x.blocks], axis=-1)
+        found = mean_over_rows(traced.rows, traced.rows.program, traced.values, points)
+    for kept, new in ((run.loss, found[:, 0]), (run.gradient, found[:, 1:])):
+        kept.mantissa[chosen] = new.mantissa
+        kept.blocks[chosen] = new.blocks
+    return run
 
 
 def _latest(system: System, key: tuple, make: Callable[[], AnyRun]) -> AnyRun:

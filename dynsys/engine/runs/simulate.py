@@ -140,10 +140,12 @@ def _recorder(system: System) -> tuple[Program, dict[str, int]]:
         if traced.loss is not None:
             loss, gradient = traced.loss_at(x, parameters)
             groups |= {"p": p, "loss": [loss], "gradient": gradient}
-            if len(x) == 1:
+            if len(x) == 1 and traced.has_full_loss:
                 groups["curvature"] = jacobian(gradient, x)[0]
             if guard := guard_of(system):
-                groups["unclipped"] = [guard_holds(guard, traced.loss, inputs, parameters)]
+                groups["unclipped"] = [
+                    guard_holds(guard, traced.loss, inputs, parameters, traced.sampling)
+                ]
         widths.update({name: len(group) for name, group in groups.items()})
         return [entry for group in groups.values() for entry in group]
 

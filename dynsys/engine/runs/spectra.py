@@ -13,6 +13,7 @@ from dynsys.engine.frozen.step_maps import changes_with_t, step_maps
 from dynsys.engine.frozen.step_thresholds import StepMaps
 from dynsys.engine.kernels.batches import Hessian, batched_hessian
 from dynsys.engine.resources import in_threads, slices
+from dynsys.engine.runs.full_loss import hessian_over_rows
 from dynsys.engine.runs.run import Sharpness
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import NotApplicable
@@ -44,6 +45,8 @@ def hessian(system: System) -> Hessian:
     traced = trace(system)
     assert traced.loss is not None
     loss = traced.loss
+    if not traced.has_full_loss and (rows := traced.rows):
+        return system.derived("hessian", lambda: hessian_over_rows(rows, traced.values))
     return system.derived("hessian", lambda: batched_hessian(loss, traced.values))
 
 
@@ -80,12 +83,17 @@ def _once(run: "TracedRun", p: Wide) -> Sharpness:
     return Sharpness(values[:, -1], w, lambda: Spectrum(values, vectors))
 
 
+def measured_rows(run: "TracedRun") -> tuple[np.ndarray, int]:
+    """The rows at which a Hessian that changes is taken, and how far apart they are."""
+    every = run.every or max(1, math.ceil(hessian(run.system).cost * run.last / BUDGET))
+    return np.arange(1, run.last + 1)[(run.last - 1) % every :: every], every
+
+
 def _step_by_step(run: "TracedRun", p: Wide) -> Sharpness:
     system = run.system
     x = run.state(0)
     found = hessian(run.system)
-    every = run.every or max(1, math.ceil(found.cost * run.last / BUDGET))
-    chosen = np.arange(1, run.last + 1)[(run.last - 1) % every :: every]
+    chosen, every = measured_rows(run)
     width = system.dimension ** (1 if found.is_diagonal else 2)
     parts = [chosen[part] for part in slices(len(chosen), width)]
 

@@ -68,7 +68,7 @@ def compared(
         close, apart = parting.agreement(run, twin, traced.space)
         trusted = min(trusted, apart)
         worst = max(worst, _verdict(run, twin, traced.space, close, apart))
-        if run.loss is not None and twin.loss is not None:
+        if run.loss is not None and twin.loss is not None and traced.has_full_loss:
             ours = run.loss[run.last : run.last + 1]
             theirs = twin.loss[run.last : run.last + 1]
             error = ours.plus(theirs.times(-1)).log10().item()

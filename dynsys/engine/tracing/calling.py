@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 
 from dynsys.engine.arithmetic.wide_arrays import floats
-from dynsys.engine.tracing.symbols import Scalar, Symbolic
+from dynsys.engine.tracing.symbols import Scalar, Symbolic, vector
 from dynsys.model.definitions import Definition, Variable, on_mark
 from dynsys.model.errors import InputError, blame
+from dynsys.model.noise import on_draw
 from dynsys.model.system import System, arguments
 from dynsys.model.wording import plural
+
+MEANS = {"normal": 0.0, "uniform": 0.5}
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,13 @@ def plain_parameters(system: System, prefix: str = "") -> dict[str, object]:
     return arguments(plain, prefix)
 
 
+def _without_draws(kind: str, count: int) -> Sequence[Symbolic]:
+    raise InputError(
+        "a rule that draws numbers of its own needs a traced loss; give a PyTorch or JAX model "
+        "`noise` instead"
+    )
+
+
 def call_rule(
     definition: Definition,
     gradient: Callable[[Symbolic], Symbolic] | None,
@@ -60,9 +70,15 @@ def call_rule(
     parameters: Mapping[str, object],
     mark: Callable[[Symbolic], Symbolic],
     value: Callable[[Symbolic], Symbolic] = lambda point: np.float64("nan"),
+    draw: Callable[[str, int], Sequence[Symbolic]] = _without_draws,
 ) -> list[Symbolic]:
     """One step of a rule, on symbols or on floats: a flat array for each state."""
     dimension = np.size(states[0])
+    parameters = {name: parameters[name] for name in parameters if name in definition.parameters}
+
+    def drawn(kind: str, count: int) -> np.ndarray:
+        numbers = [MEANS[kind]] * count if definition.is_quiet else draw(kind, count)
+        return vector(numbers) if count and isinstance(numbers[0], Scalar) else np.array(numbers)
 
     def checked_mark(p: Symbolic) -> Symbolic:
         if np.size(p) not in (1, dimension):
@@ -73,6 +89,7 @@ def call_rule(
         return mark(p)
 
     token = on_mark.set(checked_mark if definition.kind == "optimizer" else lambda p: p)
+    drawing = on_draw.set(drawn)
     try:
         is_optimizer = definition.kind == "optimizer"
         leading = [Gradient(gradient, value, dimension)] if gradient and is_optimizer else []
@@ -80,6 +97,7 @@ def call_rule(
         result = _call(definition, *leading, *states, **keywords)
     finally:
         on_mark.reset(token)
+        on_draw.reset(drawing)
     return _new_states(definition, result, states)
 
 
@@ -148,8 +166,11 @@ def _call(function: Callable[..., Any], /, *args: object, **kwargs: Any) -> Any:
         ) from error
 
 
-def call_loss(loss: Definition, x: Symbolic, parameters: Mapping[str, object]) -> Symbolic:
-    value = _call(loss, x.copy(), **parameters)
+def call_loss(
+    loss: Definition, x: Symbolic, parameters: Mapping[str, object], *row: Symbolic
+) -> Symbolic:
+    """A loss that has data takes one row of it."""
+    value = _call(loss, x.copy(), *row, **{name: parameters[name] for name in loss.parameters})
     if value is None or np.size(value) != 1:
         raise InputError(
             f"{loss.place} must return one number; sum over the coordinates with np.sum"

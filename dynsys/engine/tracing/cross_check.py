@@ -1,7 +1,7 @@
 """Comparing a trace with the user's own functions, called on floats.
 
 That is done around the start, along each run, and at the points of each cycle. It can refute a
-trace, as of a rule with random numbers or with memory of its own.
+trace, as of a rule with NumPy's random numbers or with memory of its own.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -11,12 +11,15 @@ import numpy as np
 from flint import arb
 from numpy.typing import ArrayLike
 
+from dynsys.engine.arithmetic import draws
 from dynsys.engine.arithmetic.balls import balls, points, precision
 from dynsys.engine.arithmetic.operations import on_floats, on_floats_with_warnings
 from dynsys.engine.arithmetic.wide_arrays import floats
 from dynsys.engine.tracing.calling import call_loss, call_rule, plain_parameters
 from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.program import Program
+from dynsys.engine.tracing.rows import Rows
+from dynsys.engine.tracing.sampling import Counted, Stream
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.definitions import Definition
 from dynsys.model.errors import InputError
@@ -27,13 +30,17 @@ SAFE = 1e70  # a state beyond this, or below its reciprocal, may take floats out
 WORK = 300_000  # instructions that one comparison may spend on points after its first few
 
 
-def check_around_start(system: System, traced: Trace) -> None:
+def around_start(system: System) -> np.ndarray:
     random = np.random.default_rng(0)
     start = floats(system.state)
     shape = (8, len(start))
     near = start * random.uniform(0.7, 1, shape) + random.uniform(0.01, 0.1, shape)
     sizes = np.array([1, 1, 1, -1, 1e-6, -1e-3, 30, 1e3])[:, None]
-    check(system, traced, near * sizes, [1, 3, 2, 10, 100, 1000, 7, 100_003], strict=2)
+    return near * sizes
+
+
+def check_around_start(system: System, traced: Trace) -> None:
+    check(system, traced, around_start(system), [1, 3, 2, 10, 100, 1000, 7, 100_003], strict=2)
 
 
 @np.errstate(all="ignore")
@@ -50,15 +57,16 @@ def check(
     chosen = [(state, int(t)) for state, t, use in zip(states, times, usable) if use]
     chosen = chosen[: max(4, WORK // (len(traced.program.code) + 50))]
     program = traced.rule.program if traced.rule else traced.program
-    of_loss = traced.loss.at(on_floats_with_warnings, traced.values) if traced.loss else None
+    of_loss = _any_loss(traced)
+    seed = traced.sampling.seed_of(traced.values)
     parameters = plain_parameters(system)
     of_the_loss = plain_parameters(system, LOSS)
     steps: list[tuple[np.ndarray, np.ndarray]] = []
     losses: list[tuple[np.ndarray, np.ndarray]] = []
     for index, (state, t) in enumerate(chosen):
         try:
-            steps.append(_plain_step(system, parameters, of_loss, state, t))
-            if isinstance(system.loss, Definition):
+            steps.append(_plain_step(system, parameters, of_loss, state, t, seed))
+            if isinstance(system.loss, Definition) and not traced.rows:
                 x = state[: system.dimension]
                 losses.append((x, np.array([call_loss(system.loss, x, of_the_loss)], float)))
         except InputError:
@@ -67,6 +75,43 @@ def check(
     _compare(system.definition, program, traced.values, steps)
     if isinstance(system.loss, Definition) and traced.loss:
         _compare(system.loss, traced.loss, traced.values, losses)
+    if traced.rows:
+        points = [state[: system.dimension] for state, _ in chosen]
+        check_rows(system, traced.rows, traced.values, points, strict)
+
+
+@np.errstate(all="ignore")
+def check_rows(
+    system: System,
+    rows: Rows,
+    values: Sequence[Fraction],
+    points: Iterable[np.ndarray],
+    strict: int = 2,
+) -> None:
+    """Likewise for the loss of a few rows at each x."""
+    assert isinstance(system.loss, Definition)
+    parameters = plain_parameters(system, LOSS)
+    random = np.random.default_rng(0)
+    cases = []
+    for index, x in enumerate(points):
+        for row in rows.data.table[random.integers(len(rows), size=4)]:
+            try:
+                value = call_loss(system.loss, x, parameters, rows.data.shaped(row))
+            except InputError:
+                if index < strict:
+                    raise
+            else:
+                cases.append((np.append(x, row), np.array([value], float)))
+    _compare(system.loss, rows.program, values, cases)
+
+
+def _any_loss(traced: Trace) -> Callable[..., list] | None:
+    """The rule is compared apart from its loss, so one row serves as well as all."""
+    if traced.rows is None:
+        return traced.loss.at(on_floats_with_warnings, traced.values) if traced.loss else None
+    of_row = traced.rows.program.at(on_floats_with_warnings, traced.values)
+    row = traced.rows.data.table[0]
+    return lambda x: of_row([*x, *row])
 
 
 def _plain_step(
@@ -75,6 +120,7 @@ def _plain_step(
     of_loss: Callable[..., list] | None,
     state: np.ndarray,
     t: int,
+    seed: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The inputs of the rule's program, with what each call gave; and the outputs to expect."""
     results: list[np.ndarray] = []
@@ -96,8 +142,14 @@ def _plain_step(
         x = np.ravel(point).astype(float)
         return note(x, np.full(len(x), of_loss(x)[0]))[0]
 
+    def draw(kind: str, index: int) -> float:
+        at = draws.normal_at if kind == "normal" else draws.uniform_at
+        return at(seed, t, Stream.RULE.number(index))
+
     own = Layout.of(system).parts(state)
-    following = call_rule(system.definition, grad, own, t, parameters, lambda p: note(p, p), value)
+    following = call_rule(
+        system.definition, grad, own, t, parameters, lambda p: note(p, p), value, Counted(draw)
+    )
     outputs = np.concatenate([*following, *called_with])
     if np.iscomplexobj(outputs):  # Python's root of a negative number, where NumPy's is NaN
         raise InputError(f"{system.definition.place} gives a complex number")
@@ -124,7 +176,8 @@ def _compare(
             raise InputError(
                 f"{definition.place} gives {expected[row, entries[0]]:.9g} on floats where its "
                 f"trace gives {found[row, entries[0]]:.9g}; it must depend on its arguments alone, "
-                "with no random numbers and no memory of its own, and build arrays with np.stack"
+                "keep no memory of its own, draw with dynsys.normal() or dynsys.uniform() and not "
+                "with np.random, and build arrays with np.stack"
             )
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynsys.engine.arithmetic.operations import JUMPS
+from dynsys.engine.arithmetic.operations import DRAWS, JUMPS
 from dynsys.engine.tracing.expressions import HALF, ONE, TWO, ZERO, Node, apply, below, downstream
 from dynsys.engine.tracing.symbols import Array, Symbolic, node_of, wrapped
 
@@ -76,7 +76,7 @@ def _partials(node: Node, by_inverses: bool = False) -> list[_Partial]:
             return [_Partial(side, "mul", apply("sub", taken, tie), taken) for side, taken in sides]
         case "keep":
             return [_Partial(b, "keep", a, a)]
-    assert node.name in JUMPS
+    assert node.name in JUMPS or node.name in DRAWS
     return []
 
 

@@ -14,7 +14,7 @@ from dynsys.engine.arithmetic.operations import COMPARISONS, OPERATIONS, PARTIAL
 from dynsys.engine.arithmetic.rationals import LONGEST_POWER, on_rationals
 
 LARGEST_EXPANDED_POWER = 64
-_NEVER_NEGATIVE = COMPARISONS | {"abs", "sqrt", "exp"}
+_NEVER_NEGATIVE = COMPARISONS | {"abs", "sqrt", "exp", "uniform"}
 _KEEP_SIGN = {"add", "mul", "div", "min", "floor", "sign", "tanh", "atan", "expm1", "log1p"}
 _PLAIN = {"add", "sub", "mul"}  # most of any graph, and simplified only beside a constant
 _births = itertools.count()
@@ -175,7 +175,7 @@ def _is_positive(name: str, a: Node, b: Node) -> bool:
             return a.positive or b.positive
         case "sqrt" | "pow":
             return a.positive
-    return name == "exp"
+    return name in ("exp", "uniform")
 
 
 def _is_nonnegative(name: str, a: Node, b: Node) -> bool:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from dynsys.engine.arithmetic.operations import Arithmetic
+from dynsys.engine.arithmetic.operations import DRAWS, Arithmetic
+from dynsys.engine.arithmetic.tables import Table, named
 from dynsys.engine.resources import without_collection
 from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.expressions import Node, below
@@ -42,6 +43,7 @@ class Program:
     setup: int  # this many leading instructions do not depend on the inputs
     outputs: tuple[int, ...]
     exact: bool = True  # false if a constant was rounded on the way here
+    tables: tuple[Table, ...] = ()  # those that it looks up, whose names are among its constants
 
     # Programs are the keys of caches, so these two are quick for any length.
     def __hash__(self) -> int:
@@ -147,6 +149,11 @@ class Program:
     def timed(self) -> bool:
         """Whether a step uses t."""
         return not self.downstream([self.layout.t]).isdisjoint(self.outputs)
+
+    @functools.cached_property
+    def draws(self) -> bool:
+        """Whether it has any random number."""
+        return any(name in DRAWS for name, _, _ in self.code)
 
     def to_data(self) -> dict[str, Any]:
         """Plain data for JSON; `from_data` reads it back. These keys are part of format 1."""
@@ -287,6 +294,7 @@ class _Recording:
         order = [*range(self.leaves), *constants, *setup, *body]
         register = {index: position for position, index in enumerate(order)}
         code = [nodes[index] for index in setup + body]
+        tables = {nodes[b][1] for name, _, b in code if name == "entry"}
         return Program(
             inputs,
             self.leaves - inputs,
@@ -295,6 +303,7 @@ class _Recording:
             len(setup),
             tuple(register[index] for index in results),
             exact,
+            tuple(map(named, tables)),
         )
 
 

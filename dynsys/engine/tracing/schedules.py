@@ -21,6 +21,10 @@ from dynsys.model.errors import NotApplicable
 
 LATE = 10**6  # about the t at which a limit is compared with the user's function
 LONGEST_WHOLE_PERIOD = 1_000_000  # instructions in all the steps of one period
+NOISY = (
+    "this needs a deterministic map, and the system is noisy; leave out `noise` and `batch_size`, "
+    "or use system.without_noise()"
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ def limit(program: Program, values: Sequence[Fraction]) -> Limit:
     """
     if not program.timed:
         return Limit((program,), True)
+    if program.draws:
+        raise NotApplicable(NOISY)
     period = 1
     while isinstance(found := _at_period(program, values, period), frozenset):
         if not found:

@@ -17,7 +17,9 @@ from dynsys.engine.tracing.expressions import Node
 from dynsys.engine.tracing.layout import Inputs, Layout
 from dynsys.engine.tracing.marking import with_found_mark
 from dynsys.engine.tracing.program import Program, record
+from dynsys.engine.tracing.rows import Rows
 from dynsys.engine.tracing.rule import Rule
+from dynsys.engine.tracing.sampling import NO_SAMPLING, Sampling
 from dynsys.engine.tracing.schedules import Limit, limit
 from dynsys.engine.tracing.symbols import Symbolic, Symbols, node_of
 from dynsys.model.errors import InputError, NotApplicable
@@ -44,7 +46,7 @@ class Trace:
         layout: The states' `names`, and where each lies in the state vector.
         slots: The parameter that each of `values` belongs to.
         values: The parameters' exact values.
-        loss: From x to the loss and its gradient; None for a plain map.
+        loss: From x to the full loss and its gradient; None for a plain map.
         period: How many of the rule's steps the program takes.
     """
 
@@ -57,21 +59,27 @@ class Trace:
     rule: Rule | None = None  # what an optimizer's program was made from
     circles: Circles | None = None
     period: int = 1  # how many of the rule's steps the program takes
+    sampling: Sampling = NO_SAMPLING
+    rows: Rows | None = None  # of a loss that has data
+    has_full_loss: bool = True  # false if `loss` is all NaN, and the rows must be summed instead
+    silencing: frozenset[str] = frozenset()  # parameters whose 0 keeps the rule's draws out of it
 
     @staticmethod
-    def of_optimizer(rule: Rule, loss: Program, slots: tuple[str, ...]) -> "Trace":
+    def of_optimizer(
+        rule: Rule, loss: Program, slots: tuple[str, ...], sampling: Sampling = NO_SAMPLING
+    ) -> "Trace":
         layout = replace(rule.layout, calls=())
         inputs = [expressions.leaf() for _ in range(layout.inputs)]
         parameters = [expressions.leaf() for _ in rule.values]
         shown = replace(rule, program=rule.marking.with_p) if rule.marking else rule
-        outputs = filled(shown, loss, layout.split(inputs), parameters)
+        outputs = filled(shown, loss, layout.split(inputs), parameters, sampling)
         mark = next(rule.layout.spans("mark"), None)
         p = [expressions.ONE] if mark is None else outputs[mark.start : mark.stop]
         p = [expressions.UNDEFINED] if rule.preconditioners > 1 else p
         p = outputs[rule.layout.t :] if rule.marking else p
         following = [*outputs[: rule.size], *p * (rule.dimension // len(p))]
-        program = record(inputs, parameters, following, rule.program.exact)
-        return Trace(program, layout, slots, rule.values, loss=loss, rule=rule)
+        program = record(inputs, parameters, following, rule.program.exact and loss.exact)
+        return Trace(program, layout, slots, rule.values, loss=loss, rule=rule, sampling=sampling)
 
     @property
     def size(self) -> int:
@@ -238,13 +246,17 @@ class Trace:
 
 
 def filled(
-    rule: Rule, loss: Program, inputs: Inputs[Symbolic], parameters: Iterable[Symbolic]
+    rule: Rule,
+    loss: Program,
+    inputs: Inputs[Symbolic],
+    parameters: Iterable[Symbolic],
+    sampling: Sampling = NO_SAMPLING,
 ) -> list[Node]:
     """A rule's outputs, with the loss's gradient, its value and the real p in its holes."""
     nodes = list(map(node_of, parameters))
-    of_loss = loss.bind(expressions.apply, nodes)
     state = map(node_of, inputs.state)
     t = node_of(inputs.t)
+    of_loss = sampling.loss(loss, nodes, t)
     return rule.evaluate(
         expressions.apply, nodes, state, t, lambda x: of_loss(x)[1:], list, lambda x: of_loss(x)[0]
     )

@@ -8,18 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from dynsys.engine.arithmetic.draws import NUMBERS
 from dynsys.engine.arithmetic.operations import on_floats
+from dynsys.engine.arithmetic.wide_arrays import floats
 from dynsys.engine.resources import require_room_to_trace, without_collection
 from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.calling import call_loss, call_rule, call_threshold
 from dynsys.engine.tracing.circles import Circles, find_circles
-from dynsys.engine.tracing.cross_check import check_around_start
+from dynsys.engine.tracing.cross_check import around_start, check_around_start, check_rows
 from dynsys.engine.tracing.derivatives import gradient
 from dynsys.engine.tracing.expressions import Node, below, substituted
 from dynsys.engine.tracing.layout import Call, Layout
 from dynsys.engine.tracing.marking import with_found_mark
 from dynsys.engine.tracing.program import Program, record
+from dynsys.engine.tracing.rows import Rows
 from dynsys.engine.tracing.rule import Rule
+from dynsys.engine.tracing.sampling import Batches, Counted, Sampling, Stream, feels_draws
 from dynsys.engine.tracing.schedules import LATE
 from dynsys.engine.tracing.symbols import Scalar, Symbolic, Symbols, on_concrete, symbols
 from dynsys.engine.tracing.trace import Trace
@@ -31,6 +35,9 @@ from dynsys.progress import stage
 
 MAX_TRACED_STATES = 20_000
 LARGEST_NETWORK, STAND_IN = 2000, 2  # a larger network's rule is traced on this many coordinates
+# Instructions for all rows of data. Up to these the full loss is written out, where it only measures
+# a run, where a step or a sweep needs it, and where nothing else would do.
+FEW_ROWS, MANY_ROWS, MOST_ROWS = 3000, 100_000, 1_000_000
 
 
 class _Parameters:
@@ -45,8 +52,12 @@ class _Parameters:
         self.exact = True
         self.refusals: list[InputError] = []
         variables = system.variables
+        settings = system.noise_settings
+        counts = {"noise_seed", *({"batch_size"} & system.swept)}.intersection(settings)
         for name, value in system.parameters.items():
-            if value is None or variables[name].form not in ("number", "array"):
+            if name in counts:
+                value = Fraction(value)
+            elif value is None or variables[name].form not in ("number", "array"):
                 continue
             if dimension < system.dimension == np.size(value):
                 value = np.full(dimension, np.max(value))
@@ -58,6 +69,7 @@ class _Parameters:
             self.slots += [name] * len(fresh)
             self.values += list(np.ravel(value))
         self.index = {node: k for k, node in enumerate(self.nodes)}
+        self.settings = {name: self.slots.index(name) for name in settings if name in self.slots}
 
     def concrete(self, node: Node, complaint: str, rounds: bool) -> Fraction:
         leaves = [each for each in below([node]) if each.name == "leaf"]
@@ -118,30 +130,111 @@ def _trace(system: System) -> Trace:
             + (remedy if system.is_optimizer else "")
         )
     parameters = _Parameters(system, system.dimension)
-    x = symbols(system.dimension)
     slots = tuple(parameters.slots)
-    if system.loss is not None:
-        with parameters.active():
-            value = call_loss(system.loss, x, arguments(parameters.given, LOSS))
+    loss = _loss(system, parameters) if system.is_optimizer else None
     rule, circles = _rule(system.definition, parameters, Layout.of(system))
-    if system.loss is None:
-        traced = Trace(rule.program, rule.layout, slots, rule.values)
+    if silencing := _silencing(rule.program, parameters):
+        quiet = replace(system.definition, is_quiet=True)
+        rule, circles = _rule(quiet, parameters, Layout.of(system))
+    sampling = Sampling(parameters.settings.get("noise_seed"))
+    if loss is None:
+        traced = Trace(rule.program, rule.layout, slots, rule.values, sampling=sampling)
     else:
-        loss = record(x, parameters.nodes, [value], parameters.exact)
-        require_room_to_trace(len(loss.code), "a loss")
-        loss = _with_gradient(loss)
-        traced = Trace.of_optimizer(_with_preconditioner(rule, system, parameters), loss, slots)
-    traced = replace(traced, pinned=frozenset(parameters.pinned), circles=circles)
+        rule = _with_preconditioner(rule, system, parameters)
+        traced = _with_loss(rule, loss, system, parameters, sampling)
+    pinned = frozenset(parameters.pinned | silencing)
+    traced = replace(traced, pinned=pinned, circles=circles, silencing=silencing)
     check_around_start(system, traced)
     return traced
 
 
-def _with_gradient(loss: Program) -> Program:
-    def build(x: Symbols, parameters: Symbols) -> list[Symbolic]:
-        (value,) = loss(x, parameters)
-        return [value, *gradient(value, x)]
+def _loss(system: System, parameters: _Parameters) -> Program:
+    """From x, and the entries of one row if there is data, to the loss and its gradient."""
+    assert isinstance(system.loss, Definition)
+    size = system.dimension
+    data = system.data
+    inputs = symbols(size + (data.table.shape[1] if data else 0))
+    row = [data.shaped(inputs[size:])] if data else []
+    with parameters.active():
+        value = call_loss(system.loss, inputs[:size], arguments(parameters.given, LOSS), *row)
+    loss = record(inputs, parameters.nodes, [value], parameters.exact)
+    require_room_to_trace(len(loss.code), "a loss")
+
+    def build(inputs: Symbols, parameters: Symbols) -> list[Symbolic]:
+        (value,) = loss(inputs, parameters)
+        return [value, *gradient(value, inputs[:size])]
 
     return loss.derive(build)
+
+
+def traced_rows(system: System) -> tuple[Rows, tuple[Fraction, ...]]:
+    """The rows of a loss that has data, and the values of their program's parameters."""
+
+    def make() -> tuple[Rows, tuple[Fraction, ...]]:
+        assert system.data is not None
+        parameters = _Parameters(system, system.dimension)
+        rows = Rows(_loss(system, parameters), system.data)
+        check_rows(system, rows, parameters.values, around_start(system)[:, : system.dimension])
+        return rows, tuple(parameters.values)
+
+    return system.derived("rows", make)
+
+
+def _with_loss(
+    rule: Rule, loss: Program, system: System, parameters: _Parameters, sampling: Sampling
+) -> Trace:
+    slots = tuple(parameters.slots)
+    if system.noise.size:
+        sampling = replace(sampling, size=parameters.settings["noise"])
+    if system.data is None:
+        return Trace.of_optimizer(rule, loss, slots, sampling)
+    assert isinstance(system.loss, Definition) and system.loss.data is not None
+    parameters.pinned |= {LOSS + name for name in system.loss.data.made_from}
+    rows = Rows(loss, system.data)
+    slot = parameters.settings.get("batch_size")
+    size = system.noise.batch_size if slot is None else int(parameters.values[slot])
+    if size:
+        if size * rows.cost > MOST_ROWS or size > NUMBERS // len(Stream):
+            raise InputError(
+                f"a batch of {size:,} rows is {size * rows.cost:,} operations, and at most "
+                f"{MOST_ROWS:,} are traced; use a smaller batch_size"
+            )
+        sampling = replace(sampling, batches=Batches(rows, size, system.noise.replacement, slot))
+    full = _full_loss(rows, system, parameters, is_stepped=not size)
+    traced = Trace.of_optimizer(rule, full or rows.unknown(), slots, sampling)
+    return replace(traced, rows=rows, has_full_loss=full is not None)
+
+
+def _full_loss(
+    rows: Rows, system: System, parameters: _Parameters, is_stepped: bool
+) -> Program | None:
+    """`is_stepped` says whether the rule takes its gradient, and not that of a batch."""
+    work = len(rows) * rows.cost
+    if work <= (MANY_ROWS if is_stepped else FEW_ROWS):
+        return rows.written_out()
+    program = rows.program
+    used = program.upstream(program.outputs)
+    read = {name for k, name in enumerate(parameters.slots, program.inputs) if k in used}
+    is_fixed = is_stepped or read.isdisjoint(system.swept)
+    if is_fixed and (quadratic := rows.as_one_quadratic(parameters.values)):
+        parameters.pinned |= read
+        return quadratic
+    if work <= (MOST_ROWS if is_stepped else MANY_ROWS if system.swept else 0):
+        return rows.written_out()
+    if is_stepped:
+        raise NotApplicable(
+            f"a step over all {len(rows):,} rows is {work:,} operations, and at most {MOST_ROWS:,} "
+            "are traced; give a batch_size, or give the loss with dynsys.torch_loss or jax_loss"
+        )
+    return None
+
+
+def _silencing(step: Program, parameters: _Parameters) -> frozenset[str]:
+    """If a rule's draws have no effect, the parameters that may see to that by being 0."""
+    if not step.draws or feels_draws(step, floats(parameters.values)):
+        return frozenset()
+    zeros = {name for name, value in zip(parameters.slots, parameters.values) if not value}
+    return frozenset(zeros - set(parameters.settings))
 
 
 def parameter_slots(system: System, dimension: int | None = None) -> tuple[str, ...]:
@@ -215,6 +308,10 @@ def _rule(definition: Definition, parameters: _Parameters, layout: Layout) -> tu
         results.extend(fresh)
         return fresh.reshape(np.shape(argument))[()]
 
+    def draw(kind: str, index: int) -> Scalar:
+        seed = Sampling(parameters.settings.get("noise_seed")).seed_in(parameters.nodes)
+        return Scalar(expressions.apply(kind, Stream.RULE.source(seed, index), t.node), True)
+
     states = layout.parts(z)
     with parameters.active():
         following = call_rule(
@@ -225,6 +322,7 @@ def _rule(definition: Definition, parameters: _Parameters, layout: Layout) -> tu
             arguments(parameters.given, ""),
             lambda p: hole(Call("mark", np.size(p)), p),
             lambda point: hole(Call("value", dimension), np.ravel(point))[0],
+            Counted(draw),
         )
     outputs = [*(entry for part in following for entry in part), *called_with]
     program = record(Layout.join(z, t, results), parameters.nodes, outputs, parameters.exact)
