@@ -18,10 +18,12 @@ from dynsys.defining import (
     System,
     discrete_map,
     loss,
+    normal,
     optimizer,
     preconditioner,
     scalar,
     system,
+    uniform,
 )
 from dynsys.model import registry
 from dynsys.model.analysis import analysis
@@ -66,6 +68,7 @@ __all__ = [
     "load",
     "loss",
     "measure",
+    "normal",
     "observed",
     "optimizer",
     "orbits",
@@ -84,6 +87,7 @@ __all__ = [
     "system",
     "torch_loss",
     "trajectory",
+    "uniform",
     "verify",
     "watch",
 ]  # fmt: skip

@@ -78,7 +78,7 @@ def normal(shape: int | Sequence[int] = ()) -> Any:
         ... def walk(x):
         ...     return x + dynsys.normal()
         >>> dynsys.trajectory(dynsys.system(walk, noise_seed=1), steps=2).x.values.round(2).tolist()
-        [0.0, 0.0, 0.0]
+        [0.0, -0.54, -0.13]
     """
     return _drawn("normal", shape)
 

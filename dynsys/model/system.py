@@ -121,7 +121,7 @@ class System:
 
     @property
     def noise(self) -> Noise:
-        """What its settings do to its gradients: `size`, `seed`, `batch_size`, `replacement`."""
+        """The `size`, `seed`, `batch_size` and `replacement` of its gradients' noise."""
         given = self.noise_settings
         size = given.get("batch_size")
         replacement = given.get("replacement", True)

@@ -28,8 +28,10 @@ from dynsys.engine.runs.traced_run import TracedRun
 from dynsys.engine.tracing.tangents import measured_steps
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.analysis import Analysis, analysis
+from dynsys.model.data import Data
 from dynsys.model.errors import InputError, NotApplicable, blame
 from dynsys.model.findings import Finding, observed, proved
+from dynsys.model.noise import Noise
 from dynsys.model.presentation import Check, Panel, Table
 from dynsys.model.system import DEFAULT_STEPS, System
 from dynsys.model.values import exact, span, whole
@@ -74,6 +76,14 @@ from dynsys.toolkit.formulas import (
     setting_of,
 )
 from dynsys.toolkit.linearisation import FrozenMap, frozen_map, jacobian
+from dynsys.toolkit.noise import (
+    RowLosses,
+    is_noisy,
+    note_noise,
+    require_no_noise,
+    row_losses,
+    rule_draws,
+)
 from dynsys.toolkit.notes import (
     caveats,
     conditions_of,
@@ -109,6 +119,7 @@ __all__ = [
     "Claim",
     "Cone",
     "Cycles",
+    "Data",
     "Diagram",
     "Finding",
     "Formula",
@@ -116,9 +127,11 @@ __all__ = [
     "FrozenMap",
     "InputError",
     "NetworkRun",
+    "Noise",
     "NotApplicable",
     "Panel",
     "Proof",
+    "RowLosses",
     "Run",
     "Setting",
     "Sharpness",
@@ -166,6 +179,7 @@ __all__ = [
     "has_w",
     "holds_values",
     "is_complete",
+    "is_noisy",
     "is_same",
     "jacobian",
     "known_part",
@@ -175,6 +189,7 @@ __all__ = [
     "multipliers_text",
     "note_limit",
     "note_missing_w",
+    "note_noise",
     "note_preconditioner",
     "number",
     "observed",
@@ -186,7 +201,10 @@ __all__ = [
     "progress",
     "proved",
     "recheck_certificate",
+    "require_no_noise",
     "require_w",
+    "row_losses",
+    "rule_draws",
     "setting_of",
     "share",
     "side_of_edge",

@@ -12,6 +12,7 @@ from dynsys.engine.tracing.linearity import affine_part
 from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.rows import Rows, symmetric
 from dynsys.engine.tracing.tracer import trace, traced_rows
+from dynsys.model.data import Data
 from dynsys.model.errors import InputError, NotApplicable
 from dynsys.model.network import Network
 from dynsys.model.system import System
@@ -94,8 +95,13 @@ def _causes(system: System) -> str:
 
 @dataclass(frozen=True)
 class RowLosses:
-    """The loss of each row of a system's data. `len` counts the rows. Make it with `row_losses`."""
+    """The loss of each row of a system's data. `len` counts the rows. Make it with `row_losses`.
 
+    Attributes:
+        data: The rows themselves.
+    """
+
+    data: Data
     _rows: Rows
     _values: tuple[Fraction, ...]
     _start: np.ndarray
@@ -158,7 +164,7 @@ class RowLosses:
             >>> [part.tolist() for part in dynsys.toolkit.row_losses(system).exactly(0)]
             [[[Fraction(1, 100)]], [Fraction(-1, 5)]]
         """
-        loss = Rows(self._rows.program, self._rows.data[row]).written_out()
+        loss = Rows(self._rows.program, self.data[row]).written_out()
         return affine_part(loss, self._values, slice(1, None)) if loss.exact else None
 
     def _each(self, program: Program, x: ArrayLike | None) -> np.ndarray:
@@ -184,4 +190,4 @@ def row_losses(system: System) -> RowLosses:
     """
     if system.data is None:
         raise NotApplicable("the system has no loss that is a mean over rows of data")
-    return RowLosses(*traced_rows(system), floats(system.state[: system.dimension]))
+    return RowLosses(system.data, *traced_rows(system), floats(system.state[: system.dimension]))

@@ -176,8 +176,8 @@ def _compare(
             raise InputError(
                 f"{definition.place} gives {expected[row, entries[0]]:.9g} on floats where its "
                 f"trace gives {found[row, entries[0]]:.9g}; it must depend on its arguments alone, "
-                "keep no memory of its own, draw with dynsys.normal() or dynsys.uniform() and not "
-                "with np.random, and build arrays with np.stack"
+                "with no random numbers but those of dynsys.normal() and dynsys.uniform() and no "
+                "memory of its own, and build arrays with np.stack"
             )
 
 

@@ -35,8 +35,8 @@ from dynsys.progress import stage
 
 MAX_TRACED_STATES = 20_000
 LARGEST_NETWORK, STAND_IN = 2000, 2  # a larger network's rule is traced on this many coordinates
-# Instructions for all rows of data. Up to these the full loss is written out, where it only measures
-# a run, where a step or a sweep needs it, and where nothing else would do.
+# Instructions for all rows of data. Up to these the full loss is written out: where it only
+# measures a run, where a step or a sweep needs it, and where nothing else would do.
 FEW_ROWS, MANY_ROWS, MOST_ROWS = 3000, 100_000, 1_000_000
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from dynsys.engine.arithmetic.elementary import FLOATS, quotient
 from dynsys.engine.arithmetic.lanes import Lanes
-from dynsys.engine.arithmetic.operations import OPERATIONS, on_floats
+from dynsys.engine.arithmetic.operations import DRAWS, OPERATIONS, on_floats
 from dynsys.engine.arithmetic.wide_arrays import narrow, pairs, widen
 from dynsys.engine.kernels import jit
 from dynsys.engine.kernels.statements import Doubles, each
@@ -94,7 +94,7 @@ def test_each_function_is_good_to_two_units_and_the_same_in_both_arithmetics(nam
     np.testing.assert_array_equal(narrow(in_wide(name, widen(np.column_stack([a, b])))), found)
 
 
-@pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.parametrize("name", sorted(OPERATIONS.keys() - DRAWS))
 def test_zeros_infinities_and_nan_are_as_in_numpy(name):
     a, b = np.array(list(itertools.product(SPECIAL, repeat=2))).T
     expected = on_floats(name, a, b)
@@ -110,7 +110,7 @@ def test_a_power_that_is_a_float_is_exact():
     assert found.tolist() == [float(Fraction(b) ** k) for b, k in cases]
 
 
-@pytest.mark.parametrize("name", sorted(set(OPERATIONS) - {"keep", "sin", "cos", "floor"}))
+@pytest.mark.parametrize("name", sorted(set(OPERATIONS) - {*DRAWS, "keep", "sin", "cos", "floor"}))
 def test_far_beyond_float64_each_operation_agrees_with_mpmath(name):
     sizes = [Fraction(m) * Fraction(2) ** e for m in ("1.3", "0.7") for e in (-3000, -770, -258, 0)]
     if name not in ("exp", "expm1", "pow"):
