@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from dynsys.model.errors import InputError
+from dynsys.model.errors import InputError, blame
 from dynsys.model.network import Network
 from dynsys.model.values import whole
 
@@ -67,7 +67,14 @@ def _closure(module: Any, function: Callable[..., Any], batch: Any) -> Callable[
         return functools.partial(function, module, batch)
 
     def on_pair() -> Any:
-        return function(module(batch[0]), batch[1])
+        output = module(batch[0])
+        try:
+            return function(output, batch[1])
+        except (TypeError, AttributeError) as error:
+            raise InputError(
+                f"{blame(error)}; the loss function got (output, targets), and gets the model "
+                "instead if its first argument is named `model`"
+            ) from error
 
     return on_pair
 

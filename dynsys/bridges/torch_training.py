@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from dynsys.bridges.torch_borrowing import Snapshot, borrowed, require_plain_weights
+from dynsys.bridges.torch_borrowing import Snapshot, borrowed, participants, require_plain_weights
 from dynsys.bridges.torch_hessians import Hessian, Loss, Weights, scalar_loss
 from dynsys.model.errors import InputError, blame
 from dynsys.model.network import Evaluation, Network, Operator
@@ -23,18 +23,20 @@ def network_of(module: torch.nn.Module, loss: Loss, seed: int) -> Network:
             f"the module's parameters are {', '.join(sorted(map(str, kinds)))}; "
             "call .float() on it first"
         )
-    snapshot = Snapshot(module, module.parameters(), copies=True)
+    whole = participants(module, loss)
+    snapshot = Snapshot(whole, module.parameters(), copies=True)
     weights = Weights(tensors)
 
     @contextmanager
     def training() -> Iterator[_Training]:
-        with _one_run_at_a_time, borrowed(module, list(module.parameters()), seed):
+        with _one_run_at_a_time, borrowed(whole, list(module.parameters()), seed):
             snapshot.restore(copies=True)
-            yield _Training(module, weights, loss)
+            yield _Training(whole, weights, loss)
 
     start = weights.joined(tensors).cpu().numpy()
     with training() as trial:
-        trial.evaluate(start)
+        if np.all(trial.evaluate(start).unused):
+            raise InputError("the loss does not depend on this module's parameters")
         if not np.array_equal(weights.joined(tensors).cpu().numpy(), start, equal_nan=True):
             raise InputError(
                 "the module's forward pass changes its own weights, as `max_norm` does, so "

@@ -25,8 +25,7 @@ def held(batches: Any) -> list[Any]:
         raise InputError(
             f"batches must be a list of batches or a DataLoader, not {type(batches).__name__}"
         )
-    samplers = [getattr(batches, name, None) for name in ("sampler", "batch_sampler")]
-    generators = Generators([], [batches, *samplers, getattr(samplers[1], "sampler", None)])
+    generators = Generators([], _parts(batches))
     try:
         found = _drawn(_own_copy(batches) if isinstance(batches, DataLoader) else batches)
     except InputError:
@@ -40,17 +39,28 @@ def held(batches: Any) -> list[Any]:
     return found
 
 
+def _parts(holder: object) -> list[object]:
+    """A loader, and whatever in it may have a generator of its own."""
+    names = ("dataset", "sampler", "batch_sampler", "collate_fn", "transform")
+    inner = (getattr(holder, name, None) for name in names)
+    return [holder, *(each for part in inner if part is not None for each in _parts(part))]
+
+
 def _is_one_batch(batches: Any) -> bool:
     if batches is None or isinstance(batches, Mapping) or torch.is_tensor(batches):
         return True
     if not isinstance(batches, tuple | list) or not all(map(torch.is_tensor, batches)):
         return False
-    if len({(each.shape[1:], each.dtype) for each in batches}) > 1 and isinstance(batches, tuple):
+    if len({(each.ndim, each.dtype) for each in batches}) > 1:
         return True
-    if isinstance(batches, tuple) and len(batches) == 2:
+    is_alike = len({each.shape[1:] for each in batches}) <= 1
+    if isinstance(batches, tuple) and not is_alike:
+        return True
+    # A list may hold sequences of two lengths, or be what a DataLoader gives.
+    if len(batches) == 2 and (isinstance(batches, tuple) or not is_alike):
         raise InputError(
             "a pair of tensors could be one batch or two; write [(inputs, targets)] for one, "
-            "or [first, second] for two"
+            "or iter([first, second]) for two"
         )
     return False
 

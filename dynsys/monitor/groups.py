@@ -21,7 +21,7 @@ from dynsys.engine.frozen.step_maps import step_maps
 from dynsys.engine.frozen.step_thresholds import Edges
 from dynsys.engine.tracing.schedules import LATE
 from dynsys.engine.tracing.tracer import parameter_slots, traced_rule
-from dynsys.model.definitions import Definition
+from dynsys.model.definitions import Definition, GivenThreshold
 from dynsys.model.errors import DynsysError, NotApplicable
 from dynsys.model.system import LOSS, System, bind
 from dynsys.monitor.live_preconditioner import Live, LivePreconditioner
@@ -148,6 +148,8 @@ class Groups:
 
     def __init__(self, optimizers: Sequence[Any], threshold: Any) -> None:
         self.threshold = threshold
+        if threshold is not None:
+            GivenThreshold.of(threshold)
         self.optimizers = optimizers
         self.rules: dict[Hashable, GroupRule | str] = {}
         self.classes = {type(each): of_class(type(each)) for each in optimizers}

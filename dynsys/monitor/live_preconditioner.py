@@ -34,7 +34,10 @@ class LivePreconditioner:
         layout = rule.layout
         graph = rule.graph()
         placed = ArrayTerms(graph, layout, slots).read(graph.outputs)
-        self.p = placed[next(layout.spans("mark")).start].term
+        entries = [placed[k] for k in next(layout.spans("mark"))]
+        self.p = entries[0].term
+        if any(each not in ((self.p, None), (self.p, k)) for k, each in enumerate(entries)):
+            raise NotApplicable("its preconditioner treats the entries of a tensor differently")
         # After a step, the terms that it stored need not be computed: the optimizer has them.
         buffers = enumerate(layout.names[1:], 1)
         self.stored = {placed[layout.entries(name).start].term: k for k, name in buffers}

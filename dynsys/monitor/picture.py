@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from dynsys.model.presentation import Panel
+from dynsys.monitor.readings import OK
 from dynsys.toolkit import EDGE, draw
 
 if TYPE_CHECKING:
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 MOST_LAYERS = 5
 MOST_BARS = 10
+HUGE = 1e30
 
 
 def panels(result: xr.Dataset) -> list[Panel]:
@@ -28,11 +30,30 @@ def _series(result: xr.Dataset, ax: "Axes", name: str, label: str) -> None:
     is_few = result.sizes["t"] <= 30
     draw.line(ax, result["t"], result[name], marker="o" if is_few else "", markersize=3)
     draw.log_if_wide(ax, result[name])
+    _span(result, ax)
     draw.finish(ax, draw.STEP, label)
 
 
+def _span(result: xr.Dataset, ax: "Axes") -> None:
+    """All panels cover the same steps, and shade those of readings that failed."""
+    t = result["t"].values
+    margin = 0.03 * (t[-1] - t[0]) or 1
+    ax.set_xlim(t[0] - margin, t[-1] + margin)
+    has_failed = result["status"].values != OK
+    if has_failed.any():
+        height = ax.get_xaxis_transform()
+        grey = draw.themed(draw.GREY)
+        ax.fill_between(
+            t, 0, 1, has_failed, color=grey, alpha=0.2, transform=height, label="no reading"
+        )
+
+
 def _loss(result: xr.Dataset, ax: "Axes") -> None:
-    _series(result, ax, "loss", "loss")
+    loss = result["loss"]
+    if loss.max() > HUGE and not (loss <= 0).any():
+        _series(result.assign(loss=np.log10(loss)), ax, "loss", "log₁₀ of the loss")
+    else:
+        _series(result, ax, "loss", "loss")
 
 
 def _w(result: xr.Dataset, ax: "Axes") -> None:
@@ -78,6 +99,7 @@ def _shares(result: xr.Dataset, ax: "Axes") -> None:
         rows = [np.repeat(row, 2) for row in rows]
     ax.stackplot(t, rows, labels=labels, colors=colours, linewidth=0)
     ax.set_ylim(0, 1)
+    _span(result, ax)
     draw.finish(ax, draw.STEP, "share of the\ntop eigenvector", columns=6)
 
 

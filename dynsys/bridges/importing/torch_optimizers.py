@@ -149,6 +149,10 @@ class TorchOptimizer:
             stack.callback(torch.set_default_dtype, torch.get_default_dtype())
             stack.callback(random.setstate, random.getstate())
             stack.callback(np.random.set_state, np.random.get_state())
+            base = sys.modules[torch.optim.Optimizer.__module__]
+            for hooks in (base._global_optimizer_pre_hooks, base._global_optimizer_post_hooks):
+                stack.callback(hooks.update, dict(hooks))
+                hooks.clear()
             stack.enter_context(torch.random.fork_rng(devices=[]))
             stack.enter_context(torch.compiler.set_stance("force_eager"))
             stack.enter_context(torch.inference_mode(False))

@@ -62,8 +62,12 @@ def spelled(rule: Rule, slots: Sequence[str]) -> Spelled:
     placed = terms.read(outputs)
     divisors = [placed[k].term for k in places]
     i = next((i for i, term in enumerate(divisors) if term.is_moving), 0)
-    if len(set(divisors)) > 1:
+    sources = [placed[k].coordinate for k in places]
+    is_own = all(source in (None, k) for k, source in enumerate(sources))
+    if len(set(divisors)) > 1 or (not is_own and len(set(sources)) > 1):
         provisos.append(f"in coordinate {i}")
+    if not is_own and sources[i] is not None:
+        divisors[i] = terms.term("entry", divisors[i], detail=sources[i])
     own = [*map(rule.layout.entries, rule.layout.names), *rule.layout.spans()]
     speller = _Speller(rule.layout, [placed[span[i % len(span)]].term for span in own])
     text = speller.spell(_tidied(terms, divisors[i], speller.renamed, {})).text

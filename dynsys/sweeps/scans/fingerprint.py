@@ -1,15 +1,17 @@
 """A hash of what a scan computes, so that a store is not finished by other code than began it."""
 
+import argparse
 import dataclasses
 import functools
 import hashlib
 import numbers
+import pickle
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 
 import numpy as np
 
@@ -46,7 +48,7 @@ def _pieces(thing: object, seen: dict[int, object], depth: int) -> Iterator[byte
 
 
 def _parts(thing: object) -> list[object]:
-    """What decides how a thing behaves. Most of a library's objects are known by their types."""
+    """What decides how a thing behaves. One that cannot even be pickled is known by its type."""
     match thing:
         case list() | tuple():
             return list(thing)
@@ -85,7 +87,13 @@ def _parts(thing: object) -> list[object]:
         return [type(thing), *_public(getattr(thing, "__dict__", {}))]
     if dataclasses.is_dataclass(thing):
         return [getattr(thing, field.name, None) for field in dataclasses.fields(thing)]
-    return [getattr(thing, "__wrapped__", None)]
+    if isinstance(thing, SimpleNamespace | argparse.Namespace):
+        return [vars(thing)]
+    if hasattr(thing, "__wrapped__"):
+        return [thing.__wrapped__]
+    with suppress(Exception):  # a ufunc, a spline, a table; nothing is ever unpickled
+        return [hashlib.sha256(pickle.dumps(thing)).digest()]
+    return []
 
 
 def _of_function(function: FunctionType) -> list[object]:
