@@ -157,6 +157,17 @@ def borrowed(
         yield
 
 
+@contextmanager
+def without_gradient_hooks(weights: Iterable[torch.Tensor]) -> Iterator[None]:
+    """A hook that clips or scales a gradient would act on the Hessian's products too."""
+    with ExitStack() as stack:
+        for weight in weights:
+            if hooks := weight._backward_hooks:
+                stack.callback(hooks.update, dict(hooks))
+                hooks.clear()
+        yield
+
+
 def require_plain_weights(weights: Sequence[Any]) -> None:
     if any(map(torch.nn.parameter.is_lazy, weights)):
         raise InputError("the module has lazy parameters; run it on a batch once first")

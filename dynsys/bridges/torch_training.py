@@ -7,7 +7,13 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from dynsys.bridges.torch_borrowing import Snapshot, borrowed, participants, require_plain_weights
+from dynsys.bridges.torch_borrowing import (
+    Snapshot,
+    borrowed,
+    participants,
+    require_plain_weights,
+    without_gradient_hooks,
+)
 from dynsys.bridges.torch_hessians import Hessian, Loss, Weights, scalar_loss
 from dynsys.model.errors import InputError, blame
 from dynsys.model.network import Evaluation, Network, Operator
@@ -69,7 +75,8 @@ class _Training:
     def hessian_at(self, x: np.ndarray) -> Iterator[Operator]:
         """Products with the Hessian of the next evaluation, which this leaves as it would be."""
         self._move_to(x)
-        with borrowed(self.module, self.weights.tensors):
+        tensors = self.weights.tensors
+        with borrowed(self.module, tensors), without_gradient_hooks(tensors):
             hessian = Hessian(self.module, self.weights, [self.loss])
             if not self.is_symmetric:
                 hessian.rounding()

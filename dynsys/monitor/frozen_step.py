@@ -5,6 +5,7 @@ as a gain beside p, so that w is one eigenvalue. That is exact where each thresh
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -64,8 +65,13 @@ class FrozenStep:
     """With every learning rate multiplied by `factor`."""
 
     def __init__(
-        self, weights: Weights, members: Mapping[torch.Tensor, Member], factor: float = 1.0
+        self,
+        weights: Weights,
+        members: Mapping[torch.Tensor, Member],
+        is_reached: Sequence[bool] | None = None,
+        factor: float = 1.0,
     ) -> None:
+        self.is_reached = is_reached or [True] * len(weights.tensors)
         self.weights = weights
         self.factor = factor
         self.members = [members[weight] for weight in weights.tensors]
@@ -91,17 +97,19 @@ class FrozenStep:
         inverses = np.where(self.is_trained, [edge.inverse for edge in self.edges], -1)
         if np.isnan(inverses).any():
             raise NotApplicable("at these settings its frozen map has no threshold")
+        if not all(each.keeps_time for each in itertools.compress(self.members, self.is_trained)):
+            raise NotApplicable("its running averages of its own settings have not settled")
         return int(np.argmax(inverses))
 
     @functools.cached_property
     def is_trained(self) -> list[bool]:
-        """A weight that has had no gradient has no state, and is left still."""
-        found = [member.has_state for member in self.members]
+        """A weight that gets no gradient is left still, and one that never had any has no state."""
+        found = [m.has_state and reached for m, reached in zip(self.members, self.is_reached)]
         if any(found):
             return found
         if any(member.rule.p for member in self.members):
             raise NotApplicable("the optimizer has no state yet; step it, or load its state_dict")
-        return [True] * len(found)
+        return list(self.is_reached)
 
     @property
     def inverse(self) -> float:
@@ -137,7 +145,7 @@ class FrozenStep:
     def scaling(
         self, gradient: Callable[[], torch.Tensor], earlier: torch.Tensor | None
     ) -> Scaling:
-        """`earlier` is p one step ago. Without it, p's move is that of the next step."""
+        """`earlier` is p one step ago. p's move is the greater of that step's and the next's."""
         shifts = [edge.shift for edge in self.edges]
         gains = [
             (edge.inverse / self.inverse if self.inverse else 1.0) * is_trained
@@ -147,9 +155,11 @@ class FrozenStep:
         if p is None and set(gains) == {1}:
             return Scaling(self.weights, None, shifts, None, 0.0)
         lags = any(member.rule.p.lags for member in self.members if member.rule.p)
-        if p is not None and earlier is None and self.is_stored and not lags:
-            earlier = self._p(gradient())
         change = None if p is None or earlier is None else _change(p, earlier)
+        if p is not None and self.is_stored and not lags:
+            # Rows that these batches reach, and that the training's seldom do, would jump.
+            ahead = _change(p, self._p(gradient()))
+            change = ahead if change is None else torch.maximum(change, ahead, out=ahead)
         mean = 0.0 if p is None else np.nan
         if change is not None:
             mean = change.mean(dtype=torch.float32).item()

@@ -16,7 +16,7 @@ from dynsys.bridges.importing.torch_optimizers import TorchOptimizer
 from dynsys.bridges.importing.torch_places import value_at
 from dynsys.engine.frozen.core import core
 from dynsys.engine.frozen.preconditioner import preconditioner
-from dynsys.engine.frozen.stand_in import FEW
+from dynsys.engine.frozen.stand_in import FEW, clock_values
 from dynsys.engine.frozen.step_maps import step_maps
 from dynsys.engine.frozen.step_thresholds import Edges
 from dynsys.engine.tracing.schedules import LATE
@@ -26,6 +26,7 @@ from dynsys.model.errors import DynsysError, NotApplicable
 from dynsys.model.system import LOSS, System, bind
 from dynsys.monitor.live_preconditioner import Live, LivePreconditioner
 
+SETTLED = 5e-4
 ABRUPT = "its preconditioner can change wholly in one step, so a frozen map does not describe it"
 
 
@@ -62,6 +63,7 @@ class GroupRule:
         self.varied = {name for name in self.names if name in LEARNING_RATES}
         self._edges = functools.cache(lambda free: Edges(self.core, free))
         self._require_frozen_map()
+        self.clocks = clock_values(traced_rule(self.system), self.core.clocks)
 
     def _require_frozen_map(self) -> None:
         edges = self._edges(())
@@ -134,6 +136,16 @@ class Member(NamedTuple):
     def has_state(self) -> bool:
         return self.t != 0 and all(buffer is not None for buffer in self.buffers)
 
+    @property
+    def keeps_time(self) -> bool:
+        """Whether each state that only keeps time holds what the frozen map takes it to."""
+        for k, clock in self.rule.clocks.items():
+            (due,) = clock([self.step + 1.0])
+            held = torch.as_tensor(self.buffers[k - 1]).flatten()[0].item()
+            if abs(held - due) > SETTLED * (abs(due) or 1):
+                return False
+        return True
+
     def live(self, weight: torch.Tensor, dtype: torch.dtype) -> Live:
         states = [
             torch.as_tensor(state, dtype=dtype, device=weight.device).detach()
@@ -155,6 +167,12 @@ class Groups:
         self.classes = {type(each): of_class(type(each)) for each in optimizers}
 
     @property
+    def sign(self) -> int:
+        """−1 if every group maximises. Its rule is then taken to minimise the negative."""
+        groups = [group for each in self.optimizers for group in each.param_groups]
+        return -1 if all(group.get("maximize") for group in groups) else 1
+
+    @property
     def expression(self) -> str:
         """What p is; nothing if there is none."""
         found = (r.expression for r in self.rules.values() if isinstance(r, GroupRule) and r.p)
@@ -174,6 +192,8 @@ class Groups:
         weights = [weight for weight in group["params"] if weight.requires_grad]
         if not weights:
             return
+        if self.sign < 0:
+            group = group | {"maximize": False}
         plain = self.classes[type(optimizer)]
         arguments = plain.arguments.changed(settings_of(optimizer, group, plain.arguments.declared))
         rule = self._rule(optimizer, group, arguments, any(weight.ndim > 1 for weight in weights))

@@ -1,6 +1,5 @@
 """Taking one reading of a model and its optimizer."""
 
-import functools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -8,18 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from dynsys.bridges.torch_borrowing import borrowed, require_plain_weights
-from dynsys.bridges.torch_hessians import Hessian, Weights, scalar_loss
+from dynsys.bridges.torch_borrowing import require_plain_weights
+from dynsys.bridges.torch_hessians import Hessian, Weights
 from dynsys.engine.frozen.edge import EDGE
 from dynsys.engine.runs.lanczos import Eigen, Lanczos
 from dynsys.model.errors import DynsysError, InputError, NotApplicable, blame
-from dynsys.monitor import batches as batching
 from dynsys.monitor.frozen_step import Factor, FrozenStep
 from dynsys.monitor.groups import ABRUPT, Groups
+from dynsys.monitor.objective import Objective
 from dynsys.monitor.readings import FAILED, UNCONVERGED, Reading
 from dynsys.monitor.steps import next_point
 
-SEED = 0  # of dropout in every reading, so that two readings differ only by the training
+COARSEST = 0.1  # the relative error of a product, beyond which no reading is given
 WHOLLY = 0.4  # the mean share by which p's entries move in a step, from which there is no w
 MOST_REFINEMENTS = 4
 STILL = 0.05  # the share by which a p that has no memory may move, along the top eigenvector
@@ -52,19 +51,16 @@ class Meter:
         self.model = model
         self.optimizers = _optimizers(optimizer)
         self.groups = Groups(self.optimizers, threshold)
-        if not callable(loss):
-            raise InputError("the loss must be a function of the model and one batch")
-        self.losses = [functools.partial(loss, model, each) for each in batching.held(batches)]
+        self.objective = Objective(model, loss, batches, self.groups.sign)
         self.top = top
         self.rounding: float | None = None  # of a product with the Hessian
         self.earlier: Earlier | None = None
         self.names: tuple[str, ...] = ()
         self._find_weights()
-        with self._borrowed():
-            scalar_loss(self.losses[0])
+        self.objective.require_to_reach(self.weights.tensors)
 
-    def _borrowed(self) -> Any:
-        return borrowed(self.model, [*self.weights.tensors, *self.model.parameters()], SEED)
+    def _hessian(self) -> Hessian:
+        return Hessian(self.objective.module, self.weights, self.objective.losses)
 
     def _find_weights(self) -> None:
         """Those that are trained now, which changes when layers are frozen or thawed."""
@@ -92,6 +88,13 @@ class Meter:
             self.plain = Lanczos(self.weights, self.top)
             self.earlier = None
 
+    @property
+    def embeddings(self) -> list[str]:
+        """The names of the weights of which a batch reaches only some rows."""
+        kinds = (torch.nn.Embedding, torch.nn.EmbeddingBag)
+        tables = {part.weight for part in self.model.modules() if isinstance(part, kinds)}
+        return [name for name, weight in zip(self.names, self.weights.tensors) if weight in tables]
+
     def steps_taken(self) -> int:
         """By the optimizer's own count, as after loading a checkpoint; 0 if it keeps none."""
         with suppress(DynsysError):
@@ -110,8 +113,8 @@ class Meter:
             self.earlier = self.earlier._replace(p=p)
 
     def _gradient(self) -> torch.Tensor:
-        with self._borrowed():
-            return Hessian(self.model, self.weights, self.losses).gradient()
+        with self.objective.borrowed(self.weights.tensors):
+            return self._hessian().gradient()
 
     def read(self) -> Reading:
         reading = Reading()
@@ -119,7 +122,7 @@ class Meter:
             self._find_weights()
             reading.names = self.names
             reading.shares = np.full(len(self.names), np.nan)
-            with self._borrowed():
+            with self.objective.borrowed(self.weights.tensors):
                 self._fill(reading)
         except Exception as error:
             reading.status = FAILED
@@ -129,15 +132,22 @@ class Meter:
         return reading
 
     def _fill(self, reading: Reading) -> None:
-        hessian = Hessian(self.model, self.weights, self.losses)
+        hessian = self._hessian()
         survey = hessian.survey()
-        reading.values |= {"loss": survey.loss, "batch_sharpness": survey.batch_sharpness}
+        reading.values |= {
+            "loss": self.objective.sign * survey.loss,
+            "batch_sharpness": survey.batch_sharpness,
+        }
         if not np.isfinite(survey.loss):
             raise InputError(f"the loss is {survey.loss}")
         if self.rounding is None:
             self.rounding = hessian.rounding()
+        if self.rounding > COARSEST:
+            raise InputError(
+                "the products with its Hessian are not linear, as when a hook clips a gradient"
+            )
         try:
-            is_plain = self._read_w(reading, hessian)
+            is_plain = self._read_w(reading, hessian, survey.is_reached)
         except NotApplicable as error:
             reading.reason = str(error)
             is_plain = False
@@ -148,9 +158,9 @@ class Meter:
         if reading.reason:
             reading.values["step_ratio"] = self._step_ratio(hessian)
 
-    def _read_w(self, reading: Reading, hessian: Hessian) -> bool:
+    def _read_w(self, reading: Reading, hessian: Hessian, is_reached: list[bool]) -> bool:
         """Gives whether the preconditioned Hessian is the plain one, which is then read too."""
-        frozen = FrozenStep(self.weights, self.groups.members())
+        frozen = FrozenStep(self.weights, self.groups.members(), is_reached)
         scaling = frozen.scaling(hessian.gradient, self.earlier and self.earlier.p)
         reading.values["p_change"] = scaling.mean_change
         if frozen.is_abrupt and not frozen.is_stored:
@@ -176,16 +186,18 @@ class Meter:
             reading.values["hessian_sharpness"] = float(found.top[0] - shift)
         del found, scaling  # before another search makes its own
         factor = frozen.factor_to_edge(w, reading.shares)
-        reading.values["lr_factor"] = self._refined(factor, reading, hessian)
+        reading.values["lr_factor"] = self._refined(factor, reading, hessian, is_reached)
         return shift is not None
 
-    def _refined(self, factor: Factor, reading: Reading, hessian: Hessian) -> float:
+    def _refined(
+        self, factor: Factor, reading: Reading, hessian: Hessian, is_reached: list[bool]
+    ) -> float:
         """By reading w again at the learning rates that it suggests, while that is in doubt."""
         total = factor.value
         for _ in range(MOST_REFINEMENTS):
             if factor.is_final:
                 break
-            frozen = FrozenStep(self.weights, self.groups.members(), total)
+            frozen = FrozenStep(self.weights, self.groups.members(), is_reached, total)
             found = Lanczos(self.weights)(frozen.scaling(hessian.gradient, None).of(hessian.times))
             reading.products += found.products
             factor = frozen.factor_to_edge(
@@ -217,7 +229,7 @@ class Meter:
         space = self.weights
         x = space.joined(space.tensors)
         if self.earlier is None:
-            following = next_point(self.model, self.optimizers, space, self.losses)
+            following = next_point(self.objective, self.optimizers, space)
             if following is None:
                 return np.nan
             step = following.sub_(x)

@@ -21,6 +21,10 @@ TOO_FAST = 0.5  # a reading at which p moved by this share gets no regime
 SPIKE = 1.5  # a factor by which the loss rises
 SPIKE_READINGS = 10  # within so many readings
 COARSE = 1e-4  # products with a greater relative error are mentioned
+RARE_ROWS = (
+    "That is an embedding, where a rare token's row has a small p and is seldom stepped, so this w "
+    "may overstate the risk, unless every step trains on these batches."
+)
 
 WATCH = Presentation(name="watch")
 WATCH.panels(picture.panels)
@@ -75,19 +79,26 @@ def _latest(series: xr.Dataset) -> Iterator[Finding | str]:
         yield observed(f"{when} {plain}, with {_whereabouts(last)}.{_overshoot(last)}")
     elif not regime:
         yield observed(
-            f"{when} w is {_three(last['w'])}, but p moved by {float(last['p_change']):.0%} in "
-            "that step where the top eigenvector lies, so that is no verdict."
+            f"{when} w is {_three(last['w'])}, but p moves by {float(last['p_change']):.0%} in "
+            "a step where the top eigenvector lies, so that is no verdict."
         )
     else:
         side = {SUBCRITICAL: "below", ON_EDGE: "on"}.get(regime, "above")
         factor = float(last["lr_factor"])
         remedy = ""
-        if regime != ON_EDGE and np.isfinite(factor):
+        if regime != SUBCRITICAL and _in_embeddings(last) > 0.5:
+            remedy = f" {RARE_ROWS}"
+        elif regime != ON_EDGE and np.isfinite(factor):
             remedy = f" At this sharpness the edge is at {_three(factor)} times the learning rate."
         yield observed(
             f"{when} the run is {side} the edge of stability: w is {_three(last['w'])}, with "
             f"{_whereabouts(last)}.{remedy}"
         )
+
+
+def _in_embeddings(reading: xr.Dataset) -> float:
+    is_table = reading["parameter"].isin(json.loads(reading.attrs["embeddings"]))
+    return float(reading["share"].where(is_table, 0).sum())
 
 
 def _overshoot(reading: xr.Dataset) -> str:

@@ -28,6 +28,7 @@ class Subject(NamedTuple):
     rounding: float  # of a product with the Hessian
     arithmetic: str
     names: tuple[str, ...]  # of the weights
+    embeddings: list[str]  # those among them that are looked up by row
     options: dict[str, int]
 
 
@@ -100,6 +101,7 @@ def _provenance(subject: Subject) -> dict[str, object]:
         "options": as_json(subject.options),
         "preconditioner": subject.preconditioner,
         "has_given_threshold": int(subject.has_given_threshold),
+        "embeddings": as_json(subject.embeddings),
         "arithmetic": subject.arithmetic,
         "rounding": subject.rounding,
         "dynsys_version": VERSION,

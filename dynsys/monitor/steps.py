@@ -8,24 +8,25 @@ import torch
 
 from dynsys.bridges.importing.torch_steps import take_step
 from dynsys.bridges.torch_borrowing import borrowed
-from dynsys.bridges.torch_hessians import Hessian, Loss, Weights
+from dynsys.bridges.torch_hessians import Hessian, Weights
+from dynsys.monitor.objective import Objective
 
 
 def next_point(
-    model: torch.nn.Module, optimizers: Sequence[Any], weights: Weights, losses: Sequence[Loss]
+    objective: Objective, optimizers: Sequence[Any], weights: Weights
 ) -> torch.Tensor | None:
-    """On the mean of these losses; None if the optimizer cannot be copied or stepped."""
+    """On the mean over the batches; None if the optimizer cannot be copied or stepped."""
     try:
         own, copies = copy.deepcopy((weights.tensors, list(map(_whole, optimizers))))
 
         def closure() -> torch.Tensor:
-            with borrowed(model, weights.tensors):
+            with borrowed(objective.module, weights.tensors):
                 for weight, moved in zip(weights.tensors, own):
                     weight.data.copy_(moved.data)
-                hessian = Hessian(model, weights, losses)
+                hessian = Hessian(objective.module, weights, objective.losses)
                 for moved, piece in zip(own, weights.split(hessian.gradient())):
-                    moved.grad = piece.to(moved)
-                return torch.tensor(hessian.survey().loss)
+                    moved.grad = objective.sign * piece.to(moved)
+                return torch.tensor(objective.sign * hessian.survey().loss)
 
         twins = [_rebuilt(type(each), held) for each, held in zip(optimizers, copies)]
         if len(twins) == 1:

@@ -199,5 +199,6 @@ def _subject(meter: "Meter", options: dict[str, int]) -> Subject:
         rounding=meter.rounding or 0.0,
         arithmetic=str(meter.weights.tensors[0].dtype).removeprefix("torch."),
         names=meter.names,
-        options={**options, "top": meter.top, "batches": len(meter.losses)},
+        embeddings=meter.embeddings,
+        options={**options, "top": meter.top, "batches": len(meter.objective.losses)},
     )

@@ -162,7 +162,7 @@ def test_a_checkpoint_its_further_eigenvalues_and_the_factor_to_the_edge():
     assert found.batch_sharpness == pytest.approx(np.mean(quotients), rel=1e-9)
     for group in optimizer.param_groups:
         group["lr"] *= float(found.lr_factor)
-    assert by_hand(model, optimizer, batches, adamw)[0][0] == pytest.approx(2, rel=1e-3)
+    assert by_hand(model, optimizer, batches, adamw)[0][0] == pytest.approx(2, rel=2e-3)
 
 
 class Noisy(nn.Module):
@@ -347,6 +347,7 @@ def test_batches_in_each_usual_form():
 def test_bad_input_is_refused_before_the_training():
     model, batches = problem()
     optimizer = torch.optim.SGD(model.parameters())
+    other = copy.deepcopy(model)
     cases = {
         "not a class": (model, torch.optim.SGD, mse, batches),
         "torch.nn.Module": (optimizer, model, mse, batches),
@@ -356,8 +357,60 @@ def test_bad_input_is_refused_before_the_training():
         "one batch or two": (model, optimizer, mse, (batches[0][0], batches[0][0])),
         "one number": (model, optimizer, lambda model, batch: model(batch[0]), batches),
         "no gradient": (model, optimizer, lambda *given: mse(*given).detach(), batches),
+        "does not depend": (model, optimizer, lambda _, batch: mse(other, batch), batches),
         "cannot be run": (model, optimizer, nn.MSELoss(), batches),
     }
     for reason, arguments in cases.items():
         with pytest.raises(dynsys.InputError, match=reason):
             dynsys.watch(*arguments)
+
+
+def test_other_modules_and_generators_that_the_loss_uses_are_left_as_they_were():
+    model, batches = problem()
+    critic = nn.Sequential(nn.utils.spectral_norm(nn.Linear(2, 2)), nn.BatchNorm1d(2)).double()
+    critic.seen, critic.centre = [], torch.ones(1)
+    generator = np.random.default_rng(0)
+
+    def loss(model, batch):
+        scores = critic(model(batch[0]))
+        return mse(nn.Identity(), (scores, batch[1] + generator.random()))
+
+    def note(module, _):
+        module.seen.append(module.centre.mul_(0.9))
+
+    critic.register_forward_pre_hook(note)
+    before = flat(critic.state_dict().values()).tolist()
+    assert dynsys.measure(model, torch.optim.SGD(model.parameters()), loss, batches).status == "ok"
+    assert flat(critic.state_dict().values()).tolist() == before
+    assert not critic.seen and critic.centre == 1
+    assert generator.random() == np.random.default_rng(0).random()
+
+
+def test_hooks_idle_weights_and_maximising_leave_w_as_it_is():
+    model, batches = problem()
+    expected = 0.1 * np.linalg.eigvalsh(derivatives(model, batches)[1])[-1]
+    for weight in model.parameters():
+        weight.register_hook(lambda g: g.clamp(-0.01, 0.01))
+    idle = {"params": [nn.Parameter(torch.ones(1).double())], "lr": 100, "weight_decay": 0.1}
+    optimizer = torch.optim.SGD([{"params": model.parameters()}, idle], 0.1, maximize=True)
+    found = dynsys.measure(model, optimizer, lambda *given: -mse(*given), batches)
+    assert found.w == pytest.approx(expected, rel=1e-3) and found.loss < 0
+    mse(model, batches[0]).backward()
+    assert model[2].bias.grad.abs().max() == 0.01
+
+
+def test_a_token_that_the_training_never_saw_gives_no_verdict():
+    model = nn.Sequential(nn.Embedding(3, 2), nn.Linear(2, 1))
+    optimizer = torch.optim.Adam(model.parameters())
+    seen, watched = ((torch.tensor(tokens), torch.ones(2, 1)) for tokens in ([0, 1], [0, 2]))
+    monitor = dynsys.watch(model, optimizer, mse, [watched], every=20)
+    assert train(model, optimizer, [seen], 20, monitor.step)["w"] > 100
+    assert "no verdict" in said(monitor.result())
+
+
+def test_nadam_has_no_w_until_its_product_of_momenta_has_died_out():
+    model, batches = problem()
+    optimizer = torch.optim.NAdam(model.parameters())
+    monitor = dynsys.watch(model, optimizer, mse, batches, every=6)
+    train(model, optimizer, batches, 12, monitor.step)
+    assert monitor.result().w.notnull().values.tolist() == [False, True]

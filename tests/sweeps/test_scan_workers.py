@@ -4,7 +4,9 @@ import signal
 import subprocess
 import sys
 import time
+import types
 
+import numpy as np
 import psutil
 import pytest
 import xarray as xr
@@ -212,7 +214,15 @@ def test_the_command_writes_a_report_that_can_be_verified_and_repeated(cli, fold
 
 
 @pytest.mark.parametrize(
-    "read", [lambda k: k, lambda k: {"a": [k]}, lambda k: xr.DataArray([k]), lambda k: lambda: k]
+    "read",
+    [
+        lambda k: k,
+        lambda k: {"a": [k]},
+        lambda k: xr.DataArray([k]),
+        lambda k: lambda: k,
+        lambda k: types.SimpleNamespace(k=k),
+        lambda k: [np.sin, np.arctan][k - 1],
+    ],
 )
 def test_a_store_knows_what_an_analysis_reads(folder, read):
     def run(value):

@@ -109,7 +109,7 @@ class NetworkMaps:
                 self.marked = _marked_on_arrays(system, rule)
                 self.reason = "" if self.marked else NOT_CARRIED_OVER
             self.core = core(system)
-            self.clocks = _clocks(rule, self.core.clocks)
+            self.clocks = clock_values(rule, self.core.clocks)
         self.is_stand_in = (
             self.core is not None
             and self.core.rule.dimension < system.dimension
@@ -246,7 +246,7 @@ class NetworkMaps:
         return gains if is_same else np.full(size, np.nan)
 
 
-def _clocks(rule: Rule, names: Sequence[str]) -> dict[int, Callable[..., list]]:
+def clock_values(rule: Rule, names: Sequence[str]) -> dict[int, Callable[..., list]]:
     if not names:
         return {}
     graph = rule.graph()
