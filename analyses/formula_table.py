@@ -1,15 +1,15 @@
 """The threshold of each library's optimizers as a formula. Writes docs/formula-table.md."""
 
-import importlib.util
 from pathlib import Path
 
 import xarray as xr
 from matplotlib.figure import Figure
-from study import publish
+from study import available, publish, rewrite_table
 
 import dynsys
 
 PAGE = Path(__file__).parents[1] / "docs" / "formula-table.md"
+LINES = Path(__file__).with_suffix(".txt").read_text(encoding="utf-8").splitlines()
 
 
 def row_of(name, *settings):
@@ -24,9 +24,7 @@ def row_of(name, *settings):
 
 
 def study(size=None):
-    lines = Path(__file__).with_suffix(".txt").read_text(encoding="utf-8").splitlines()[:size]
-    libraries = [line.split(":")[0].split(".")[0] if ":" in line else "dynsys" for line in lines]
-    installed = [line for line, name in zip(lines, libraries) if importlib.util.find_spec(name)]
+    installed = available(LINES[:size])
     table = xr.concat([row_of(*line.split()) for line in installed], "optimizer")
     figure = Figure((8.5, 1 + 0.17 * len(installed)), layout="constrained")
     ax = figure.subplots()
@@ -50,5 +48,4 @@ def markdown(table):
 
 
 if __name__ == "__main__":
-    opening, rule, _ = PAGE.read_text(encoding="utf-8").partition("| --- " * 5 + "|\n")
-    PAGE.write_text(opening + rule + markdown(dynsys.load(publish(study, __file__))), "utf-8")
+    rewrite_table(PAGE, LINES, markdown(dynsys.load(publish(study, __file__))))
