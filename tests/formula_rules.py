@@ -119,6 +119,11 @@ def accelerating(grad, x, m, *, t, eta=0.1, beta=0.5, lag=3.0):
     return x - eta * m * t / (t + 1), m
 
 
+@dynsys.optimizer(rate=lambda first: first)
+def drifting(grad, x, rate, *, eta=0.2, first=0.1, keeps=1.0):
+    return x - (eta + rate) * grad(x), keeps * rate
+
+
 def points_in(conditions, system, count, seed=0):
     """Random parameters of a region, of all sizes and signs, with many near 1 and some at 0."""
     random = np.random.default_rng(seed)

@@ -118,13 +118,15 @@ class Setting(NamedTuple):
     Attributes:
         values: The parameters that may stand in a formula, at their exact values.
         curvature: That of the quadratic on which p moves. It is the loss's own if that is a
-            quadratic in one dimension, and otherwise 1.
+            convex quadratic in one dimension, and otherwise 1.
         w: The name of w, which has an underscore after it if the rule has a `w` of its own.
+        sharpness: Likewise the name of S.
     """
 
     values: dict[str, Fraction]
     curvature: Fraction
     w: str
+    sharpness: str
 
 
 def setting_of(system: System | Trace) -> Setting:
@@ -136,10 +138,10 @@ def setting_of(system: System | Trace) -> Setting:
     Examples:
         >>> from dynsys.toolkit import setting_of
         >>> setting_of(dynsys.system("gd", eta=0.5, curvature=3))
-        Setting(values={'eta': Fraction(1, 2)}, curvature=Fraction(3, 1), w='w')
+        Setting(values={'eta': Fraction(1, 2)}, curvature=Fraction(3, 1), w='w', sharpness='S')
     """
     subject = _subject_of(system if isinstance(system, Trace) else trace(system))
-    return Setting(subject.values, subject.curvature, subject.free_name("w"))
+    return Setting(subject.values, subject.curvature, *map(subject.free_name, ("w", "S")))
 
 
 @stage("seeking formulas")
@@ -216,10 +218,16 @@ def check_claim(result: xr.Dataset, graph: Trace, threshold: Claim, claim: Claim
         >>> check_claim(result, graph, claim, claim._replace(conditions="(eta >= 0)"))
         False
     """
-    if verdict(_subject_of(graph), threshold, claim) is not True:
+    subject = _subject_of(graph)
+    if verdict(subject, threshold, claim) is not True:
         return False
     settings = _settings(json.loads(result.attrs["parameters"]), graph.slots)
-    return set(settings) <= set(notation.relations_in(claim.conditions))
+    stated = {
+        relation
+        for relation in notation.relations_in(claim.conditions)
+        if relation.sign == "==" and not subject.values.keys() & notation.symbols_in(relation.left)
+    }
+    return stated == set(settings)
 
 
 def _settings(parameters: Mapping[str, object], slots: Collection[str]) -> list[notation.Relation]:
@@ -241,7 +249,8 @@ def _subject_of(traced: Trace) -> Subject:
         if quadratic is not None and quadratic[0].item() > 0:
             curvature = quadratic[0].item()
     pinned = frozenset(name for name in traced.pinned if not name.startswith(LOSS))
-    return Subject(traced.rule, traced.slots, pinned, curvature)
+    in_starts = {state: frozenset(names) for state, names in traced.in_starts}
+    return Subject(traced.rule, traced.slots, pinned, curvature, in_starts=in_starts)
 
 
 def _interval(declared: Range, value: Fraction) -> Interval:

@@ -43,6 +43,8 @@ def add_graph(result: xr.Dataset, system: System) -> None:
     """
     graph = {"parameters": system.parameters, "states": len(system.start)}
     traced = trace(system)
+    if traced.in_starts:
+        graph["in_starts"] = dict(traced.in_starts)
     result.attrs["graph"] = as_json(
         graph | {"trace": traced.to_data(), "pinned": sorted(traced.pinned)}
     )
@@ -64,7 +66,8 @@ def graph_of(result: xr.Dataset) -> Trace:
         raise InputError("this result holds no graph; an analysis stores one with add_graph")
     graph = json.loads(result.attrs["graph"])
     traced = Trace.from_data(graph["trace"], stored_names(result))
-    return replace(traced, pinned=frozenset(graph.get("pinned", ())))
+    in_starts = tuple((state, tuple(names)) for state, names in graph.get("in_starts", {}).items())
+    return replace(traced, pinned=frozenset(graph.get("pinned", ())), in_starts=in_starts)
 
 
 def is_same(stored: ArrayLike, due: ArrayLike, tolerance: float = 1e-12) -> bool:

@@ -12,7 +12,7 @@ import pytest
 
 import dynsys
 from dynsys.engine.arithmetic.notation import symbol_text
-from dynsys.toolkit import Formula
+from dynsys.toolkit import Claim, Formula, check_claim, graph_of
 
 
 @functools.cache
@@ -265,3 +265,102 @@ def test_the_manuals_table_holds_what_its_study_gives(name, formula, monkeypatch
     found = study.row_of(name)
     assert sympy.cancel(sympy.sympify(found.expression.item()) - sympy.sympify(formula)) == 0
     assert study.markdown(found.expand_dims("optimizer")) in study.PAGE.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("step", "region"),
+    [
+        (lambda g, k: np.where(np.abs(g) > k, 3 * g, g), "k > 0"),
+        (lambda g, k: np.where(g * g <= k * k, g, 3 * g), "k > 0"),
+        (lambda g, k: np.maximum(g, 3 * g - k), "k > 0"),
+        (lambda g, k: np.clip(g, -k, k), "k > 0"),
+        (lambda g, k: g * np.minimum(1, k / np.linalg.norm(g)), "k > 0"),
+        (lambda g, k: np.where(k * np.abs(g) >= 0, g, 3 * g), "k = 1"),
+    ],
+)
+def test_the_region_leaves_out_where_the_least_state_turns_a_switch(step, region):
+    @dynsys.optimizer
+    def rule(grad, x, *, k=1.0):
+        return x - step(grad(x), k)
+
+    formula, conditions = row(found(rule), "threshold")
+    assert (formula.text, conditions.plain) == ("2", region)
+    wider = Claim("threshold", {"threshold": "2"}, "(k >= 0)", "flip")
+    assert not check_claim(found(rule), graph_of(found(rule)), wider, wider)
+    small = np.array([1e-9])
+    for k in (-1.0, 0.0, 1e-3, 1.0, 5.0):
+        assert step(small, k) == small or not conditions.at({"k": k})
+
+
+def test_a_switch_that_turns_late_has_no_formula_for_its_early_side():
+    @dynsys.optimizer
+    def rule(grad, x, *, t, eta=0.1, k=0.05):
+        return x - eta * grad(x) * np.where(np.abs(grad(x)) < k * t - 1, 1, 3)
+
+    result = found(rule)
+    assert not result.sizes["quantity"] and "for large t, a switch" in result.reason.item()
+
+
+@pytest.mark.parametrize(
+    ("keeps", "formula", "region"),
+    [
+        (1, "20/(1 + 10*eta)", "first = 1/10, keeps = 1, eta ≥ 0"),
+        (0.5, "2/eta", "eta > 0, 0 ≤ keeps < 1"),
+    ],
+)
+def test_a_start_that_is_never_forgotten_fixes_its_parameters(keeps, formula, region):
+    result = found(rules.drifting, keeps=keeps)
+    assert [text.plain for text in row(result, "threshold")] == [formula, region]
+    assert all(check.holds for check in dynsys.verify(result))
+    claim = Claim("threshold", {"threshold": formula}, row(result, "threshold")[1].text, "flip")
+    any_start = claim._replace(
+        conditions=claim.conditions.replace("Eq(Symbol('first'), 1/10) & ", "")
+    )
+    assert check_claim(result, graph_of(result), any_start, any_start) == (keeps < 1)
+
+
+def test_a_parameter_named_s_is_not_mistaken_for_the_sharpness():
+    result = found(rules.awkward_names)
+    sentences = [finding.text for finding in dynsys.findings(result)]
+    assert "0 < S_ < S* = 2*(1 + beta)/(S*" in sentences[0] and "w_ = 2S_/S*" in sentences[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "latex"),
+    [
+        ("Symbol('β1')*Symbol('Λ')/Symbol('λ_2')", r"\frac{\beta_{1}\,\Lambda}{\lambda_{2}}"),
+        ("eps + epsilon", r"\mathrm{eps} + \mathrm{epsilon}"),
+        ("(beta1 > 0) & (beta_1 < 1)", r"\mathrm{beta1} > 0,\quad \mathrm{beta\_1} < 1"),
+        ("w + w_*w__**2", r"w + w'\,w''^{2}"),
+        ("(eta < 0) & (0 <= b) & (b < 1)", r"\eta < 0,\quad 0 \leq b < 1"),
+    ],
+)
+def test_latex_keeps_names_and_ranges_apart(text, latex):
+    assert Formula(text).latex == latex
+
+
+def test_a_negative_parameter_is_drawn_over_its_decades():
+    @dynsys.optimizer
+    def rule(grad, x, *, eta=-0.1):
+        return x + eta * grad(x)
+
+    (ax,) = dynsys.plot(found(rule)).axes
+    given = ax.transLimits.transform(ax.transScale.transform((-0.1, 20)))
+    assert given == pytest.approx([0.5, 0.5], abs=0.01)
+
+
+def test_the_table_names_a_library_that_does_not_load(monkeypatch, tmp_path):
+    (tmp_path / "broken_library.py").write_text("import its_missing_part", encoding="utf-8")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "analyses")
+    study = importlib.import_module("study")
+    lines = ["gd", "broken_library:One", "broken_library:Two"]
+    with pytest.warns(UserWarning, match="broken_library.*its_missing_part") as said:
+        assert study.available(lines) == ["gd"]
+    assert len(said) == 1
+    page = tmp_path / "table.md"
+    head = "| name | row |\n| --- | --- |\n"
+    kept = "| `broken_library:One` | kept |\n"
+    page.write_text(f"{head}| `gd` | old |\n{kept}| `gone` | old |\n", encoding="utf-8")
+    study.rewrite_table(page, lines, "| `gd` | new |\n")
+    assert page.read_text(encoding="utf-8") == f"{head}| `gd` | new |\n{kept}"

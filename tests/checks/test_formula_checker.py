@@ -68,6 +68,8 @@ def test_a_true_claim_is_accepted(claim):
         wherever(THRESHOLD, "beta1 < 1", "beta1 <= 1"),
         wherever(THRESHOLD, "beta1 >= 0", "beta1 >= -1"),
         wherever(THRESHOLD, "eta > 0", "eta**2 > 0"),
+        THRESHOLD._replace(conditions=f"{RANGES} & Eq(1, 2)"),  # true of no parameters
+        THRESHOLD._replace(conditions=f"{RANGES} & Eq(k, 2)"),
         wherever(THRESHOLD, "eta > 0", "eta*(1 - beta1) > 0"),
         wherever(THRESHOLD, "eta > 0", "eta > 1"),  # which leaves out the given parameters
         wherever(THRESHOLD, "(beta1 >= 0) & (beta1 < 1)", "Eq(beta1, beta1)"),

@@ -43,7 +43,7 @@ def _varied(result: xr.Dataset, quantity: str) -> dict[str, np.ndarray]:
     formula, conditions, given = _formula(result, quantity)
     names = [name for name in given if name in formula.symbols]
     ranges = conditions.plain.split(", ")
-    shares = [n for n in names if any(r.startswith("0") and r.endswith(f"{n} < 1") for r in ranges)]
+    shares = [n for n in names if {f"0 < {n} < 1", f"0 ≤ {n} < 1"} & set(ranges)]
     if shares:
         unit = np.linspace(0, 1, POINTS)
         return {name: np.union1d(unit, [given[name]]) for name in shares[:MOST_CURVES]}
@@ -67,6 +67,8 @@ def _curves(quantity: str, result: xr.Dataset, ax: "Axes") -> None:
         ax.set_xscale("log")
     elif points[0] == 0:
         ax.set_xlim(0, 1)
+    else:
+        ax.set_xscale("symlog", linthresh=-points[0])
     if 0 < ax.dataLim.ymin < ax.dataLim.ymax / 30 and quantity != "cutoff":
         ax.set_yscale("log")
     axis = name if len(varied) == 1 else "one parameter, with the others as given"

@@ -38,7 +38,8 @@ def summary(result: xr.Dataset) -> Iterator[Finding | str]:
         if "threshold_polynomial" in shown:
             yield observed(
                 f"At the given parameters, S* = {number(result['threshold'])} is the least "
-                f"positive root of {shown['threshold_polynomial']}."
+                f"positive root in {result['sharpness_name'].item()} of "
+                f"{shown['threshold_polynomial']}."
             )
         else:
             yield state(f"{sentences[topic](result, shown)} {_region(claim)}")
@@ -67,14 +68,15 @@ def _region(claim: Claim) -> str:
 
 
 def _threshold(result: xr.Dataset, shown: dict[str, str]) -> str:
-    sharpness = ""
+    s = result["sharpness_name"].item()
+    notes = "" if s == "S" else f" The sharpness is written {s}, as the rule has an S of its own."
     if "coupled_decay" in shown:
-        sharpness = f" In S, the curvature is raised by the coupled decay {shown['coupled_decay']}."
+        notes += f" In {s}, the curvature is raised by the coupled decay {shown['coupled_decay']}."
     if result["crossing"] == "none":
-        return f"The frozen map is Schur stable at every positive sharpness S.{sharpness}"
+        return f"The frozen map is Schur stable at every positive sharpness {s}.{notes}"
     return (
-        f"The frozen map is Schur stable for 0 < S < S* = {shown['threshold']}, where "
-        f"{CROSSINGS[result['crossing'].item()]}.{sharpness}"
+        f"The frozen map is Schur stable for 0 < {s} < S* = {shown['threshold']}, where "
+        f"{CROSSINGS[result['crossing'].item()]}.{notes}"
     )
 
 
@@ -96,10 +98,11 @@ def _lyapunov(result: xr.Dataset, shown: dict[str, str]) -> str:
             f"can fall{buffers and f', given {buffers} ≥ 0'}."
         )
     start = next(iter(json.loads(result.attrs["start"]).values()))
-    which = " of the first coordinate" if isinstance(start, list) else ""
+    which = f" of the first coordinate and its own {w}" if isinstance(start, list) else ""
+    s = result["sharpness_name"].item()
     return (
         f"{_quadratic(result)}, the function {shown['lyapunov']}{which} never rises, and falls "
-        f"over any two steps unless it is 0, while {w} = 2S/S* is positive and below {end}.{fall}"
+        f"over any two steps unless it is 0, while {w} = 2{s}/S* is positive and below {end}.{fall}"
     )
 
 

@@ -63,6 +63,7 @@ def variables_of(
             "of the quadratic that the other formulas are about", float(setting.curvature)
         ),
         "w_name": described("what the formulas call w = 2S/S*", setting.w),
+        "sharpness_name": described("what they call the sharpness S", setting.sharpness),
         "nonnegative": described(
             "the buffers that the Lyapunov function takes to be at least 0", ", ".join(buffers)
         ),

@@ -3,7 +3,8 @@
 import ast
 import keyword
 import re
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ GREEK = (
     "alpha", "beta", "gamma", "delta", "epsilon", "zeta", "eta", "theta", "iota", "kappa", "lambda",
     "mu", "nu", "xi", "pi", "rho", "sigma", "tau", "upsilon", "phi", "chi", "psi", "omega",
 )  # fmt: skip
+_CAPITALS = ("Gamma", "Delta", "Theta", "Lambda", "Xi", "Pi", "Sigma", "Phi", "Psi", "Omega")
+_GREEK_LETTERS = dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", GREEK + _CAPITALS), eps="epsilon")
 _SYMPY_GREEK = ("beta", "gamma", "zeta", "lambda", "pi")
 # Neither SymPy nor Python has a name with one of these words in it.
 _SAFE_WORDS = {"lr", "eps", "wd", "rate", "decay", "momentum", "dampening", "warmup", "curvature"}
@@ -122,7 +125,12 @@ def plain_conditions(text: str) -> list[str]:
 
 
 def latex_conditions(text: str) -> list[str]:
-    return _chains(text, latex, {"<": "<", "<=": r"\leq", ">": ">", ">=": r"\geq", "==": "="})
+    names = _latex_names(text)
+
+    def write(side: str) -> str:
+        return _latex(_parsed(side), names)
+
+    return _chains(text, write, {"<": "<", "<=": r"\leq", ">": ">", ">=": r"\geq", "==": "="})
 
 
 def _chains(text: str, write: Callable[[str], str], signs: dict[str, str]) -> list[str]:
@@ -131,7 +139,8 @@ def _chains(text: str, write: Callable[[str], str], signs: dict[str, str]) -> li
     last = None
     for relation in relations_in(text):
         link = f" {signs[relation.sign]} {write(relation.right)}"
-        if last and last.right == relation.left and last.sign[0] == relation.sign[0] == "<":
+        shares_name = last and last.right == relation.left and symbols_in(relation.left)
+        if last and shares_name and last.sign[0] == relation.sign[0] == "<":
             chains[-1] += link
         else:
             chains.append(write(relation.left) + link)
@@ -140,54 +149,74 @@ def _chains(text: str, write: Callable[[str], str], signs: dict[str, str]) -> li
 
 
 def latex(text: str) -> str:
-    return r"\infty" if text == INFINITY else _latex(_parsed(text))
+    return r"\infty" if text == INFINITY else _latex(_parsed(text), _latex_names(text))
 
 
-def _latex(node: ast.expr) -> str:
+def _latex(node: ast.expr, names: Mapping[str, str]) -> str:
+    def whole(part: ast.expr) -> str:
+        return _latex(part, names)
+
+    def bracketed(part: ast.expr) -> str:
+        inside = whole(part)
+        return rf"\left({inside}\right)" if r"\frac" in inside else f"({inside})"
+
+    def factor(part: ast.expr) -> str:
+        is_sum = isinstance(part, ast.BinOp) and isinstance(part.op, ast.Add | ast.Sub)
+        return bracketed(part) if is_sum else whole(part)
+
     if (name := _name(node)) is not None:
-        return _latex_name(name)
+        return names[name]
     match node:
-        case ast.Constant(int(whole)):
-            return str(whole)
+        case ast.Constant(int(number)):
+            return str(number)
         case ast.UnaryOp(ast.USub(), operand):
-            return f"-{_latex_factor(operand)}"
+            return f"-{factor(operand)}"
         case ast.BinOp(left, ast.Add(), right):
-            return f"{_latex(left)} + {_latex(right)}"
+            return f"{whole(left)} + {whole(right)}"
         case ast.BinOp(left, ast.Sub(), right):
-            return f"{_latex(left)} - {_latex_factor(right)}"
+            return f"{whole(left)} - {factor(right)}"
         case ast.BinOp(left, ast.Mult(), right):
-            factor = _latex_factor(right)
-            between = r" \cdot " if factor[0] in "-0123456789" else r"\,"
-            return _latex_factor(left) + between + factor
+            second = factor(right)
+            between = r" \cdot " if second[0] in "-0123456789" else r"\,"
+            return factor(left) + between + second
         case ast.BinOp(left, ast.Div(), right):
-            return rf"\frac{{{_latex(left)}}}{{{_latex(right)}}}"
+            return rf"\frac{{{whole(left)}}}{{{whole(right)}}}"
         case ast.BinOp(left, ast.Pow(), right):
             is_simple = _name(left) is not None or isinstance(left, ast.Constant)
-            return f"{_latex(left) if is_simple else _bracketed(left)}^{{{_latex(right)}}}"
+            return f"{whole(left) if is_simple else bracketed(left)}^{{{whole(right)}}}"
         case ast.Call(ast.Name("sqrt"), [operand]):
-            return rf"\sqrt{{{_latex(operand)}}}"
+            return rf"\sqrt{{{whole(operand)}}}"
         case ast.Call(ast.Name(function), [operand]) if function in FUNCTIONS:
-            return f"\\{function.replace('atan', 'arctan')}{_bracketed(operand)}"
+            return f"\\{function.replace('atan', 'arctan')}{bracketed(operand)}"
     raise _no_formula(ast.unparse(node))
 
 
-def _latex_factor(node: ast.expr) -> str:
-    is_sum = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)
-    return _bracketed(node) if is_sum else _latex(node)
+def _latex_names(text: str) -> dict[str, str]:
+    """Two names that would be one letter, as `eps` and `epsilon` would, are both spelled out."""
+    letters = {name: _as_letter(name) for name in symbols_in(text)}
+    uses = Counter(letters.values())
+    return {
+        name: letter if letter and uses[letter] == 1 else _spelled(name)
+        for name, letter in letters.items()
+    }
 
 
-def _bracketed(node: ast.expr) -> str:
-    inside = _latex(node)
-    return rf"\left({inside}\right)" if r"\frac" in inside else f"({inside})"
+def _as_letter(name: str) -> str | None:
+    parts = re.fullmatch(r"([^\W\d_]+)(_*)([0-9]*)", name)
+    if parts is None:
+        return None
+    stem, underscores, digits = parts.groups()
+    stem = _GREEK_LETTERS.get(stem, stem)
+    if stem in GREEK or stem in _CAPITALS:
+        letter = "\\" + stem.replace("epsilon", "varepsilon")
+    elif len(stem) == 1 and stem.isascii():
+        letter = stem if digits else stem + "'" * len(underscores)  # w_ is not the rule's own w
+    else:
+        return None
+    return f"{letter}_{{{digits}}}" if digits else letter
 
 
-def _latex_name(name: str) -> str:
-    parts = re.fullmatch(r"([A-Za-z]+)_?([0-9]*)", name)
-    stem = {"eps": "epsilon"}.get(parts[1], parts[1]) if parts else ""
-    if parts and (stem in GREEK or len(stem) == 1):
-        letter = "\\" + stem.replace("epsilon", "varepsilon") if stem in GREEK else stem
-        prime = "'" if name.endswith("_") and len(stem) == 1 else ""  # w_ is not the rule's own w
-        return f"{letter}_{{{parts[2]}}}" if parts[2] else letter + prime
+def _spelled(name: str) -> str:
     letters = re.sub(r"[^\w\[\].]", "?", name).replace("_", r"\_")
     return rf"\mathrm{{{letters}}}"
 

@@ -44,6 +44,13 @@ def settled(value: Ratio | Node) -> Late:
     return Late(value, ZERO, True)
 
 
+class Leaves(dict[str, Node]):
+    """A leaf for each name that is asked for."""
+
+    def __missing__(self, name: str) -> Node:
+        return self.setdefault(name, expressions.leaf())
+
+
 class RegionLimit:
     """The limits of one graph's nodes, along the t that are `phase` + 1 modulo its period."""
 
@@ -78,6 +85,17 @@ class RegionLimit:
                 raise self.undecided(root)
             found.append(value)
         return found
+
+    def keeps_apart(self, a: Node, b: Node) -> bool:
+        """Whether two evaluated nodes differ for large t. If so, they must all over the region."""
+        first = self.values[a]
+        second = self.values[b]
+        if first is None or second is None:
+            return False
+        gap = self._sum(first, self._negated(second)).lead
+        if not isinstance(gap, Ratio) or not self.region.side(self.region.reduced(gap)):
+            return False
+        return bool(self.region.sign(gap))
 
     def node(self, value: Ratio | Node) -> Node:
         if isinstance(value, Node):

@@ -19,10 +19,10 @@ from dynsys.engine.arithmetic.regions import ONE, RUNNING, Region, Undecided
 from dynsys.engine.frozen.core import Core, core_of
 from dynsys.engine.frozen.family import derive_family
 from dynsys.engine.frozen.frozen_map import LONGEST_PERIOD
-from dynsys.engine.frozen.region_limit import ZERO, RegionLimit
+from dynsys.engine.frozen.region_guard import Guard
+from dynsys.engine.frozen.region_limit import Leaves, RegionLimit
 from dynsys.engine.tracing import expressions
-from dynsys.engine.tracing.clocks import clocks
-from dynsys.engine.tracing.expressions import Node, apply, rebuilt
+from dynsys.engine.tracing.expressions import Node, apply
 from dynsys.engine.tracing.program import record
 from dynsys.engine.tracing.rule import Rule
 from dynsys.model.errors import NotApplicable
@@ -41,6 +41,7 @@ class Subject:
     pinned: frozenset[str]  # the rule was traced for their present values alone
     curvature: Fraction = Fraction(1)  # of the quadratic on which p moves
     ranges: Mapping[str, Interval] = field(default_factory=dict)  # where a search starts
+    in_starts: Mapping[str, frozenset[str]] = field(default_factory=dict)  # as in a `Trace`
 
     @functools.cached_property
     def core(self) -> Core:
@@ -133,7 +134,7 @@ class RegionRule:
         if core.is_given:
             raise Undecided
         if core.guard is not None:
-            self._require_same_core(core.guard)
+            self._require_same_core()
         rule, period = self.limit(core.rule)
         if period > GREATEST_PERIOD:
             self._require_fixed(rule)
@@ -188,8 +189,9 @@ class RegionRule:
     def limit(self, rule: Rule) -> tuple[Rule, int]:
         """The step of one whole period for large t, as a rule in the region's variables."""
         inputs, parameters, outputs = rule.graph()
-        leaves = _Leaves()
-        given = self._given(parameters) | {node: node for node in inputs.moving}
+        leaves = Leaves()
+        given: dict[Node, Ratio | Node] = {node: node for node in inputs.moving}
+        given |= dict(zip(parameters, self._values))
         steps: list[list[Node]] = []
         period = 1
         while len(steps) < period:
@@ -203,34 +205,18 @@ class RegionRule:
         program = record(inputs.flat, [leaves[name] for name in self.region.variables], blended)
         return replace(rule, program=program, values=values).whole_period
 
-    def _given(self, parameters: list[Node]) -> dict[Node, Ratio | Node]:
-        slots = zip(parameters, self.subject.slots, self.subject.rule.values)
-        return {node: self.parameters.get(name) or ONE.like(value) for node, name, value in slots}
+    @property
+    def _values(self) -> list[Ratio]:
+        """What stands for each of the rule's values."""
+        slots = zip(self.subject.slots, self.subject.rule.values)
+        return [self.parameters.get(name) or ONE.like(value) for name, value in slots]
 
-    def _require_same_core(self, guard: Rule) -> None:
-        """The core's clocks must settle, and its switches rest, as at the given parameters."""
-        inputs, parameters, outputs = graph = guard.graph()
-        marks = guard.layout.positions("mark")
-        at_rest = {node: node if k in marks else ZERO for k, node in enumerate(inputs.moving)}
-        late = RegionLimit(self.functions, _Leaves(), self._given(parameters) | at_rest, inputs.t)
-        timed = clocks(guard, graph)
-        for k, clock in timed.items():
-            is_used = guard.layout.names[guard.layout.owners[k]] in self.subject.core.clocks
-            if is_used and not late.limits([clock.needs])[0]:
-                raise late.undecided(clock.needs)
-        values = {inputs.state[k]: clock.value for k, clock in timed.items()}
-        for switch in _equations_in(outputs[-1]):
-            (switch,) = expressions.rewritten(
-                [switch], lambda node, a, b: rebuilt(node, values.get(a, a), values.get(b, b))
-            )
-            try:
-                is_decided = isinstance(late.limits([switch])[0], Ratio) and late.period == 1
-            except Undecided:
-                is_decided = False
-            # Where a clip does not act, it passes the same operand for any parameters.
-            is_clip = switch.a is not None and {switch.a.name, switch.b.name} & {"min", "max"}
-            if not (is_decided or is_clip) and late.undecided(switch).parameters:
-                raise late.undecided(switch)
+    def _require_same_core(self) -> None:
+        subject = self.subject
+        guard = Guard(subject.core, self.functions, self._values)
+        free = set(subject.values).difference(self.fixed)
+        guard.require_clocks({state: names & free for state, names in subject.in_starts.items()})
+        guard.require_switches()
 
     def _parameters_in(self, rule: Rule) -> frozenset[str]:
         """Those on which it depends; only those that are 0, if any is."""
@@ -245,26 +231,8 @@ class RegionRule:
             raise Undecided(names)
 
 
-class _Leaves(dict[str, Node]):
-    def __missing__(self, name: str) -> Node:
-        return self.setdefault(name, expressions.leaf())
-
-
 # A search and then its checker ask for the family of one rule.
 _family_of = functools.lru_cache(maxsize=4)(derive_family)
-
-
-def _equations_in(product: Node) -> list[Node]:
-    """The factors of a guard that say which way a switch goes."""
-    factors = {product: None}
-    waiting = [product]
-    while waiting:
-        node = waiting.pop()
-        if node.name == "mul":
-            fresh = [operand for operand in (node.a, node.b) if operand not in factors]
-            factors |= dict.fromkeys(fresh)
-            waiting += fresh
-    return [node for node in factors if node.name == "eq"]
 
 
 def _is_one_name(text: str) -> bool:

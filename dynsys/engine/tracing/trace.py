@@ -63,6 +63,8 @@ class Trace:
     rows: Rows | None = None  # of a loss that has data
     has_full_loss: bool = True  # false if `loss` is all NaN, and the rows must be summed instead
     silencing: frozenset[str] = frozenset()  # parameters whose 0 keeps the rule's draws out of it
+    # For each buffer whose start is made from parameters, their names.
+    in_starts: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
     @staticmethod
     def of_optimizer(

@@ -144,6 +144,7 @@ def _trace(system: System) -> Trace:
         traced = _with_loss(rule, loss, system, parameters, sampling)
     pinned = frozenset(parameters.pinned | silencing)
     traced = replace(traced, pinned=pinned, circles=circles, silencing=silencing)
+    traced = replace(traced, in_starts=_in_starts(system))
     check_around_start(system, traced)
     return traced
 
@@ -271,6 +272,15 @@ def _usual_start(state: Variable, system: System) -> Fraction:
         return np.ravel(state.read(state.default))[0]
     first = system.start[state.name][0]
     return first if isinstance(first, Fraction) else Fraction(float(first))
+
+
+def _in_starts(system: System) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    """A start that names an earlier state is made from that one's parameters too."""
+    found: dict[str, tuple[str, ...]] = {}
+    for state in system.definition.states:
+        names = (each for name in state.made_from for each in found.get(name, (name,)))
+        found[state.name] = tuple(dict.fromkeys(names))
+    return tuple((state, names) for state, names in found.items() if names and system.is_optimizer)
 
 
 def _given_threshold(system: System, parameters: _Parameters) -> Program | None:
