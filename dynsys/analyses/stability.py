@@ -1,5 +1,6 @@
 """Linear stability: of the frozen map along a run, and of the full map's fixed points."""
 
+import json
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -266,7 +267,10 @@ def _frozen_summary(result: xr.Dataset) -> Iterator[Finding | str]:
     if "formula" in result:
         region = Formula(result["formula_conditions"].item()).plain
         formula = Formula(result["formula"].item()).plain
-        yield proved(f"As a formula, S* = {formula}{region and f' wherever {region}'}.")
+        given = json.loads(result.attrs["parameters"]).items()
+        held = [k for k, v in given if isinstance(v, list | int) and not k.startswith("loss.")]
+        rest = f", with {', '.join(held)} as given" if held else ""
+        yield proved(f"As a formula, S* = {formula}{region and f' wherever {region}'}{rest}.")
     run = known_part(result)
     steps = "its steps" if result["every"] == 1 else "the steps that were measured"
     if len(w := run["w"].dropna("t").values) and not np.isinf(result["threshold"]):

@@ -61,7 +61,7 @@ class Generators:
         devices = {weight.device for weight in weights if weight.device.type != "cpu"}
         self.devices = {each: torch.get_device_module(each).get_rng_state(each) for each in devices}
         held = [value for holder in holders for value in _held_by(holder)]
-        self.restorers = [
+        self.restorers: list[Callable[[], object]] = [
             functools.partial(random.setstate, random.getstate()),
             functools.partial(np.random.set_state, np.random.get_state()),
             *filter(None, map(_restorer, [torch.default_generator, *held])),

@@ -292,13 +292,13 @@ def test_the_region_leaves_out_where_the_least_state_turns_a_switch(step, region
         assert step(small, k) == small or not conditions.at({"k": k})
 
 
-def test_a_switch_that_turns_late_has_no_formula_for_its_early_side():
+def test_a_switch_that_turns_late_has_the_formula_of_its_late_side():
     @dynsys.optimizer
     def rule(grad, x, *, t, eta=0.1, k=0.05):
         return x - eta * grad(x) * np.where(np.abs(grad(x)) < k * t - 1, 1, 3)
 
     result = found(rule)
-    assert not result.sizes["quantity"] and "for large t, a switch" in result.reason.item()
+    assert result.expression.item() == "2/eta" and "k > 0" in result.conditions.item()
 
 
 @pytest.mark.parametrize(

@@ -124,3 +124,11 @@ def test_a_plain_map_has_the_radius_of_its_jacobian():
     np.testing.assert_allclose(
         dynsys.stability(system, steps=50).spectral_radius, abs(3.7 * (1 - 2 * x)), atol=1e-14
     )
+
+
+def test_a_switch_that_turns_late_has_the_threshold_of_its_late_side():
+    @dynsys.optimizer
+    def rule(grad, x, *, t, eta=0.1, k=1e-7):
+        return x - eta * grad(x) * np.where(np.abs(grad(x)) < k * t - 1, 1, 3)
+
+    assert dynsys.stability(dynsys.system(rule), steps=3).threshold == 20

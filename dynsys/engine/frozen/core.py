@@ -25,7 +25,7 @@ from dynsys.model.system import System
 # These only choose a branch. Whether a run takes it is checked at each of its steps.
 SMALL = 1e-200
 ANY_PRECONDITIONER = (1e-40, 1e40)
-SOME_TIME = 10
+TIMES = (10, 10**18)  # the later decides, unless a bound has by then shrunk to nothing
 LINEAR = ("add", "sub", "neg", "mul", "div", "keep")
 
 
@@ -164,6 +164,26 @@ def _branches(
     switches = [node for node in nodes if node in moving and node.name in (*JUMPS, "min", "max")]
     if not switches:
         return {}
+    branches = _bounds(rule, inputs, nodes)
+    passing = set(branches)
+    for t in TIMES if rule.program.timed else TIMES[:1]:
+        known = _for_small_states(rule, inputs, parameters, nodes, t)
+        for node in switches:
+            value = known[node]
+            a = known[node.a]
+            b = known[node.b]
+            if node.name in JUMPS and value is not None:
+                branches[node] = expressions.constant(fraction(value.low))
+            elif node.name in JUMPS or node in passing:
+                continue
+            elif a and b and (a.high < b.low or b.high < a.low):
+                branches[node] = node.a if (a.high < b.low) == (node.name == "min") else node.b
+    return branches
+
+
+def _for_small_states(
+    rule: Rule, inputs: Inputs[Node], parameters: list[Node], nodes: list[Node], t: int
+) -> dict[Node, Enclosure | None]:
     with precision(40):
         known: dict[Node, Enclosure | None] = {
             node: Enclosure(arb(-SMALL), arb(SMALL)) for node in inputs.moving
@@ -173,25 +193,14 @@ def _branches(
             known |= dict.fromkeys(
                 inputs.moving[span.start : span.stop], Enclosure(*map(arb, ends))
             )
-        given = zip([inputs.t, *parameters], [Fraction(SOME_TIME), *rule.values])
+        given = zip([inputs.t, *parameters], [Fraction(t), *rule.values])
         known |= {node: enclosures("const", value, value) for node, value in given}
         for node in nodes:
             if node.name == "const":
                 known[node] = enclosures("const", node.value, None)
             elif node.a is not None:
                 known[node] = enclosures(node.name, known[node.a], known[node.b])
-    branches = _bounds(rule, inputs, nodes)
-    for node in switches:
-        value = known[node]
-        a = known[node.a]
-        b = known[node.b]
-        if node.name in JUMPS and value is not None:
-            branches[node] = expressions.constant(fraction(value.low))
-        elif node.name not in JUMPS and a and b and (a.high < b.low or b.high < a.low):
-            branches.setdefault(
-                node, node.a if (a.high < b.low) == (node.name == "min") else node.b
-            )
-    return branches
+    return known
 
 
 def _bounds(rule: Rule, inputs: Inputs[Node], nodes: list[Node]) -> dict[Node, Node]:

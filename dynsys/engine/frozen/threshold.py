@@ -16,6 +16,8 @@ from dynsys.engine.arithmetic.schur import pair_products, schur_margins
 from dynsys.engine.frozen.family import Family
 from dynsys.model.errors import NotApplicable
 
+GREATEST = 10**308
+
 
 @dataclass(frozen=True)
 class Threshold:
@@ -65,6 +67,8 @@ def threshold_of(family: Family) -> Threshold:
     if first is None:
         return Threshold(None, "none")
     low, high = first
+    if high > GREATEST:
+        raise NotApplicable("its threshold is beyond the range of float64")
     later = [root[0] for found in roots.values() for root in found if root[0] > high]
     beyond = (high + min(later, default=high + 2)) / 2
 
