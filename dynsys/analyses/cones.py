@@ -38,6 +38,7 @@ from dynsys.toolkit import (
     persistent_orbit,
     plural,
     proved,
+    require_no_noise,
     share,
     side_of_edge,
     table_by,
@@ -83,6 +84,7 @@ def cones(
         >>> found.invariant_from.item(), found.covector.values.round(6).tolist()
         (2.0, [1.0, 19.0])
     """
+    require_no_noise(system)
     frozen = frozen_map(system)
     cone = frozen.cone
     if not shoot:

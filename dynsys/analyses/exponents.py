@@ -12,6 +12,7 @@ from dynsys.toolkit import (
     described,
     draw,
     measured_steps,
+    note_noise,
     number,
     observed,
     stretching,
@@ -79,7 +80,7 @@ def exponents(
             [growth[part].sum(axis=0) / np.diff(times)[part].sum() for part in batches]
         )
         error = means.std(axis=0) / np.sqrt(len(means) - 1 or np.nan)
-    return xr.Dataset(
+    result = xr.Dataset(
         {
             "exponent": described(
                 "Lyapunov exponents, per step, descending", running[-1, order], "mode"
@@ -97,6 +98,7 @@ def exponents(
         {"t": system.t + times[1:], "mode": np.arange(modes)},
         {"arithmetic": arithmetic},
     )
+    return note_noise(result, system)
 
 
 @exponents.summary
@@ -123,7 +125,8 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
     )
     if _sign_of_top(result) > 0:
         yield observed(
-            "The top one is positive: over these steps, nearby runs separate, to first order."
+            f"The top one is positive: over these steps, {_nearby(result)} separate, to first "
+            "order."
         )
 
 
@@ -133,13 +136,18 @@ def _overview(result: xr.Dataset) -> Iterator[Finding | str]:
     if np.isnan(top) or result["status"] == "stalled":
         yield "No Lyapunov exponents could be measured along this run."
         return
+    runs = _nearby(result)
     fates = {
-        1: "Over the steps that were measured, nearby runs draw apart, to first order.",
-        0: "These steps are too few to say whether nearby runs draw apart or together.",
-        -1: "Over the steps that were measured, nearby runs draw together, to first order.",
+        1: f"Over the steps that were measured, {runs} draw apart, to first order.",
+        0: f"These steps are too few to say whether {runs} draw apart or together.",
+        -1: f"Over the steps that were measured, {runs} draw together, to first order.",
     }
     yield observed(fates[_sign_of_top(result)])
     yield observed(f"The top Lyapunov exponent is {number(top, 3)} per step.")
+
+
+def _nearby(result: xr.Dataset) -> str:
+    return "nearby runs with the same noise" if "noise" in result.attrs else "nearby runs"
 
 
 def _sign_of_top(result: xr.Dataset) -> int:

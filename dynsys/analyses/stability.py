@@ -1,7 +1,7 @@
 """Linear stability: of the frozen map along a run, and of the full map's fixed points."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -54,6 +54,7 @@ from dynsys.toolkit import (
     plural,
     point_text,
     proved,
+    rule_draws,
     share,
     side_of_edge,
     spectral_radius,
@@ -86,7 +87,8 @@ def stability(
 ) -> xr.Dataset:
     """The frozen map's threshold S* and its spectral radius along a run, and the fixed points.
 
-    A plain map has no frozen map, so its spectral radius is that of its Jacobian.
+    A plain map has no frozen map, so its spectral radius is that of its Jacobian. Of a noisy
+    system the run is noisy, S* is that without the noise, and no fixed points are sought.
 
     Args:
         system: What `dynsys.system` returned.
@@ -102,13 +104,14 @@ def stability(
     """
     frozen = None
     reason = ""
+    quiet = system.without_noise() if rule_draws(system) else system  # for the rule's frozen map
     if system.is_optimizer:
         run: Run = follow(system, steps, init, digits, every)
         along = _frozen_along(run)
         try:
-            frozen = frozen_map(system)
+            frozen = frozen_map(quiet)
         except NotApplicable as error:
-            reason = str(error)
+            reason = str(error) if quiet is system else run.why_no_w or f"without noise, {error}"
     else:
         run = traced = follow_states(system, steps, init, digits, every)
         along = {"spectral_radius": _jacobian_along(traced)}
@@ -128,7 +131,7 @@ def stability(
         note_limit(result, system)
     if result["threshold_proved"]:
         add_graph(result, system)
-        _add_formula(result, system)
+        _add_formula(result, quiet)
     return result
 
 
@@ -200,6 +203,9 @@ def _jacobian_along(run: TracedRun) -> xr.Variable:
 
 
 def _add_fixed_points(result: xr.Dataset, system: System) -> Cycles | None:
+    if "noise" in result.attrs:
+        result.attrs["fixed_points"] = "Fixed points were not sought, since the system is noisy."
+        return None
     try:
         found = find_cycles(system, 1, most=MOST_FIXED_POINTS)
     except NotApplicable as error:
@@ -248,8 +254,16 @@ def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
         yield f"{plural(count - LISTED, 'more fixed point')} can be read in the result{stopped}."
 
 
+def _basis(result: xr.Dataset) -> Callable[[str], Finding]:
+    """Of what is said of the threshold. With a graph, a proof itself says that it omits noise."""
+    if result["threshold_proved"]:
+        return proved
+    ending = " This describes the system without its noise." if "noise" in result.attrs else ""
+    return lambda text: observed(text + ending)
+
+
 def _frozen_summary(result: xr.Dataset) -> Iterator[Finding | str]:
-    claim = proved if result["threshold_proved"] else observed
+    claim = _basis(result)
     if scope := result["scope"].item():
         yield scope
     if reason := result["reason"].item():
@@ -282,6 +296,8 @@ def _frozen_summary(result: xr.Dataset) -> Iterator[Finding | str]:
         )
     if "missing_w" in result.attrs and (len(w) or not reason):
         yield result.attrs["missing_w"]
+    if "batches" in result.attrs.get("noise", "") and not reason:
+        yield "Batches can make runs unstable below that threshold; see the analysis `noise`."
     negative = run["negative_curvature"].values
     if negative.any() and result["lowest_is_exact"]:
         growing = (run["lowest_radius"].values[negative] > 1).sum()
@@ -323,7 +339,7 @@ def _threshold_in_brief(result: xr.Dataset) -> Finding | str:
     if np.isfinite(result["threshold"]):
         edge = bound(result["threshold"], 10, upward=False)
         stable = f"between 0 and {edge}, its edge of stability"
-    claim = proved if result["threshold_proved"] else observed
+    claim = _basis(result)
     sentence = (
         "With its preconditioner p held fixed, the rule is stable on a quadratic while the "
         f"sharpness, (curvature + any coupled decay)/p, is {stable}{conditions_of(result)}."

@@ -348,4 +348,7 @@ def presentation_of(result: "Dataset") -> Presentation:
 def _sentences(say: Say, result: "Dataset") -> Iterator[Finding]:
     said = say(result) or []
     for sentence in [said] if isinstance(said, str | Finding) else said:
-        yield sentence if isinstance(sentence, Finding) else Finding("note", str(sentence))
+        found = sentence if isinstance(sentence, Finding) else Finding("note", str(sentence))
+        if found.basis == "proved" and "proof_note" in result.attrs:
+            found = found._replace(text=f"{found.text} {result.attrs['proof_note']}")
+        yield found

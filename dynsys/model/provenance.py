@@ -28,6 +28,7 @@ def provenance(name: str, system: System, options: Mapping[str, Any]) -> dict[st
         "map_source": system.definition.source,
         **({"map_notes": as_json(system.definition.notes)} if system.definition.notes else {}),
         **loss,
+        **({"data": system.data.text} if system.data else {}),
         "parameters": as_json(system.parameters),
         "start": as_json(start | ({"t": system.t} if system.t else {})),
         "options": as_json({k: v for k, v in options.items() if v is not None and k != "init"}),

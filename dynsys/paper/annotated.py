@@ -29,10 +29,10 @@ from dynsys.toolkit import draw
 
 
 def as_adam(system: System) -> Adam | None:
-    """The paper's parameters, if this is the catalogue's Adam or RMSprop on x²/2."""
-    if system.definition not in (DEFINITIONS["adam"], DEFINITIONS["rmsprop"]) or isinstance(
-        system.loss, Network
-    ):
+    """The paper's parameters, if this is the catalogue's Adam or RMSprop on x²/2, with no noise."""
+    rule = system.definition
+    is_papers = rule.function in (DEFINITIONS["adam"].function, DEFINITIONS["rmsprop"].function)
+    if not is_papers or rule.threshold or system.noise.is_on or isinstance(system.loss, Network):
         return None
     quadratic = quadratic_part(system) if system.dimension == 1 else None
     if quadratic is None or quadratic[0].item() != 1 or quadratic[1].item():

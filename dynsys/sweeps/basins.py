@@ -11,6 +11,7 @@ import xarray as xr
 from dynsys.engine.arithmetic.wide_arrays import narrow
 from dynsys.engine.resources import require_memory
 from dynsys.engine.runs.run import WIDE
+from dynsys.engine.tracing.noisiness import require_no_noise
 from dynsys.engine.tracing.tangents import read_steps
 from dynsys.model.analysis import analysis
 from dynsys.model.errors import InputError
@@ -63,6 +64,7 @@ def basins(
         >>> wells.fraction.values.tolist()
         [0.5, 0.5]
     """
+    require_no_noise(system)
     system = system.starting_at(init)
     axes = read_axes(system, _default_grid(system) if over is None else over)
     for axis in axes:

@@ -20,6 +20,7 @@ BEHAVIOURS = (
     "bursting",
     "diverged",
     "undecided",
+    "noisy",
 )
 TALLIES = ("tangent", "envelope", "extent")
 SLOWED = 1e-6  # the last move, over the first or the middle one
@@ -42,7 +43,8 @@ class Returns:
 def returns(cells: Cells) -> Returns:
     _, period, closest, low, high = _run_on(cells, cells.alive, cells.plan.max_period)
     converged = _converged(cells, _sizes(cells), np.maximum(abs(low), abs(high)).T)
-    return Returns(np.where(converged, 1, np.where(period > 1, period, 0)), closest, (high - low).T)
+    is_cycle = (period > 1) & ~cells.is_noisy
+    return Returns(np.where(converged, 1, np.where(is_cycle, period, 0)), closest, (high - low).T)
 
 
 def _sizes(cells: Cells) -> np.ndarray:
@@ -91,7 +93,8 @@ def _converged(cells: Cells, earlier: np.ndarray, later: np.ndarray) -> np.ndarr
     scale = np.maximum(earlier[:, moving].max(axis=1), before)[:, None]
     floor = HELD * np.maximum(abs(final), cells.lengths)[:, moving]
     resting = (move <= np.maximum(SLOWED * before[:, None], floor)) & (move <= RETURN * scale)
-    chosen = np.flatnonzero(resting.all(axis=1) & (cells.status == "ok"))
+    is_at_rest = resting.all(axis=1) & (cells.status == "ok")
+    chosen = np.flatnonzero(is_at_rest & ~cells.is_noisy)
     final = final[chosen]
     following = following[chosen]
     # An entry that still decays geometrically, as v does in a dip, is taken to its limit.
@@ -100,7 +103,7 @@ def _converged(cells: Cells, earlier: np.ndarray, later: np.ndarray) -> np.ndarr
     limit = np.where((ratio > 0) & (ratio < 1), final + (following - final) / (1 - ratio), final)
     limit[abs(limit) < 1e-3 * abs(final)] = 0
     limit[limit * final < 0] = 0
-    converged = np.zeros(cells.count, bool)
+    converged = _stays_despite_noise(cells, is_at_rest & cells.is_noisy, scale[:, 0])
     converged[chosen] = np.all(
         [
             spectral_radius(cells.jacobians(states, chosen)) <= UNSTABLE
@@ -109,6 +112,17 @@ def _converged(cells: Cells, earlier: np.ndarray, later: np.ndarray) -> np.ndarr
         axis=0,
     )
     return converged
+
+
+def _stays_despite_noise(cells: Cells, asked: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Whether a cell stays where it is for as many steps again as it has taken.
+
+    No one step's Jacobian says so, and a draw that moves it may be rare.
+    """
+    if not asked.any():
+        return asked
+    _, _, _, low, high = _run_on(cells, asked, cells.plan.end)
+    return asked & (low <= high).all(axis=0) & ((high - low).max(axis=0) <= RETURN * scale)
 
 
 def _keeps_its_size(cells: Cells, asked: np.ndarray) -> np.ndarray:
@@ -154,6 +168,7 @@ def classify(cells: Cells, found: Returns) -> np.ndarray:
         "converged": found.period == 1,
         "periodic": found.period > 1,
         "bursting": (envelope.has_fallen > 0) & (envelope.crest > PEAKED * mean_move),
+        "noisy": cells.is_noisy,
         "chaotic": separates & (drift < RECURRENT) & has_width,
     }
     is_open = ~np.any(list(tests.values()), axis=0)

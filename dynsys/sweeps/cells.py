@@ -4,13 +4,14 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from dynsys.engine.arithmetic.spectral_radius import spectral_radius
-from dynsys.engine.arithmetic.wide_arrays import Wide, narrow, pair, widen
+from dynsys.engine.arithmetic.wide_arrays import Wide, floats, narrow, pair, widen
 from dynsys.engine.kernels.jacobians import HAIR
 from dynsys.engine.kernels.wide_orbits import iterate
 from dynsys.engine.runs.parting import LAP
@@ -18,6 +19,7 @@ from dynsys.engine.runs.run import failure
 from dynsys.engine.runs.twins import NOISE
 from dynsys.engine.tracing.circles import shortest
 from dynsys.engine.tracing.program import Program
+from dynsys.engine.tracing.sampling import feels_draws
 from dynsys.sweeps.grid import Axis
 from dynsys.sweeps.plan import Plan
 from dynsys.sweeps.programs import Chosen
@@ -223,8 +225,27 @@ class Cells:
         return np.isfinite(self.tally("spectrum").vectors).all(axis=(0, 1))[:, None]
 
     def loss(self, t: int) -> np.ndarray:
-        assert self.plan.programs.loss is not None
-        return narrow(self.step(self.plan.programs.loss, self.snapshots[t])[:, self.plan.size])
+        programs = self.plan.programs
+        size = self.plan.size
+        assert programs.loss is not None
+        if not programs.loss_rows:
+            return narrow(self.step(programs.loss, self.snapshots[t])[:, size])
+        states = np.zeros((self.count, size + 1, 2), order="F")
+        states[:, :size] = self.snapshots[t][:, :size]
+        summing = replace(programs.bare, program=programs.loss, groups=[])
+        summing.advance(states, self.values, 0, programs.loss_rows, 1, lambda _: self.poll(0))
+        return narrow(states[:, size]) / programs.loss_rows
+
+    @functools.cached_property
+    def is_noisy(self) -> np.ndarray:
+        """Whether each cell's steps feel a draw, as those at noise 0 do not."""
+        programs = self.plan.programs
+        if not programs.exact.program.draws:
+            return np.zeros(self.count, bool)
+        values = list(floats(programs.exact.values))
+        for slot, own in zip(programs.varied, narrow(self.values).T):
+            values[slot] = own
+        return np.broadcast_to(feels_draws(programs.exact.program, values), self.count)
 
     def following(
         self, states: np.ndarray, chosen: Chosen = slice(None), at: int | None = None

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.definitions import Variable
 from dynsys.model.errors import InputError, unknown
+from dynsys.model.noise import SETTINGS
 from dynsys.model.system import LOSS, System
 from dynsys.model.values import exact, exact_array, flat_index, indexed, tidy, whole
 
@@ -76,17 +77,44 @@ def _place(system: System, name: str, others: Collection[str]) -> Place | None:
             kind = "parameter, state or option" if others else "parameter or state"
             raise unknown(kind, base, [*known, *others]) from None
     is_state = key in system.start
-    shape = system.shapes[key] if is_state else np.shape(system.parameters[key])
+    shape = system.shapes[key] if is_state else np.shape(system.parameters.get(key))
     return Place(key, flat_index(base, index, shape) if index else None, is_state)
 
 
 def with_free_axes(system: System, over: Mapping[str, ArrayLike]) -> System:
-    """An imported optimizer again, if that frees an axis: SGD has no buffer at momentum 0."""
+    """At the largest value of each axis whose own may hide a part of the step.
+
+    An imported SGD has no buffer at momentum 0, and a step draws nothing at noise 0.
+    """
     origin = system.definition.origin
     for name, given in over.items() if origin and isinstance(over, Mapping) else []:
         with suppress(InputError):  # `read_axes` says what is wrong
             system = system.with_parameters({name: max(axis_values(given, name), key=abs)})
+    places = read_places(system, over).items()
+    axes = {p.key: (name, p, given) for (name, p), given in zip(places, over.values()) if p}
+    largest = {
+        key: _values_on(system, *axes[key]).max()
+        for key in axes.keys() & set(SETTINGS) - {"replacement"}
+        if system.variables.get(key) is SETTINGS[key]
+    }
+    if largest or system.data:
+        system = _for_a_sweep(system, frozenset(axes), largest)
+    if silencing := trace(system).silencing & axes.keys():
+        ends = {key: max(_values_on(system, *axes[key]), key=abs) for key in silencing}
+        for key, end in ends.items():
+            values = np.array(system.parameters[key], object)
+            values.flat[slice(None) if (entry := axes[key][1].entry) is None else entry] = end
+            system = system.with_parameters({key: values[()]})
     return system
+
+
+def _for_a_sweep(system: System, swept: frozenset[str], largest: Mapping[str, float]) -> System:
+    """It is kept, with its trace, for the next sweep of the same."""
+    made = system.derived(
+        f"swept {sorted(swept)} {sorted(largest.items())}",
+        lambda: replace(system.with_parameters(largest), swept=swept),
+    )
+    return replace(made, start=system.start, t=system.t, given=system.given)
 
 
 def read_axes(system: System, over: Mapping[str, ArrayLike]) -> list[Axis]:
@@ -109,10 +137,20 @@ def _axis(system: System, name: str, place: Place, given: ArrayLike) -> Axis:
         system.require_own_start(place.key)
     if place.entry is not None:
         targets = [list(targets)[place.entry]]
+    return Axis(name, _values_on(system, name, place, given), place.is_state, tuple(targets))
+
+
+def _values_on(system: System, name: str, place: Place, given: ArrayLike) -> np.ndarray:
+    variable = place.variable(system)
     values = axis_values(given, name)
+    if variable.form == "count":
+        nearest = np.rint(values)
+        is_whole = np.isclose(values, nearest, rtol=1e-13, atol=0)  # as a log range gives them
+        values = np.where(is_whole, nearest, values)
+        variable.read(values[is_whole.argmin()])
     for end in (values.min(), values.max()):
-        place.variable(system).read(end)
-    return Axis(name, values, place.is_state, tuple(targets))
+        variable.read(end)
+    return values
 
 
 def axis_values(given: ArrayLike, name: str) -> np.ndarray:

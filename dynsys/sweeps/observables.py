@@ -31,6 +31,7 @@ def observable(name: str, function: Callable[..., Any], system: System) -> Tally
         if system.is_optimizer and argument == "w":
             return step.w_or(np.nan)
         if system.is_optimizer and argument == "loss":
+            step.require_full_loss("the loss")
             return traced.loss_at(step.following[step.moving], step.parameters).value
         key = argument if argument in system.parameters else LOSS + argument
         if key in traced.slots:

@@ -8,7 +8,7 @@ import xarray as xr
 
 from dynsys.engine.frozen.edge import EDGE
 from dynsys.model.presentation import Panel
-from dynsys.model.wording import cycle_name
+from dynsys.model.wording import cycle_name, number
 from dynsys.output import style, theme
 from dynsys.output.style import finish
 from dynsys.output.theme import BLUE, COLOURS, GREEN, GREY, INK, ORANGE, PINK, RED, SKY, YELLOW
@@ -26,12 +26,14 @@ SHADES = {
     "bursting": YELLOW,
     "diverged": INK,
     "undecided": GREY,
+    "noisy": PINK,
     "ok": SKY,
     "undefined": PINK,
     "stalled": ORANGE,
     "sensitive": YELLOW,
 }
 MOST_PANELS = 6
+MOST_SEEDS = 1024
 
 
 def level_of(name: str) -> float:
@@ -46,7 +48,11 @@ def mark_level(ax: "Axes", name: str) -> None:
 
 
 def _measure(name: str, result: xr.Dataset, ax: "Axes") -> None:
-    part, long, title = maps.cut(result[name], [str(dim) for dim in result["status"].dims])
+    grid = [str(dim) for dim in result["status"].dims]
+    if _is_over_seeds(result, name):
+        _over_seeds(result[name], grid, result.attrs["seed_axis"], ax)
+        return
+    part, long, title = maps.cut(result[name], grid)
     if part.dtype.kind in "OUT":
         labels, codes = np.unique(part.values.astype(str), return_inverse=True)
         maps.categories(
@@ -77,6 +83,37 @@ def _measure(name: str, result: xr.Dataset, ax: "Axes") -> None:
             style.line(ax, x, values, color=theme.colour(index))
     mark_level(ax, name)
     finish(ax, long[0], "last values of the first state" if name == "last" else name, title)
+
+
+def _is_over_seeds(result: xr.Dataset, name: str) -> bool:
+    """Whether a measure is one number for each of several seeds, along some other axis."""
+    seeds = result.attrs.get("seed_axis")
+    variable = result[name]
+    is_plain = variable.dtype == float and variable.dims == result["status"].dims
+    return is_plain and seeds in variable.dims and 1 < variable.sizes[seeds] < variable.size
+
+
+def _over_seeds(variable: xr.DataArray, grid: list[str], seeds: str, ax: "Axes") -> None:
+    """A cell in which any seed's run was lost is left blank, since the rest would flatter it."""
+    name = str(variable.name)
+    some = variable.isel({seeds: slice(MOST_SEEDS)})
+    part, long, place = maps.cut(some, [dim for dim in grid if dim != seeds])
+    with np.errstate(all="ignore"):
+        mean = part.mean(seeds, skipna=False)
+        spread = part.std(seeds, ddof=1, skipna=False)
+    label = f"mean of {part.sizes[seeds]:,} seeds"
+    if len(long) > 1:
+        largest = np.fmax.reduce(spread.values, None)
+        title = f"{label}, whose spread is at most {number(largest, 2)}"
+        maps.heat_map(ax, mean, long, name, "; ".join(filter(None, [title, place])), level_of(name))
+        return
+    x = part[long[0]].values
+    maps.scale(ax, "x", x)
+    ends = (style.drawable(mean + side * spread) for side in (-1, 1))
+    ax.fill_between(x, *ends, color=SKY, alpha=0.5, linewidth=0, label="± one standard deviation")
+    style.line(ax, x, mean.values, color=BLUE, label=label)
+    mark_level(ax, name)
+    finish(ax, long[0], name, place)
 
 
 def sweep(result: xr.Dataset) -> list[Panel]:

@@ -33,6 +33,7 @@ BEHAVIOURS_PLAINLY = {
     "bursting": "go on bursting",
     "diverged": "blow up",
     "undecided": "are undecided",
+    "noisy": "are noisy and still moving",
 }
 
 SWEEP = Presentation(name="sweep")
@@ -41,6 +42,8 @@ SWEEP.panels(picture.sweep)
 
 @SWEEP.summary
 def _summary(result: xr.Dataset) -> Iterator[Finding | str]:
+    if "noise" in result.attrs:
+        yield f"Of the cells that are noisy, {result.attrs['noise']}."
     if "preconditioner_note" in result.attrs:
         yield result.attrs["preconditioner_note"]
     cells = result.variables["status"].size

@@ -88,6 +88,7 @@ class Programs:
     returns: Ensemble | None  # its further entries are a Return
     weighing: Ensemble | None  # its further entries are a Window
     loss: Program | None  # keeps the state, and has the loss as a further entry
+    loss_rows: int  # if not 0, each of so many steps of that adds one row's loss to the entry
     lengths: Program | None  # the same with the circles' lengths, if there are any
     period: int  # of the rule's schedule; 1 if it has none
     has_floor: bool  # whether values near a minimum can be lost to rounding
@@ -215,6 +216,7 @@ def _programs(
         returns=replace(bare, program=_returns(step, program)) if needs.returns else None,
         weighing=replace(bare, program=_weighing(step, program)) if has_envelope else None,
         loss=_loss(step, program) if needs.loss else None,
+        loss_rows=0 if typical.has_full_loss else len(typical.rows or ()),
         lengths=_lengths(step, program) if typical.seams else None,
         period=_period(typical),
         has_floor=has_floor,
@@ -302,8 +304,12 @@ def _tallied(
 
 
 def _loss(step: Step, program: Recorder) -> Program:
-    loss = step.typical.loss_at(step.z[step.moving], step.parameters).value
-    return program(symbols(1), [*step.z, loss])
+    x = step.z[step.moving]
+    (total,) = symbols(1)
+    if step.typical.has_full_loss or (rows := step.typical.rows) is None:
+        return program([total], [*step.z, step.typical.loss_at(x, step.parameters).value])
+    row = rows.entries(node_of(step.t - 1))
+    return program([total], [*step.z, total + rows.program([*x, *row], step.parameters)[0]])
 
 
 def _lengths(step: Step, program: Recorder) -> Program:

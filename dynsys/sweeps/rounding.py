@@ -78,7 +78,10 @@ def _repeat(cells: Cells, reach: np.ndarray | float = 0) -> np.ndarray:
     end = cells.plan.end
     if end < LAP:
         return np.full(cells.count, np.inf)
-    return _gap(cells, cells.snapshots[end], cells.snapshots[end - LAP], reach)
+    gaps = _gap(cells, cells.snapshots[end], cells.snapshots[end - LAP], reach)
+    if (gaps == 0).any():  # as a random walk on a lattice does by chance
+        gaps[(gaps == 0) & cells.is_noisy] = np.inf
+    return gaps
 
 
 def _fate(cells: Cells) -> Fate:

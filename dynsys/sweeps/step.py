@@ -15,6 +15,7 @@ from dynsys.engine.tracing.layout import Inputs
 from dynsys.engine.tracing.symbols import Symbolic, Symbols, node_of, symbols, vector, wrapped
 from dynsys.engine.tracing.trace import Stepped, Trace
 from dynsys.engine.tracing.tracer import trace
+from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
 from dynsys.sweeps.thresholds import NO_CONSTANTS, CellConstants, Thresholds
 
@@ -69,9 +70,17 @@ class Step:
     def frozen(self) -> Scaling:
         return self._frozen[0]
 
+    def require_full_loss(self, what: str) -> None:
+        if not self.typical.has_full_loss:
+            raise NotApplicable(
+                f"{what} at every step of a sweep needs every row of the data, and these are too "
+                "many; use the measure `loss`, or `scan` with `trajectory`"
+            )
+
     @functools.cached_property
     def hessian(self) -> Symbols:
         """At the new x."""
+        self.require_full_loss("w")
         size = self.system.dimension
         return trace(self.system).hessian(self.following[:size], self.parameters).reshape(size, -1)
 

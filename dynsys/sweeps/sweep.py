@@ -14,6 +14,7 @@ import xarray as xr
 from dynsys.engine.resources import require_memory
 from dynsys.engine.runs.run import STATUS, WIDE
 from dynsys.engine.tracing.tangents import read_steps
+from dynsys.engine.tracing.tracer import trace
 from dynsys.model.analysis import require_system
 from dynsys.model.errors import InputError
 from dynsys.model.provenance import provenance
@@ -105,7 +106,7 @@ def sweep(
         "max_period": max_period or None,
     }
     template = _template(system, axes, names, plan).assign_attrs(
-        provenance("sweep", system, options),
+        provenance("sweep", system, options) | _of_noise(system, axes),
         arithmetic=WIDE,
         fingerprint=f"{plan.fingerprint(axes)} {' '.join(names)}",
     )
@@ -125,6 +126,17 @@ def sweep(
             2 * template.nbytes, f"{math.prod(shape):,} cells", "give a folder with `out`"
         )
         return SWEEP.summarised(template.copy(data=work.gather(sides)))
+
+
+def _of_noise(system: System, axes: Sequence[Axis]) -> dict[str, str]:
+    """The attributes that say which draws the cells take."""
+    traced = trace(system)
+    if not traced.program.draws:
+        return {}
+    for axis in axes:
+        if not axis.is_state and axis.targets == (traced.sampling.seed,):
+            return {"noise": "those of one seed take the same draws", "seed_axis": axis.name}
+    return {"noise": f"all take the same draws, from noise_seed={system.noise.seed}"}
 
 
 def _stored(

@@ -25,6 +25,7 @@ from dynsys.engine.runs.network_run import NetworkRun
 from dynsys.engine.runs.run import STATUS, Run, Sharpness
 from dynsys.engine.runs.stretching import Stretching, stretching
 from dynsys.engine.runs.traced_run import TracedRun
+from dynsys.engine.tracing.noisiness import is_noisy, require_no_noise, rule_draws
 from dynsys.engine.tracing.tangents import measured_steps
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.analysis import Analysis, analysis
@@ -78,11 +79,8 @@ from dynsys.toolkit.formulas import (
 from dynsys.toolkit.linearisation import FrozenMap, frozen_map, jacobian
 from dynsys.toolkit.noise import (
     RowLosses,
-    is_noisy,
     note_noise,
-    require_no_noise,
     row_losses,
-    rule_draws,
 )
 from dynsys.toolkit.notes import (
     caveats,

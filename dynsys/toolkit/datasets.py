@@ -13,6 +13,7 @@ from dynsys.engine.runs.run import STATUS, Run
 from dynsys.engine.tracing.layout import Layout
 from dynsys.model.system import System
 from dynsys.searches.cycles.listing import Cycles
+from dynsys.toolkit.noise import note_noise
 
 Dims = str | tuple[str, ...]
 # Summaries and pictures ask whether a result has these, so no state may stand in for one.
@@ -98,7 +99,8 @@ def from_run(
             trust.is_chaotic,
         )
     t = described("step", run.times if times is None else times, "t")
-    return xr.Dataset({**variables, **status}, {"t": t}, {"arithmetic": run.arithmetic})
+    result = xr.Dataset({**variables, **status}, {"t": t}, {"arithmetic": run.arithmetic})
+    return note_noise(result, run.system)
 
 
 def add_states(

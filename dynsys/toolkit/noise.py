@@ -1,4 +1,4 @@
-"""Whether a system is noisy, what a result says of that, and the losses of single rows."""
+"""What a result says of its noise, and the losses of single rows."""
 
 from dataclasses import dataclass
 from fractions import Fraction
@@ -9,67 +9,13 @@ from numpy.typing import ArrayLike
 
 from dynsys.engine.arithmetic.wide_arrays import floats
 from dynsys.engine.tracing.linearity import affine_part
+from dynsys.engine.tracing.noisiness import causes_of_noise, is_noisy
 from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.rows import Rows, symmetric
-from dynsys.engine.tracing.tracer import trace, traced_rows
+from dynsys.engine.tracing.tracer import traced_rows
 from dynsys.model.data import Data
 from dynsys.model.errors import InputError, NotApplicable
-from dynsys.model.network import Network
 from dynsys.model.system import System
-
-
-def rule_draws(system: System) -> bool:
-    """Whether the rule or the map takes numbers from `dynsys.normal` or `dynsys.uniform`.
-
-    Args:
-        system: What `dynsys.system` returned.
-
-    Examples:
-        >>> from dynsys.toolkit import rule_draws
-        >>> rule_draws(dynsys.system("gd", noise=0.1))
-        False
-    """
-    if isinstance(system.loss, Network):
-        return False
-    traced = trace(system)
-    return (traced.rule or traced).program.draws
-
-
-def is_noisy(system: System) -> bool:
-    """Whether its steps take random numbers: for noise, for batches, or for the rule itself.
-
-    Args:
-        system: What `dynsys.system` returned.
-
-    Examples:
-        >>> from dynsys.toolkit import is_noisy
-        >>> is_noisy(dynsys.system("gd", noise=0.1)), is_noisy(dynsys.system("gd", noise=0))
-        (True, False)
-    """
-    return system.noise.is_on or rule_draws(system)
-
-
-def require_no_noise(system: System) -> None:
-    """Decline a noisy system, as an analysis of a deterministic map must.
-
-    Args:
-        system: What `dynsys.system` returned.
-
-    Raises:
-        NotApplicable: If it is noisy.
-
-    Examples:
-        >>> from dynsys.toolkit import require_no_noise
-        >>> require_no_noise(dynsys.system("gd", noise=0.1).without_noise())
-    """
-    if is_noisy(system):
-        settings = {"noise": system.noise.size, "batch_size": system.noise.batch_size}
-        given = " and ".join(name for name, value in settings.items() if value)
-        remedy = "" if rule_draws(system) else f"leave out {given}, or "
-        raise NotApplicable(
-            f"this is about a deterministic map, and the system has {_causes(system)}; "
-            f"{remedy}analyse system.without_noise()"
-        )
 
 
 def note_noise(result: xr.Dataset, system: System) -> xr.Dataset:
@@ -85,12 +31,8 @@ def note_noise(result: xr.Dataset, system: System) -> xr.Dataset:
         'gradient noise of size 0.1, from noise_seed=0'
     """
     if is_noisy(system):
-        result.attrs["noise"] = f"{_causes(system)}, from noise_seed={system.noise.seed}"
+        result.attrs["noise"] = f"{causes_of_noise(system)}, from noise_seed={system.noise.seed}"
     return result
-
-
-def _causes(system: System) -> str:
-    return " and ".join([*system.noise.causes, *["draws of its own"] * rule_draws(system)])
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from dynsys.engine.frozen.core import core
 from dynsys.engine.frozen.preconditioner import GIVEN, preconditioner
 from dynsys.engine.frozen.step_maps import changes_with_t
 from dynsys.engine.runs.run import STATUS, Run
+from dynsys.engine.tracing.noisiness import with_mean_draws
 from dynsys.engine.tracing.tracer import trace, traced_rule
 from dynsys.model.errors import NotApplicable
 from dynsys.model.findings import Finding, observed
@@ -30,8 +31,8 @@ def limit_note(period: int, subject: str = "this") -> str:
 def caveats(result: xr.Dataset) -> Iterator[Finding | str]:
     """The sentences that a reader must know before trusting the rest of a summary.
 
-    They say if the result is about a limit in t, what p is if that was found, and if its run was
-    lost or depends on rounding.
+    They say if its run is noisy, if the result is about a limit in t, what p is if that was found,
+    and if its run was lost or depends on rounding.
 
     Args:
         result: A Dataset, usually one that `from_run` made.
@@ -42,6 +43,8 @@ def caveats(result: xr.Dataset) -> Iterator[Finding | str]:
         >>> print(next(caveats(lost)).text)
         The run is diverged after step ...: the state outgrew float64.
     """
+    if "noise" in result.attrs:
+        yield f"The run has {result.attrs['noise']}; another seed gives another run."
     if "limit" in result.attrs:
         yield result.attrs["limit"]
     if "preconditioner_note" in result.attrs:
@@ -85,8 +88,9 @@ def note_limit(
         >>> note_limit(xr.Dataset(), dynsys.system("torch-adam")).limit
         'The rule depends on t; this is about its limit for large t.'
     """
-    is_network = isinstance(system.loss, Network)
-    if (traced_rule(system) if is_network else trace(system)).program.timed:
+    system = with_mean_draws(system)
+    is_rule_alone = isinstance(system.loss, Network) or system.noise.is_on
+    if (traced_rule(system) if is_rule_alone else trace(system)).program.timed:
         period = period or trace(system).autonomous.period
         result.attrs[attribute] = limit_note(period, subject)
         result.attrs[f"{attribute}_period"] = period

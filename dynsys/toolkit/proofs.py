@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from dynsys.checks.completeness import remainder
 from dynsys.checks.cycles import Box, Proof, prove_cycle, touches
 from dynsys.engine.frozen.frozen_map import frozen_of, frozen_or_none
+from dynsys.engine.tracing.noisiness import is_noisy, with_mean_draws
 from dynsys.engine.tracing.trace import Trace
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import InputError
@@ -23,6 +24,8 @@ from dynsys.toolkit.notes import limit_note
 
 def add_graph(result: xr.Dataset, system: System) -> None:
     """Store the system's trace, which a checker gets back without running any stored code.
+
+    That of a noisy system is stored without its noise, and each proved sentence then says so.
 
     Args:
         result: The Dataset, which gains the attribute `graph`.
@@ -42,9 +45,11 @@ def add_graph(result: xr.Dataset, system: System) -> None:
         Check(claim='the state has two entries', holds=True)
     """
     graph = {"parameters": system.parameters, "states": len(system.start)}
-    traced = trace(system)
+    traced = trace(with_mean_draws(system))
     if traced.in_starts:
         graph["in_starts"] = dict(traced.in_starts)
+    if is_noisy(system):
+        result.attrs["proof_note"] = "This describes the system without its noise."
     result.attrs["graph"] = as_json(
         graph | {"trace": traced.to_data(), "pinned": sorted(traced.pinned)}
     )

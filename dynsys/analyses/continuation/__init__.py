@@ -16,6 +16,7 @@ from dynsys.toolkit import (
     follow_cycles,
     note_limit,
     note_preconditioner,
+    require_no_noise,
     stability_of,
     table_by,
     texts,
@@ -58,6 +59,7 @@ def continuation(
         >>> found.event_kind.item(), round(found.event_parameter.item(), 9)
         ('flip', 3.0)
     """
+    require_no_noise(system)
     diagram = follow_cycles(
         system,
         parameter,

@@ -22,6 +22,7 @@ from dynsys.toolkit import (
     limit_is_noted,
     note_limit,
     note_preconditioner,
+    require_no_noise,
     setting_of,
 )
 
@@ -45,6 +46,7 @@ def formulas(system: System) -> xr.Dataset:
         >>> threshold.expression.item(), threshold.conditions.item()
         ('2*(1 + beta1)/eta', '(eta > 0) & (0 <= beta1) & (beta1 < 1)')
     """
+    require_no_noise(system)
     found = find_formulas(system)
     frozen = frozen_map(system)
     result = xr.Dataset(variables_of(found, frozen, setting_of(system), system.parameters))

@@ -33,6 +33,8 @@ def summary(result: xr.Dataset) -> Iterator[Finding | str]:
         yield observed(_where_it_goes(run, is_chaotic))
         return
     yield observed(_how_the_loss_goes(run, is_chaotic))
+    if "data" in run.attrs and run.get("every", 1) > 1 and run["loss"].isnull().any():
+        yield "The loss takes every row of data, so it was measured only where S was."
     if "missing_w" in result.attrs:
         yield result.attrs["missing_w"]
     if has_w(run):
@@ -73,6 +75,8 @@ def _how_it_ends(run: xr.Dataset, is_chaotic: bool) -> str | None:
             "A run that differs only by rounding parts from it after step "
             f"{int(run['trusted_step']):,}, so from there on only its statistics can be trusted."
         )
+    if "noise" in run.attrs:  # a rest or a cycle in its last steps may be chance
+        return f"The run has {run.attrs['noise']}; another seed gives another run."
     if "t" not in run[state_names(run)[0]].dims:
         return None
     names = state_names(run)[:1] if "sharpness" in run else state_names(run)
@@ -135,11 +139,14 @@ def _how_the_loss_goes(run: xr.Dataset, is_chaotic: bool) -> str:
     opening = f"In {plural(steps, 'step')} the loss goes from {number(first, 3)} to"
     size = run["log10_abs_loss"].values[-1]
     error = float(run["log10_loss_error"])
+    median = run["loss"][steps // 2 :].to_series().median()  # of those that are known
     if run["status"] == "stalled" or not error > size - 3:
         beyond_floats = f"-{power_of_ten(size)}" if last < 0 else power_of_ten(size)
-        return f"{opening} {number(last, 3) if 0 < abs(last) < np.inf else beyond_floats}."
+        ending = number(last, 3) if 0 < abs(last) < np.inf else beyond_floats
+        if "noise" in run.attrs and 0 < abs(median) < np.inf:
+            ending += f" in this noisy run, with a median of {number(median, 2)} in its second half"
+        return f"{opening} {ending}."
     if is_chaotic:
-        median = np.median(run["loss"].values[steps // 2 :])
         return f"{opening} a median of {number(median, 2)} over their second half."
     hidden = math.ceil(max(size, error) + 0.5) if np.isfinite(error) else math.inf
     return f"{opening} less than 1e{hidden} in size, where rounding hides the rest."

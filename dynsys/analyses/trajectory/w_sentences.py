@@ -41,6 +41,7 @@ def describe_w(run: xr.Dataset, is_chaotic: bool) -> Iterator[str]:
             else "w never passes"
         )
         yield f"{where} the edge at 2; its greatest value is {number(np.nanmax(w))}."
+        yield from _noisy_level(run)
         return
     if is_chaotic and t[0] + np.fmax(bursts.starts[0], bursts.ends[0]) > run["trusted_step"]:
         yield (
@@ -49,6 +50,14 @@ def describe_w(run: xr.Dataset, is_chaotic: bool) -> Iterator[str]:
         )
     else:
         yield _first_burst(run, bursts, is_chaotic)
+    if "noise" in run.attrs:
+        if len(bursts.starts) > 1:
+            yield (
+                f"It is above the edge {len(bursts.starts):,} times, and reaches "
+                f"{number(bursts.peaks.max(), 3)}."
+            )
+        yield from _noisy_level(run)
+        return
     if len(bursts.starts) == 1:
         return
     if bursts.peaks[1:].max() > 1.01 * bursts.peaks[0]:
@@ -63,6 +72,16 @@ def describe_w(run: xr.Dataset, is_chaotic: bool) -> Iterator[str]:
         )
     elif known[len(w) // 2 :].any():
         yield _statistics(w, len(bursts.starts), is_chaotic)
+
+
+def _noisy_level(run: xr.Dataset) -> Iterator[str]:
+    late = run["w"][run.sizes["t"] // 2 :].dropna("t").values
+    if "noise" in run.attrs and len(late) > 1 and np.isfinite(late).all() and np.ptp(late):
+        yield (
+            f"Over the second half of the run w has the mean {number(late.mean(), 4)} and the "
+            f"spread {number(late.std(), 2)}, and is above the edge at "
+            f"{share((side_of_edge(late) > 0).sum(), len(late))} of the steps that have one."
+        )
 
 
 def w_in_brief(run: xr.Dataset, is_chaotic: bool) -> str:
@@ -87,7 +106,8 @@ def w_in_brief(run: xr.Dataset, is_chaotic: bool) -> str:
     first = f"at step {t[starts[0]]:,}" if is_known and is_trusted else ""
     if len(starts) > 1:
         count = f"{len(starts):,} times in this run" + (f", first {first}" if first else "")
-        return f"{subject} passes the edge of stability and falls back, in bursts: {count}."
+        manner = "in bursts or by its noise" if "noise" in run.attrs else "in bursts"
+        return f"{subject} passes the edge of stability and falls back, {manner}: {count}."
     after = "has not fallen back" if np.isnan(ends[0]) else "falls back below it"
     return f"{subject} passes the edge of stability once{first and f', {first}'}, and {after}."
 

@@ -10,6 +10,7 @@ from dynsys.engine.arithmetic.wide_arrays import Wide
 from dynsys.engine.frozen.edge import side_of_edge
 from dynsys.engine.frozen.sharpness import Scaling, Spectrum
 from dynsys.engine.frozen.stand_in import Calls, NetworkMaps
+from dynsys.engine.kernels.normals import gradient_noise
 from dynsys.engine.resources import require_memory
 from dynsys.engine.runs.lanczos import Lanczos, Space
 from dynsys.engine.runs.run import Run, Sharpness, Trust
@@ -57,11 +58,14 @@ class _Step:
     training: Training
     x: np.ndarray
     at_x: Evaluation
+    noise: np.ndarray | None  # what each of its gradients gains
     calls: Calls = field(default_factory=lambda: Calls([], [], []))
     latest: tuple[np.ndarray, Evaluation] | None = None  # at a point other than x
 
     def gradient(self, point: np.ndarray) -> np.ndarray:
-        self.calls.gradients.append(self._at(point).gradient.reshape(np.shape(point)))
+        gradient = self._at(point).gradient
+        gradient = gradient if self.noise is None else gradient + self.noise
+        self.calls.gradients.append(gradient.reshape(np.shape(point)))
         return self.calls.gradients[-1].copy()
 
     def value(self, point: np.ndarray) -> np.floating:
@@ -113,7 +117,7 @@ def simulate_network(system: System, steps: int, every: int | None) -> NetworkRu
         loss[0] = at_x.value
         for row in range(1, steps + 1):
             t = system.t + row
-            step = _Step(training, states[0], at_x)
+            step = _Step(training, states[0], at_x, _noise_at(system, t, dtype))
             own = [values.reshape(shape).copy()[()] for values, shape in zip(states, shapes)]
             # torch.optim skips a parameter that has no gradient, and does not count that step.
             is_behind = np.any(skipped * (1 if at_x.unused is None else ~at_x.unused))
@@ -166,6 +170,11 @@ def simulate_network(system: System, steps: int, every: int | None) -> NetworkRu
     if (held & (side_of_edge(w) > 0)).any():
         return replace(run, status="stalled", trust=Trust(int(held.argmax())))
     return run
+
+
+def _noise_at(system: System, t: int, dtype: np.dtype) -> np.ndarray | None:
+    size, seed, *_ = system.noise
+    return (float(size) * gradient_noise(seed, t, system.dimension)).astype(dtype) if size else None
 
 
 def _extremes(

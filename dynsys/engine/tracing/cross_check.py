@@ -6,6 +6,7 @@ trace, as of a rule with NumPy's random numbers or with memory of its own.
 
 from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
+from random import getstate
 
 import numpy as np
 from flint import arb
@@ -40,7 +41,22 @@ def around_start(system: System) -> np.ndarray:
 
 
 def check_around_start(system: System, traced: Trace) -> None:
+    # Tracing has called the rule once, so one that seeds a generator leaves it as it is now.
+    before = _shared_generators(system.definition)
     check(system, traced, around_start(system), [1, 3, 2, 10, 100, 1000, 7, 100_003], strict=2)
+    if _shared_generators(system.definition) != before:
+        raise InputError(
+            f"{system.definition.place} draws from np.random or random; it may take no random "
+            "numbers but those of dynsys.normal() and dynsys.uniform()"
+        )
+
+
+def _shared_generators(definition: Definition) -> tuple:
+    """Their states, which show a draw that is too small or too rare to show in a value."""
+    if "rand" not in definition.source:  # then it is some other thread that moves them
+        return ()
+    _, words, *place = np.random.get_state()
+    return np.asarray(words).tobytes(), place, getstate()
 
 
 @np.errstate(all="ignore")

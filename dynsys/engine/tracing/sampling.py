@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from dynsys.engine.arithmetic.draws import NUMBERS, ROW_BITS
+from dynsys.engine.arithmetic.draws import NUMBERS, ROW_BITS, Whole
 from dynsys.engine.arithmetic.operations import DRAWS, on_floats_with_warnings
 from dynsys.engine.tracing.expressions import ZERO, Node, apply, constant, where
 from dynsys.engine.tracing.program import Program
@@ -30,8 +30,8 @@ class Stream(enum.IntEnum):
     BATCH = 1
     RULE = 2
 
-    def number(self, index: int) -> int:
-        return len(Stream) * index + self
+    def number(self, index: Whole) -> Whole:
+        return len(Stream) * index + self.value
 
     def require_room(self, count: int) -> None:
         if count > NUMBERS // len(Stream):

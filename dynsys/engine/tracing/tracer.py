@@ -13,7 +13,11 @@ from dynsys.engine.arithmetic.operations import on_floats
 from dynsys.engine.arithmetic.wide_arrays import floats
 from dynsys.engine.resources import require_room_to_trace, without_collection
 from dynsys.engine.tracing import expressions
-from dynsys.engine.tracing.calling import call_loss, call_rule, call_threshold
+from dynsys.engine.tracing.calling import (
+    call_loss,
+    call_rule,
+    call_threshold,
+)
 from dynsys.engine.tracing.circles import Circles, find_circles
 from dynsys.engine.tracing.cross_check import around_start, check_around_start, check_rows
 from dynsys.engine.tracing.derivatives import gradient

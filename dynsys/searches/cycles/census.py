@@ -15,6 +15,7 @@ from dynsys.engine.kernels.batches import batched
 from dynsys.engine.kernels.newton import Pending, Solutions, Starts
 from dynsys.engine.kernels.newton_steps import TIGHT
 from dynsys.engine.tracing.layout import Layout
+from dynsys.engine.tracing.noisiness import require_no_noise
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
@@ -233,6 +234,7 @@ def census_of(
     most: int = MOST_CYCLES,
 ) -> Census:
     """A census of the cycles whose period divides `period`, or of the one nearest to `guess`."""
+    require_no_noise(system)
     size = trace(system).size
     if size > (MAX_SEARCHED if guess is None else MAX_GUESSED):
         raise NotApplicable(

@@ -26,6 +26,7 @@ from dynsys.engine.frozen.preconditioner_bounds import buffers_from_zero_up
 from dynsys.engine.resources import slices
 from dynsys.engine.runs.modes import mode_states
 from dynsys.engine.runs.traced_run import TracedRun
+from dynsys.engine.tracing.noisiness import require_no_noise
 from dynsys.engine.tracing.trace import Trace
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import NotApplicable
@@ -272,6 +273,7 @@ def recheck_certificate(
 
 
 def _derived(system: System, starts: Sequence[int]) -> Certificate:
+    require_no_noise(system)
     traced = trace(system)
     if not system.is_optimizer:
         return _solved(traced)

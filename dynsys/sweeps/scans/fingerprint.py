@@ -61,9 +61,11 @@ def _parts(thing: object) -> list[object]:
         case np.ndarray():
             return [thing.shape, hashlib.sha256(thing.tobytes()).digest()]
         case System():
-            return [thing.definition, thing.loss, thing.parameters, thing.start, thing.t]
+            parts = [thing.definition, thing.loss, thing.parameters, thing.start, thing.t]
+            return [*parts, thing.data] if thing.data else parts
         case Definition():
-            return [thing.function, thing.threshold, [state.default for state in thing.states]]
+            parts = [thing.function, thing.threshold, [state.default for state in thing.states]]
+            return [*parts, "quiet"] if thing.is_quiet else parts
         case Analysis():
             return [thing.function, thing._key_values]
         case functools.partial():
