@@ -80,8 +80,10 @@ def _overview(result: xr.Dataset) -> Iterator[Finding]:
             opening = "The measure" if is_whole else "Where a run has it, the measure"
             yield observed(with_warning(result, f"{opening} {_range_of(name, variable)}"))
             break
-    steps = json.loads(result.attrs["options"])["steps"]
-    yield observed(f"That is over {plural(steps, 'step')} of each.")
+    options = json.loads(result.attrs["options"])
+    is_later = "noise" in result.attrs and options.get("transient")
+    after = f", after the first {options['transient']:,}" if is_later else ""
+    yield observed(f"That is over {plural(options['steps'], 'step')} of each{after}.")
 
 
 @SWEEP.table

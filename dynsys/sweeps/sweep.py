@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
 Measured = str | Callable[..., Any] | Mapping[str, Callable[..., Any]]
 DEFAULT_STEPS = 10_000
+NOISY_TRANSIENT = 50_000  # at its defaults, Adam takes 30,000 steps to forget its start
 MAX_KEEP = 10_000
 MAX_PERIOD = 10**6
 
@@ -50,7 +51,7 @@ def sweep(
     over: Mapping[str, Any],
     measure: Measured | Sequence[Measured] = ("behaviour", "exponent"),
     *,
-    steps: int = DEFAULT_STEPS,
+    steps: int | None = None,
     transient: int | None = None,
     init: Mapping[str, Any] | None = None,
     keep: int = 64,
@@ -69,8 +70,9 @@ def sweep(
         system: What `dynsys.system` returned.
         over: Values for parameters and states: arrays, lists, or text such as "0.1:1:50:log".
         measure: Names of measures, or functions of your own, whose means are taken.
-        steps: How many steps to measure.
-        transient: How many to take before those.
+        steps: How many steps to measure; by default 10,000.
+        transient: How many to take before those. By default there are none, but a noisy sweep of
+            w's statistics that is given no `steps` takes 50,000, for w to find its level.
         init: Where the states that are not swept start.
         keep: How many points the measure `last` keeps.
         max_period: The longest period to look for.
@@ -89,7 +91,9 @@ def sweep(
     system = with_free_axes(require_system(system), over).starting_at(init)
     axes = read_axes(system, over)
     names, needed = measures.choose(system, measure)
-    steps, transient = read_steps(steps, transient)
+    if steps is None and transient is None and _seeks_a_level(system, names):
+        transient = NOISY_TRANSIENT
+    steps, transient = read_steps(DEFAULT_STEPS if steps is None else steps, transient)
     keep = min(whole(keep, "keep", most=MAX_KEEP), steps) if "last" in names else 0
     max_period = (
         whole(max_period, "max_period", most=MAX_PERIOD)
@@ -126,6 +130,13 @@ def sweep(
             2 * template.nbytes, f"{math.prod(shape):,} cells", "give a folder with `out`"
         )
         return SWEEP.summarised(template.copy(data=work.gather(sides)))
+
+
+def _seeks_a_level(system: System, names: Sequence[str]) -> bool:
+    """Whether a noisy sweep measures w, and not the first burst, which a transient would skip."""
+    of_w = [name for name in names if measures.measure(name).needs_edge]
+    is_of_start = any("burst" in measures.measure(name).tallies for name in of_w)
+    return bool(of_w) and not is_of_start and trace(system).program.draws
 
 
 def _of_noise(system: System, axes: Sequence[Axis]) -> dict[str, str]:

@@ -175,11 +175,22 @@ def gathered(address: Lanes, index: Lanes) -> Lanes:
     builder = building.get()
     first = builder.inttoptr(builder.fptosi(address.value, WHOLE), ir.PointerType())
     indices = Lanes(builder.fptosi(index.value, type_of(ir.IntType(32), index.width)))
-    places = (
-        builder.gep(first, [indices.lane(lane).value], True, source_etype=DOUBLE)
-        for lane in range(index.width)
-    )
-    return joined([Lanes(builder.load(place, typ=DOUBLE, align=8)) for place in places])
+    if index.width == 1:
+        place = builder.gep(first, [indices.value], True, source_etype=DOUBLE)
+        return Lanes(builder.load(place, typ=DOUBLE, align=8))
+    places = builder.gep(first, [indices.value], True, source_etype=DOUBLE)
+    places.type = ir.VectorType(ir.PointerType(), index.width)
+    result = type_of(DOUBLE, index.width)
+    values = [
+        places,
+        ir.IntType(32)(8),
+        spread(True, index.width, FLAG).value,
+        result(ir.Undefined),
+    ]
+    name = f"llvm.masked.gather.v{index.width}f64.v{index.width}p0"
+    signature = ir.FunctionType(result, [value.type for value in values])
+    function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
+    return Lanes(builder.call(function, values))
 
 
 def folded(step: Callable[[Lanes, Lanes], Lanes], count: int, first: Lanes) -> Lanes:

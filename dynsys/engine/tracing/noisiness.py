@@ -63,7 +63,9 @@ def require_no_noise(system: System) -> None:
 
 
 def causes_of_noise(system: System) -> str:
-    return " and ".join([*system.noise.causes, *["numbers that its rule draws"] * rule_draws(system)])
+    return " and ".join(
+        [*system.noise.causes, *["numbers that its rule draws"] * rule_draws(system)]
+    )
 
 
 def with_mean_draws(system: System) -> System:
