@@ -37,8 +37,11 @@ class Scaling:
         return self.shifts[0] if self.root is None and len(set(self.shifts)) == 1 else None
 
     def of(self, times: Operator) -> Operator:
+        # Made once, since fresh memory is slow to touch.
+        room = None if self.root is None else torch.empty_like(self.root)
+
         def scaled_times(vector: torch.Tensor) -> torch.Tensor:
-            scaled = vector if self.root is None else self.root * vector
+            scaled = vector if self.root is None else torch.mul(self.root, vector, out=room)
             result = times(scaled)
             if any(self.shifts):
                 parts = zip(self.weights.split(result), self.weights.split(scaled), self.shifts)

@@ -20,8 +20,9 @@ LEAST_BASIS, GREATEST_BASIS = 8, 32  # vectors kept for one eigenvalue, which bo
 SPARE_MEMORY = 2**20  # bytes that a basis may take, if that is more than the least
 MOST_PRODUCTS = 400  # for each eigenvalue
 LEAST_PRODUCTS = 4  # after new noise, which at first is nearly all in flat directions
-TOLERANCE = 5e-4  # on the residual, over the gap to the next eigenvalue: the vector's error
-NARROWEST_GAP, WIDEST_GAP = 0.02, 0.2  # relative; any other counts as the nearer of these
+TOLERANCE = 1e-4  # on the residual, relative, for an eigenvalue that stands alone
+WIDE_GAP = 0.2  # relative; below this the tolerance falls with the gap's square
+LEAST_TOLERANCE = 2e-6
 ROUNDING = 1e-6  # a residual this far below the operator's norm is as good as none
 NOISE = 0.1  # a warm start's part along any direction, where that along the last eigenvector is 1
 PIECE = 2**18  # entries that are summed in the vectors' own precision
@@ -109,7 +110,7 @@ class Lanczos:
             before = search.values[:count]
             search.start_beside(count)
             is_found = search.converge(count + 1)
-            if is_found and np.all(search.values[:count] - before <= search.resolution()[:count]):
+            if np.all(search.values[:count] - before <= search.margins(TOLERANCE)[:count]):
                 break
         if not is_found:
             return Eigen(np.full(count, np.nan), search.lowest, None, search.products)
@@ -174,10 +175,10 @@ class _Search:
             del residual  # before the next one is made
         return False
 
-    def resolution(self) -> np.ndarray:
-        """For each value, the residual that is small enough in any cluster."""
+    def margins(self, tolerances: float | np.ndarray) -> np.ndarray:
+        """That share of each value, unless rounding hides it."""
         sizes = abs(self.values)
-        return np.maximum(TOLERANCE * NARROWEST_GAP * sizes, ROUNDING * sizes.max())
+        return np.maximum(tolerances * sizes, ROUNDING * sizes.max())
 
     def start_beside(self, count: int) -> None:
         """Take the leading vectors as exact, and go on from noise."""
@@ -197,8 +198,8 @@ class _Search:
 
     def _are_accurate(self, count: int, length: float) -> bool:
         gaps = np.append(self.values[:-1] - self.values[1:], 0)
-        gaps = np.minimum(gaps, WIDEST_GAP * abs(self.values))
-        allowed = np.maximum(TOLERANCE * gaps, self.resolution())
+        widths = np.minimum(gaps / self.margins(WIDE_GAP).clip(np.finfo(float).tiny), 1)
+        allowed = self.margins(np.maximum(TOLERANCE * widths**2, LEAST_TOLERANCE))
         return bool(np.all((length * abs(self.vectors[-1]) <= allowed)[:count]))
 
     def _orthogonalise(self, residual: Vector) -> float:
