@@ -16,11 +16,13 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 @pytest.mark.parametrize("path", STUDIES, ids=lambda path: path.stem)
 def test_a_study_ends_in_a_dataset_and_a_picture(path, folder, monkeypatch):
+    source = path.read_text(encoding="utf-8")
+    for library in re.findall(r"^(?:import|from) (torch|sklearn)", source, re.MULTILINE):
+        pytest.importorskip(library)
     monkeypatch.syspath_prepend(path.parent)
     module = importlib.import_module(path.stem)
     out = module.publish(module.study, path, size=2)
     assert dynsys.load(out).data_vars and (out / f"{path.stem}.png").stat().st_size > 5000
-    source = path.read_text(encoding="utf-8")
     assert len(source.splitlines()) < 60 and "from dynsys" not in source
 
 
