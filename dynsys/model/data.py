@@ -15,6 +15,7 @@ from dynsys.model.errors import InputError
 from dynsys.model.values import exact_array, tidy
 
 MOST_ROWS = 2**26
+MOST_ENTRIES = 2**30
 MOST_SPELT = 200  # entries that a result records one by one
 SUFFIXES = (".npy", ".npz", ".csv", ".txt")
 
@@ -91,6 +92,8 @@ def read_data(given: Any) -> Data:
     if len(parts[0]) > MOST_ROWS:
         raise InputError(f"data has {len(parts[0]):,} rows, and at most {MOST_ROWS:,} fit")
     table = np.ascontiguousarray(np.hstack([part.reshape(len(part), -1) for part in parts]))
+    if table.size > MOST_ENTRIES:
+        raise InputError(f"data has {table.size:,} entries, and at most {MOST_ENTRIES:,} fit")
     if not (is_finite := np.isfinite(table)).all():
         row, column = np.argwhere(~is_finite)[0]
         raise InputError(f"data must be finite, and row {row} has {table[row, column]}")

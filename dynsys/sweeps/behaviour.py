@@ -26,6 +26,7 @@ TALLIES = ("tangent", "envelope", "extent")
 SLOWED = 1e-6  # the last move, over the first or the middle one
 ESCAPED = 1e6
 UNSTABLE = 1 + 1e-9  # a spectral radius above this
+NOISY_STEPS = 128  # one batch's Jacobian may expand where almost every run converges
 HELD = 1e-15  # a move this small, relative to the entry, is rounding
 PEAKED = 10  # the greatest move of a bursting cell, over its mean move
 SAME_MEAN = 1e-6  # two smooth averages over a torus agree better than this, and a spiral's do not
@@ -85,7 +86,6 @@ def _converged(cells: Cells, earlier: np.ndarray, later: np.ndarray) -> np.ndarr
         return abs(cells.shortest(following - cells.state(t)))[:, moving]
 
     final = cells.state(plan.end)
-    following = narrow(cells.beyond)
     move = np.maximum(move_after(plan.end), later / plan.max_period - 2 * UNSEEN)
     before = np.max(
         [move_after(t).max(axis=1) for t in cells.snapshots if t <= plan.middle], axis=0
@@ -94,19 +94,30 @@ def _converged(cells: Cells, earlier: np.ndarray, later: np.ndarray) -> np.ndarr
     floor = HELD * np.maximum(abs(final), cells.lengths)[:, moving]
     resting = (move <= np.maximum(SLOWED * before[:, None], floor)) & (move <= RETURN * scale)
     is_at_rest = resting.all(axis=1) & (cells.status == "ok")
-    chosen = np.flatnonzero(is_at_rest & ~cells.is_noisy)
-    final = final[chosen]
-    following = following[chosen]
+    stays = _stays_despite_noise(cells, is_at_rest & cells.is_noisy, scale[:, 0])
+    return _is_stable(cells, is_at_rest & ~cells.is_noisy, 1) | _is_stable(
+        cells, stays, NOISY_STEPS
+    )
+
+
+def _is_stable(cells: Cells, asked: np.ndarray, periods: int) -> np.ndarray:
+    """By the Jacobians of so many steps, both where a cell rests and where its buffers tend."""
+    plan = cells.plan
+    if not asked.any():
+        return asked
+    chosen = np.flatnonzero(asked)
+    final = cells.state(plan.end)[chosen]
+    following = narrow(cells.beyond[chosen])
     # An entry that still decays geometrically, as v does in a dip, is taken to its limit.
     after_that = narrow(cells.following(cells.beyond[chosen], chosen, plan.end + 1))
     ratio = (after_that - following) / (following - final)
     limit = np.where((ratio > 0) & (ratio < 1), final + (following - final) / (1 - ratio), final)
     limit[abs(limit) < 1e-3 * abs(final)] = 0
     limit[limit * final < 0] = 0
-    converged = _stays_despite_noise(cells, is_at_rest & cells.is_noisy, scale[:, 0])
+    converged = np.zeros(cells.count, bool)
     converged[chosen] = np.all(
         [
-            spectral_radius(cells.jacobians(states, chosen)) <= UNSTABLE
+            spectral_radius(cells.jacobians(states, chosen, periods)) <= UNSTABLE
             for states in (cells.snapshots[plan.end][chosen], widen(limit))
         ],
         axis=0,
@@ -115,9 +126,8 @@ def _converged(cells: Cells, earlier: np.ndarray, later: np.ndarray) -> np.ndarr
 
 
 def _stays_despite_noise(cells: Cells, asked: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """Whether a cell stays where it is for as many steps again as it has taken.
-
-    No one step's Jacobian says so, and a draw that moves it may be rare.
+    """Whether a cell stays where it is for as many steps again as it has taken, since the draw
+    that moves it may be rare.
     """
     if not asked.any():
         return asked

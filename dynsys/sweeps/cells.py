@@ -187,15 +187,15 @@ class Cells:
         iterate(program, self.plan.main.shared, room, before, 1, own=self.values[chosen], watched=0)
         return room
 
-    def jacobians(self, states: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        """Over one period of the schedule, a hair away from any 0, where √v has no derivative."""
+    def jacobians(self, states: np.ndarray, chosen: np.ndarray, periods: int = 1) -> np.ndarray:
+        """Over periods of the schedule, a hair away from any 0, where √v has no derivative."""
         size = self.plan.size
         program = self.plan.programs.linearised if len(states) else None
         if program is None:
             return np.full((len(states), 1, 1), np.nan)
         states = np.where(states[..., :1] == 0, pair(Fraction(HAIR)), states)
         product = np.eye(size)
-        for at in range(self.plan.end, self.plan.end + self.plan.programs.period):
+        for at in range(self.plan.end, self.plan.end + periods * self.plan.programs.period):
             slopes = narrow(self.step(program, states, chosen, at)[:, size:])
             product = np.clip(
                 np.clip(slopes, -1e100, 1e100).reshape(-1, size, size) @ product, -1e100, 1e100

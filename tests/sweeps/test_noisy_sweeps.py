@@ -114,6 +114,9 @@ def test_behaviours_stay_true_under_noise():
     # Single steps expand at 0.8, and almost every run converges.
     sgd = dynsys.system("gd", loss=mixed, batch_size=1)
     assert behaviours(sgd, {"eta": [0.8, 3]}) == ["converged", "diverged"]
+    # This one rests in a dip, from which it will burst.
+    adam = dynsys.system("adam", loss=mixed, batch_size=2, eta=0.01)
+    assert behaviours(adam, {"eps": [1e-8, 1]}) == ["noisy", "converged"]
     # It often comes back to where it was, which is no cycle and no stall.
     coin = dynsys.discrete_map(x=0.0)(lambda x: (x + (dynsys.uniform() < 0.5)) % 2)
     assert set(behaviours(dynsys.system(coin), {"noise_seed": range(40)})) <= {"noisy", "bursting"}

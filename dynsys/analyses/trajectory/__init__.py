@@ -116,7 +116,7 @@ def _panels(result: xr.Dataset) -> Iterator[Panel]:
 
 def _loss(result: xr.Dataset, ax: "Axes") -> None:
     is_positive = not (result["loss"] < 0).any()
-    draw.line(ax, result["t"], result["log10_abs_loss" if is_positive else "loss"])
+    draw.line(ax, result["t"], result["log10_abs_loss" if is_positive else "loss"], joined=True)
     draw.finish(ax, draw.STEP, "log₁₀ loss" if is_positive else "loss")
 
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dynsys.engine.arithmetic.wide_arrays import Wide
 from dynsys.engine.runs.digits import read_digits, reliable_run
 from dynsys.engine.runs.full_loss import mean_over_rows
 from dynsys.engine.runs.network_run import simulate_network
@@ -94,27 +95,31 @@ def follow_states(
     key = (steps, digits, system.t, *system.state)
     run = _latest(system, key, lambda: reliable_run(system, steps, digits, every, Verdict.CHAOS))
     run = replace(run, every=every)
-    return run if trace(system).has_full_loss else _with_full_loss(run)
+    if trace(system).has_full_loss:
+        return run
+    return _latest(system, (*key, every), lambda: _with_full_loss(run), "latest with its loss")
 
 
 def _with_full_loss(run: TracedRun) -> TracedRun:
     """Where no step has computed it: at the start, and wherever the sharpness is measured."""
     traced = trace(run.system)
-    assert traced.rows is not None and run.loss is not None and run.gradient is not None
+    assert traced.rows is not None
     chosen = np.append(0, measured_rows(run)[0])
-    chosen = chosen[np.isnan(run.loss.mantissa[chosen])]  # an earlier analysis may have filled some
     x = run.state(0)[chosen]
     with stage("the full loss"):
         points = np.stack([x.mantissa, x.blocks], axis=-1)
         found = mean_over_rows(traced.rows, traced.rows.program, traced.values, points)
-    for kept, new in ((run.loss, found[:, 0]), (run.gradient, found[:, 1:])):
-        kept.mantissa[chosen] = new.mantissa
-        kept.blocks[chosen] = new.blocks
-    return run
+    shape = (run.steps + 1, 1 + run.system.dimension)
+    filled = Wide(np.full(shape, np.nan), np.zeros(shape))
+    filled.mantissa[chosen] = found.mantissa
+    filled.blocks[chosen] = found.blocks
+    return replace(run, loss=filled[:, 0], gradient=filled[:, 1:])
 
 
-def _latest(system: System, key: tuple, make: Callable[[], AnyRun]) -> AnyRun:
-    latest: dict[tuple, AnyRun] = system.derived("latest run", dict)
+def _latest(
+    system: System, key: tuple, make: Callable[[], AnyRun], name: str = "latest run"
+) -> AnyRun:
+    latest: dict[tuple, AnyRun] = system.derived(name, dict)
     run = latest.get(key)
     if run is None:
         latest.clear()

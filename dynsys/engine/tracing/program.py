@@ -169,6 +169,8 @@ class Program:
 
     @staticmethod
     def from_data(data: dict[str, Any]) -> "Program":
+        if any(name == "entry" for name, _, _ in data["code"]):
+            raise ValueError("no table is stored, so a stored program looks nothing up")
         return Program(
             data["inputs"],
             data["parameters"],

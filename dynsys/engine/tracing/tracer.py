@@ -57,7 +57,7 @@ class _Parameters:
         self.refusals: list[InputError] = []
         variables = system.variables
         settings = system.noise_settings
-        counts = {"noise_seed", *({"batch_size"} & system.swept)}.intersection(settings)
+        counts = {"noise_seed", "batch_size"}.intersection(settings)
         for name, value in system.parameters.items():
             if name in counts:
                 value = Fraction(value)
@@ -146,7 +146,9 @@ def _trace(system: System) -> Trace:
     else:
         rule = _with_preconditioner(rule, system, parameters)
         traced = _with_loss(rule, loss, system, parameters, sampling)
-    pinned = frozenset(parameters.pinned | silencing)
+    # At other values of those a deterministic step would be a noisy one.
+    hidden = set() if traced.program.draws else parameters.settings.keys() - system.swept
+    pinned = frozenset(parameters.pinned | silencing | hidden)
     traced = replace(traced, pinned=pinned, circles=circles, silencing=silencing)
     traced = replace(traced, in_starts=_in_starts(system))
     check_around_start(system, traced)
@@ -196,7 +198,7 @@ def _with_loss(
     assert isinstance(system.loss, Definition) and system.loss.data is not None
     parameters.pinned |= {LOSS + name for name in system.loss.data.made_from}
     rows = Rows(loss, system.data)
-    slot = parameters.settings.get("batch_size")
+    slot = parameters.settings.get("batch_size") if "batch_size" in system.swept else None
     size = system.noise.batch_size if slot is None else int(parameters.values[slot])
     if size:
         if size * rows.cost > MOST_ROWS or size > NUMBERS // len(Stream):
