@@ -267,7 +267,8 @@ def loss(
             "a `*`, none of them named data"
         )
     row = arguments.pop(1).replace(name="data", annotation=REQUIRED)
-    rows = _state(function, row, data if callable(data) else read_data(data), [], keywords)
+    data = data if callable(data) else read_data(data)
+    rows = _state(function, row, data, [], keywords)
     made = _define("loss", function, start, arguments, further=["data"])
     return replace(made, data=replace(rows, form="data"))
 

@@ -77,7 +77,7 @@ def _place(system: System, name: str, others: Collection[str]) -> Place | None:
             kind = "parameter, state or option" if others else "parameter or state"
             raise unknown(kind, base, [*known, *others]) from None
     is_state = key in system.start
-    shape = system.shapes[key] if is_state else np.shape(system.parameters.get(key))
+    shape = system.shapes[key] if is_state else np.shape(system.parameters.get(key, 0))
     return Place(key, flat_index(base, index, shape) if index else None, is_state)
 
 
@@ -159,8 +159,8 @@ def axis_values(given: ArrayLike, name: str) -> np.ndarray:
         values = _spaced([tidy(part).lower() for part in given.split(":")], name)
     elif isinstance(given, range) and len(given) > MAX_AXIS:
         raise InputError(f"{name} has more than {MAX_AXIS:,} values")
-    elif getattr(given, "dtype", None) == np.float64:
-        values = np.array(given, ndmin=1)
+    elif getattr(given, "dtype", None) in (np.float64, np.int64) or _is_short_range(given):
+        values = np.array(given, float, ndmin=1)
     else:
         try:
             values = np.array(exact_array(given, name), float, ndmin=1)
@@ -169,6 +169,10 @@ def axis_values(given: ArrayLike, name: str) -> np.ndarray:
     if values.ndim > 1 or not 0 < len(values) <= MAX_AXIS or not np.isfinite(values).all():
         raise InputError(f"{name} must be a flat list of 1 to {MAX_AXIS:,} finite numbers")
     return values
+
+
+def _is_short_range(given: object) -> bool:
+    return isinstance(given, range) and bool(given) and abs(given[0]) + abs(given[-1]) < 2**53
 
 
 def _spaced(parts: list[str], name: str) -> np.ndarray:

@@ -109,8 +109,10 @@ def _over_seeds(variable: xr.DataArray, grid: list[str], seeds: str, ax: "Axes")
         return
     x = part[long[0]].values
     maps.scale(ax, "x", x)
-    ends = (style.drawable(mean + side * spread) for side in (-1, 1))
-    ax.fill_between(x, *ends, color=SKY, alpha=0.5, linewidth=0, label="± one standard deviation")
+    low, high = (style.drawable(mean + side * spread) for side in (-1, 1))
+    ax.fill_between(
+        x, low, high, color=SKY, alpha=0.5, linewidth=0, label="± one standard deviation"
+    )
     style.line(ax, x, mean.values, color=BLUE, label=label)
     mark_level(ax, name)
     finish(ax, long[0], name, place)

@@ -124,7 +124,7 @@ class Rows:
         return replace(self.program.derive(build, size), exact=False)
 
     def _mean(self, program: Program, values: Sequence[Fraction], x: np.ndarray) -> np.ndarray:
-        return sum(part.sum(axis=1) for part in self.each(program, values, x)) / len(self)
+        return np.sum([part.sum(axis=1) for part in self.each(program, values, x)], 0) / len(self)
 
     def each(
         self, program: Program, values: Sequence[Fraction], x: np.ndarray

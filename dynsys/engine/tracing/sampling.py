@@ -5,7 +5,7 @@ whatever evaluates or rewrites a program takes the same draws, and keeps no stat
 """
 
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -130,7 +130,7 @@ NO_SAMPLING = Sampling()
 
 
 @np.errstate(all="ignore")
-def feels_draws(program: Program, values: Sequence[Any]) -> np.ndarray:
+def feels_draws(program: Program, values: Iterable[Any]) -> np.ndarray:
     """Whether a draw can reach an output, at parameters that are floats or arrays of cases.
 
     It cannot through a product with 0, or a branch that the parameters leave untaken.

@@ -103,7 +103,7 @@ def _changed(values: Mapping[str, Any], chosen: Sequence[tuple[Place, Any]]) -> 
     """The new value of each parameter or state that these places are in."""
     changes: dict[str, Any] = {}
     for place, value in chosen:
-        old = changes.get(place.key, values.get(place.key))
+        old = changes.get(place.key, values.get(place.key, 0))
         if place.entry is not None and np.ndim(old):
             changes[place.key] = np.array(old, object)
             changes[place.key].flat[place.entry] = value

@@ -49,6 +49,7 @@ def _pieces(thing: object, seen: dict[int, object], depth: int) -> Iterator[byte
 
 def _parts(thing: object) -> list[object]:
     """What decides how a thing behaves. One that cannot even be pickled is known by its type."""
+    parts: list[object]
     match thing:
         case list() | tuple():
             return list(thing)
