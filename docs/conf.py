@@ -22,6 +22,7 @@ PAGES = [
     "importing",
     "formulas",
     "formula-table",
+    "noise",
     "training",
     "plugins",
     "sweeps",
