@@ -1,0 +1,285 @@
+"""A noisy system as a loop for each value of one parameter, or the reason why it is none."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import replace
+from fractions import Fraction
+from types import MappingProxyType
+from typing import NamedTuple
+
+import numpy as np
+
+from dynsys.checks.mean_square import Problem
+from dynsys.engine.arithmetic.wide_arrays import floats
+from dynsys.engine.frozen.core import core_of
+from dynsys.engine.frozen.edge import EDGE
+from dynsys.engine.frozen.frozen_map import Frozen, frozen_from
+from dynsys.engine.frozen.late_rule import fed_back, late_rule, proportions
+from dynsys.engine.frozen.preconditioner import preconditioner
+from dynsys.engine.frozen.step_maps import maps_of
+from dynsys.engine.resources import require_memory
+from dynsys.engine.tracing.rule import Rule
+from dynsys.engine.tracing.tracer import trace
+from dynsys.model.errors import InputError, NotApplicable
+from dynsys.model.noise import SETTINGS
+from dynsys.model.system import System
+from dynsys.model.values import exact
+from dynsys.searches.noise.level import Averaged
+from dynsys.searches.noise.loop import LinearRule, Loop, natural_basis
+from dynsys.searches.noise.moments import stationary
+from dynsys.searches.noise.ranges import Span
+from dynsys.searches.noise.reading import read_rows, read_rule
+from dynsys.searches.noise.rows import Rows
+
+MOST_DIMENSIONS = 1000
+MOST_HESSIAN_ENTRIES = 30_000_000
+MOST_STATES = 400  # that the rows touch
+# Stands for a value of the parameter at which the step has none.
+UNDEFINED = Loop(
+    LinearRule(np.full((1, 1), np.inf), *np.zeros((3, 1, 1))),
+    Rows(np.ones((1, 1, 1)), np.zeros((1, 1))),
+)
+
+
+class Landscape:
+    """The rows as they are, and in the basis that suits a rule which treats coordinates alike."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+
+    @functools.cached_property
+    def basis(self) -> np.ndarray:
+        return natural_basis(self.rows)
+
+    @functools.cached_property
+    def turned(self) -> Rows:
+        return self.rows.in_basis(self.basis)
+
+
+class Placed(NamedTuple):
+    loop: Loop
+    basis: np.ndarray  # takes the loop's x to the system's
+
+
+class Model:
+    """Raises NotApplicable for a system that is no linear rule on a sum of quadratics."""
+
+    def __init__(self, system: System, parameter: str | None = None) -> None:
+        if not system.is_optimizer:
+            raise NotApplicable("a plain map has no frozen map; that belongs to optimizers")
+        self.system = system
+        self.lean = _with_one_row(system)
+        self.traced = traced = trace(self.lean)
+        assert traced.rule is not None and traced.loss is not None
+        self.rule = replace(traced.rule, given=None)
+        self.row = traced.rows.program if traced.rows else traced.loss
+        self.table = system.data.table if system.data else np.zeros((1, 0))
+        self._require_room()
+        self.parameter = self._name(parameter)
+        self._read_landscape = functools.lru_cache(maxsize=2)(self._new_landscape)
+        self.hessian = self._read_landscape(traced.values).rows.mean
+        if not np.isfinite(self.hessian).all():
+            raise NotApplicable("the loss has no finite Hessian")
+        self.core = core_of(self.rule)
+        if self.core.has_clips:
+            raise NotApplicable(
+                "the rule has a clip or a switch, which noise sets off, so its step is not linear"
+            )
+        self.late = late_rule(self.core.rule, {})
+        self.entries = fed_back(self.late)
+        self.is_adaptive = bool(self.core.rule.preconditioners) and self.frozen.family.marked
+        if self.is_adaptive and preconditioner(self.lean).is_abrupt:
+            raise NotApplicable(
+                "the rule's p can change wholly in one step, so under noise it is far from frozen"
+            )
+        self._require_a_step()
+
+    def _require_room(self) -> None:
+        size = self.system.dimension
+        entries = len(self.table) * size**2
+        if size > MOST_DIMENSIONS or entries > MOST_HESSIAN_ENTRIES:
+            raise NotApplicable(
+                f"this takes up to {MOST_DIMENSIONS:,} dimensions and {MOST_HESSIAN_ENTRIES:,} "
+                f"entries in all rows' Hessians, and here there are {size:,} and {entries:,}"
+            )
+        require_memory(40 * entries, "the rows' Hessians", "use fewer rows")
+
+    def _require_a_step(self) -> None:
+        try:
+            step = read_rule(self.late, self.entries, 0, np.ones(1))
+        except NotApplicable as error:
+            cause = f": {self.rule.obstacle}" if self.rule.obstacle else ""
+            raise NotApplicable(f"{error}{cause}") from None
+        if self.is_timed and not step.push.any():
+            raise NotApplicable("the step dies out as t grows, so its limit feels no noise")
+
+    def _name(self, given: str | None) -> str:
+        system = self.system
+        if given is None:
+            try:
+                return system.parameter_name("eta")
+            except InputError:
+                own = [name for name in self.traced.slots if name not in system.noise_settings]
+                if not own:
+                    raise NotApplicable("the system has no parameter to find a limit of") from None
+                return own[0]
+        name = system.parameter_name(str(given))
+        variable = system.variables[name]
+        if variable is SETTINGS.get(name) or variable.form not in ("number", "array"):
+            raise InputError(
+                f"parameter must be a real number of the rule or of the loss, such as the learning "
+                f"rate; to see how the limits change with {name}, scan over it"
+            )
+        return name
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether the step that is analysed is only the rule's limit for large t."""
+        return self.core.rule.program.timed
+
+    @functools.cached_property
+    def frozen(self) -> Frozen:
+        return frozen_from(self.core)
+
+    @functools.cached_property
+    def free(self) -> Mapping[int, Fraction]:
+        if self.system.parameters.get(self.parameter) is None:
+            raise InputError(f"{self.parameter} is None here; give it a value to find its limit")
+        return proportions(self.traced.values, self.traced.slots_of(self.parameter))
+
+    @functools.cached_property
+    def span(self) -> Span:
+        """The parameter's range, or its positive part if that has no low end."""
+        usual = max((self.traced.values[slot] for slot in self.free), key=abs)
+        low, high = self.ends
+        if usual < low or (high is not None and high <= low):
+            raise NotApplicable(f"{self.parameter} is negative, and limits are sought above 0")
+        return Span(float(low), np.inf if high is None else float(high), float(usual))
+
+    @property
+    def ends(self) -> tuple[Fraction, Fraction | None]:
+        declared = self.system.variables[self.parameter].range
+        return declared.low or Fraction(0), declared.high
+
+    @functools.cached_property
+    def problem(self) -> Problem:
+        """The same question, as the exact check takes it."""
+        noise = self.system.noise
+        rows = [[exact(entry) for entry in row] for row in self.table.tolist()]
+        batches = (noise.batch_size, noise.replacement) if noise.batch_size else (len(rows), False)
+        return Problem(self.rule, self.free, self.row, rows, *batches)
+
+    def _values(self, value: float) -> tuple[Fraction, ...]:
+        changed = {slot: factor * Fraction(value) for slot, factor in self.free.items()}
+        return tuple(changed.get(slot, own) for slot, own in enumerate(self.traced.values))
+
+    def _new_landscape(self, values: tuple[Fraction, ...]) -> Landscape:
+        hessians, offsets = read_rows(self.row, floats(values), self.table)
+        noise = self.system.noise
+        if noise.batch_size:
+            return Landscape(Rows(hessians, offsets, noise.batch_size, noise.replacement))
+        return Landscape(Rows(hessians.mean(axis=0)[None], offsets.mean(axis=0)[None]))
+
+    @functools.cached_property
+    def _is_in_loss(self) -> bool:
+        used = self.row.upstream(self.row.outputs)
+        return any(self.row.inputs + slot in used for slot in self.free)
+
+    @functools.cached_property
+    def _freed(self) -> tuple[Rule, list[int]] | None:
+        """None if the rule's limit in t is not one formula for all values of the parameter."""
+        try:
+            late = late_rule(self.core.rule, self.free)
+        except NotApplicable:
+            return None
+        return late, fed_back(late)
+
+    def _linear_rule(self, value: float, p: np.ndarray) -> LinearRule | None:
+        if self._freed:
+            return read_rule(*self._freed, value, p)
+        try:
+            late = late_rule(replace(self.core.rule, values=self._values(value)), {})
+        except NotApplicable:
+            return None
+        return read_rule(late, fed_back(late), 0, p)
+
+    def placed(self, value: float, p: np.ndarray) -> Placed:
+        """The loop at a value of the parameter, in as few dimensions as will do."""
+        size = self.system.dimension
+        values = self._values(value) if self._is_in_loss else self.traced.values
+        landscape = self._read_landscape(values)
+        rule = self._linear_rule(value, p)
+        if rule is None or not all(np.isfinite(part).all() for part in (*rule, landscape.rows.mean)):
+            return Placed(UNDEFINED, np.ones((size, 1)))
+        if size > 1 and (one := rule.for_one_coordinate(size)):
+            rows = landscape.turned
+            found = Placed(Loop(one.copied(rows.dimension), rows), landscape.basis)
+        else:
+            found = Placed(Loop(rule, landscape.rows), np.eye(size))
+        _require_affordable(found.loop)
+        return found
+
+    def variance(self, p: np.ndarray) -> np.ndarray:
+        """That of each coordinate of x in the long run, where the mean square is stable."""
+        if self.core.is_forced:
+            raise NotApplicable("the rule adds terms or draws of its own, which are left out here")
+        loop, basis = self.placed(self.span.usual, p)
+        size = loop.rows.dimension
+        shaking = float(self.system.noise.size) * np.tile(np.eye(size), (loop.calls, 1))
+        law = stationary(loop, shaking)
+        covariance = law.covariance[:size, :size]
+        # The basis's last column also stands for the directions that it leaves out.
+        shares = basis**2
+        left_out = 1 - shares.sum(axis=1)
+        found = ((basis @ covariance) * basis).sum(axis=1)
+        if size < len(basis):
+            found += left_out * covariance[-1, -1]
+            shares[:, -1] += left_out
+        return np.where(shares @ law.wanders[:size] > 1e-12, np.inf, np.maximum(found, 0))
+
+    def w(self, p: np.ndarray) -> float:
+        scaling = maps_of(self.frozen).scaling(np.resize(p, (1, self.system.dimension)))
+        return float(np.ravel(scaling.w(scaling.top(self.hessian[None])))[0])
+
+    def level(self) -> np.ndarray:
+        """The p at which an adaptive rule settles under additive noise, in an approximation."""
+        noise = self.system.noise
+        if noise.batch_size or self.core.is_forced or not noise.size:
+            raise NotApplicable("it is derived where `noise` alone disturbs the rule")
+        if self.frozen.family.is_rescaled:
+            raise NotApplicable("the frozen map has buffers in units of a factor of p")
+        rows = self._read_landscape(self.traced.values).rows
+
+        def frozen(p: np.ndarray) -> Loop:
+            return Loop(read_rule(self.late, self.entries, 0, p), rows)
+
+        # The sharpness is in inverse proportion to p, so at this one w is half way to the edge.
+        first = np.array([self.w(np.ones(1)) / (EDGE / 2)])
+        if not (first > 0 and frozen(first).moving.radius < 1):
+            raise NotApplicable("the frozen map has no edge on this loss, or is not stable below it")
+        whole = late_rule(self.core.whole, {})
+        start = floats(self.system.state)
+        return Averaged(whole, self.entries, frozen, float(noise.size), start).level(first)
+
+
+def _with_one_row(system: System) -> System:
+    """It has the same rule and the same program for a row, and is quick to trace."""
+    if system.data is None:
+        return system
+    settings = {"batch_size": 1, "replacement": True}
+    changed = {name: settings[name] for name in system.noise_settings if name in settings}
+    parameters = MappingProxyType({**system.parameters, **changed})
+    lean = replace(system, parameters=parameters, data=system.data[:1], _derived={})
+    return system.derived("with one row", lambda: lean)
+
+
+def _require_affordable(loop: Loop) -> None:
+    if loop.size > MOST_STATES:
+        raise NotApplicable(
+            f"the frozen map has {loop.size:,} states on this loss, and at most {MOST_STATES} fit"
+        )
+    if not (loop.is_affine or loop.rows.can_list(max(loop.size**2, 20))):
+        raise NotApplicable(
+            "a step takes a gradient at a point that the same batch chose, so every batch must be "
+            "listed, and there are too many; use a smaller batch_size or fewer rows"
+        )

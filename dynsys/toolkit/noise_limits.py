@@ -1,0 +1,252 @@
+"""What noise does to a linear rule on a sum of quadratics, and the level of an adaptive one."""
+
+import functools
+import json
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from dynsys.checks.mean_square import MOST_BATCHES, Problem, SecondMoments, ranges_agree
+from dynsys.engine.frozen.late_rule import proportions
+from dynsys.engine.tracing.program import Program
+from dynsys.engine.tracing.trace import Trace
+from dynsys.model.analysis import require_system
+from dynsys.model.errors import InputError, NotApplicable
+from dynsys.model.provenance import as_json
+from dynsys.model.system import System
+from dynsys.searches.noise.limits import Limits, mean_square_margin
+from dynsys.searches.noise.model import Model
+from dynsys.searches.noise.products import Estimate, tail_index
+from dynsys.searches.noise.ranges import Scan, Span
+from dynsys.toolkit.notes import limit_note
+from dynsys.toolkit.proofs import add_graph
+
+Ranges = Sequence[tuple[float, float]]
+
+
+class NoisyMap:
+    """An optimizer's frozen map on a sum of quadratics, with a fresh batch at each step.
+
+    Each answer raises `NotApplicable`, with the reason, where there is no sound way to it.
+
+    Args:
+        system: What `dynsys.system` returned.
+        parameter: The one that varies. By default it is the learning rate, or else the first.
+
+    Raises:
+        NotApplicable: If the frozen map is not linear, or the loss is not quadratic.
+
+    Examples:
+        >>> from dynsys.toolkit import NoisyMap
+        >>> found = NoisyMap(dynsys.system("gd", loss="least-squares", data=[[1, 0], [2, 0]], batch_size=1))
+        >>> [round(end, 4) for end in found.stable("mean_square").ranges[0]]
+        [0.0, 0.5882]
+    """
+
+    def __init__(self, system: System, parameter: str | None = None) -> None:
+        with np.errstate(all="ignore"):
+            self._model = Model(require_system(system), parameter)
+        self._p = None if self.is_adaptive else np.ones(1)
+
+    @property
+    def parameter(self) -> str:
+        """The name of the one that varies. The entries of an array vary in proportion."""
+        return self._model.parameter
+
+    @property
+    def span(self) -> Span:
+        """The `low` and `high` ends of the values that are scanned, and the `usual` one."""
+        return self._model.span
+
+    @property
+    def is_adaptive(self) -> bool:
+        """Whether the step divides by a p that moves, which `hold` must then fix."""
+        return self._model.is_adaptive
+
+    @property
+    def note(self) -> str:
+        """That this is about the rule's limit in t, if it is so; otherwise nothing."""
+        return limit_note(1) if self._model.is_timed else ""
+
+    def hold(self, p: ArrayLike) -> None:
+        """Fix the preconditioner, before any limit is asked for.
+
+        Args:
+            p: One positive number, or one for each coordinate.
+
+        Examples:
+            >>> found = dynsys.toolkit.NoisyMap(dynsys.system("rmsprop", eta=0.1))
+            >>> found.hold(4)
+            >>> round(found.stable("mean").ranges[0][1], 9), found.w()
+            (8.0, 0.025)
+        """
+        held = np.ravel(np.asarray(p, float))
+        if len(held) not in (1, self._model.system.dimension):
+            raise InputError("p must be one number, or one for each coordinate")
+        if not (np.isfinite(held) & (held > 0)).all():
+            raise NotApplicable("p has no positive value at which to hold it")
+        self._p = held
+        self.__dict__.pop("_limits", None)
+
+    @property
+    def _held(self) -> np.ndarray:
+        if self._p is None:
+            raise InputError("this rule is adaptive, so `hold` must first fix its p")
+        return self._p
+
+    @np.errstate(all="ignore")
+    def level(self) -> np.ndarray:
+        """The p at which an adaptive rule settles under additive noise. It is an approximation.
+
+        Examples:
+            >>> found = dynsys.toolkit.NoisyMap(dynsys.system("adam", noise=1e-4))
+            >>> found.hold(found.level())
+            >>> round(found.w(), 3)
+            0.266
+        """
+        if not self.is_adaptive:
+            raise NotApplicable("the rule has no p that moves")
+        return self._model.level()
+
+    def w(self) -> float:
+        """2S/S* for the full loss, at the p that is held.
+
+        Examples:
+            >>> dynsys.toolkit.NoisyMap(dynsys.system("gd", eta=0.5)).w()
+            0.5
+        """
+        return self._model.w(self._held)
+
+    @functools.cached_property
+    def _limits(self) -> Limits:
+        exact = [] if isinstance(self._exact, str) else self._exact
+        hints = [(low + min(high, 2 * low + 1)) / 2 for low, high in exact]
+        hints += [(before[1] + after[0]) / 2 for before, after in zip(exact, exact[1:])]
+        held = self._held
+        return Limits(lambda value: self._model.placed(value, held).loop, self.span, np.array(hints))
+
+    @np.errstate(all="ignore")
+    def stable(self, sense: str) -> Scan:
+        """Where the map is stable, by a scan in floating point.
+
+        Args:
+            sense: "mean", "mean_square" or "almost_sure".
+
+        Returns:
+            The stable `ranges`; the `crossings`, each with its `value` and a sure `low` and `high`;
+            and the `samples`, which take a value of the parameter to a margin and its error. That
+            margin is log ρ(Ā), (gain − 1)/(gain + 1), or the Lyapunov exponent.
+
+        Examples:
+            >>> found = dynsys.toolkit.NoisyMap(dynsys.system("heavy-ball", noise=0.1))
+            >>> round(found.stable("almost_sure").ranges[0][1], 9)
+            3.8
+        """
+        if sense not in ("mean", "mean_square", "almost_sure"):
+            raise InputError(f"sense must be mean, mean_square or almost_sure, not {sense!r}")
+        return getattr(self._limits, sense)
+
+    @property
+    def method(self) -> str:
+        """How the Lyapunov exponent is found: exact, grid or sampled."""
+        return self._limits.method
+
+    @functools.cached_property
+    def _exact(self) -> Ranges | str:
+        """The ranges of the mean square in exact arithmetic, or why there are none."""
+        model = self._model
+        if self.is_adaptive:
+            return "p is held at a value that was not proved"
+        if len(model.table) > MOST_BATCHES:
+            return f"proofs take up to {MOST_BATCHES:,} rows"
+        try:
+            return SecondMoments(model.problem).stable_ranges(*model.ends)
+        except NotApplicable as error:
+            return str(error)
+
+    def prove(self, result: xr.Dataset) -> None:
+        """Confirm the ranges of the mean square exactly, and store what `verify` needs for that.
+
+        Args:
+            result: The Dataset, which gains the attribute `graph`.
+
+        Examples:
+            >>> result = xr.Dataset()
+            >>> dynsys.toolkit.NoisyMap(dynsys.system("gd", noise=0.1)).prove(result)
+            >>> list(result.attrs)
+            ['graph']
+        """
+        if isinstance(self._exact, str):
+            raise NotApplicable(self._exact)
+        if not ranges_agree(np.reshape(self.stable("mean_square").ranges, (-1, 2)), self._exact):
+            raise NotApplicable("exact arithmetic did not confirm the scan to nine digits")
+        model = self._model
+        problem = model.problem
+        add_graph(result, model.lean)
+        graph = json.loads(result.attrs["graph"])
+        graph["parameters"] = json.loads(as_json(model.system.parameters))
+        graph["batches"] = {
+            "row": problem.row.to_data(),
+            "rows": [list(map(str, row)) for row in problem.rows],
+            "size": problem.batch_size,
+            "replacement": problem.replacement,
+            "ends": [None if end is None else str(end) for end in model.ends],
+        }
+        result.attrs["graph"] = as_json(graph)
+
+    @np.errstate(all="ignore")
+    def tail_index(self) -> Estimate:
+        """The order from which moments of x are infinite, as a `value` and its `error`.
+
+        Examples:
+            >>> dynsys.toolkit.NoisyMap(dynsys.system("gd", noise=0.1)).tail_index().value
+            inf
+        """
+        return tail_index(self._limits.loop(self.span.usual))
+
+    @np.errstate(all="ignore")
+    def variance(self) -> np.ndarray:
+        """That of each coordinate of x in the long run; infinite where it grows without bound.
+
+        Examples:
+            >>> dynsys.toolkit.NoisyMap(dynsys.system("gd", eta=1, noise=3)).variance().tolist()
+            [9.0]
+        """
+        loop = self._model.placed(self.span.usual, self._held).loop
+        margin, error = mean_square_margin(loop.moving)
+        if margin >= -error:
+            return np.full(self._model.system.dimension, np.inf)
+        return self._model.variance(self._held)
+
+
+def mean_square_holds(result: xr.Dataset, graph: Trace, parameter: str, ranges: ArrayLike) -> bool:
+    """Whether the mean square is stable on just these ranges, to nine digits, in exact arithmetic.
+
+    Args:
+        result: One that `NoisyMap.prove` has stored its rows in.
+        graph: The stored trace that a checker receives.
+        parameter: The name of the one that varies.
+        ranges: A row of (low, high) for each.
+
+    Examples:
+        >>> from dynsys.toolkit import graph_of, mean_square_holds
+        >>> result = dynsys.noise(dynsys.system("gd", noise=0.1))
+        >>> [mean_square_holds(result, graph_of(result), "eta", [[0, end]]) for end in (2, 1.9)]
+        [True, False]
+    """
+    assert graph.rule is not None
+    stored = json.loads(result.attrs["graph"])["batches"]
+    problem = Problem(
+        graph.rule,
+        proportions(graph.values, graph.slots_of(parameter)),
+        Program.from_data(stored["row"]),
+        [list(map(Fraction, row)) for row in stored["rows"]],
+        stored["size"],
+        stored["replacement"],
+    )
+    low, high = stored["ends"]
+    true = SecondMoments(problem).stable_ranges(Fraction(low), high and Fraction(high))
+    return ranges_agree(np.reshape(ranges, (-1, 2)), true)
