@@ -4,6 +4,7 @@ from dynsys.analyses.cones import cones
 from dynsys.analyses.continuation import continuation
 from dynsys.analyses.exponents import exponents
 from dynsys.analyses.formulas import formulas
+from dynsys.analyses.noise import noise
 from dynsys.analyses.orbits import orbits
 from dynsys.analyses.regimes import regimes
 from dynsys.analyses.regimes.graph import regime_graph
@@ -68,6 +69,7 @@ __all__ = [
     "load",
     "loss",
     "measure",
+    "noise",
     "normal",
     "observed",
     "optimizer",

@@ -82,6 +82,7 @@ from dynsys.toolkit.noise import (
     note_noise,
     row_losses,
 )
+from dynsys.toolkit.noise_limits import NoisyMap, mean_square_holds
 from dynsys.toolkit.notes import (
     caveats,
     conditions_of,
@@ -126,6 +127,7 @@ __all__ = [
     "InputError",
     "NetworkRun",
     "Noise",
+    "NoisyMap",
     "NotApplicable",
     "Panel",
     "Proof",
@@ -183,6 +185,7 @@ __all__ = [
     "known_part",
     "limit_is_noted",
     "map_regime",
+    "mean_square_holds",
     "measured_steps",
     "multipliers_text",
     "note_limit",

@@ -3,6 +3,7 @@
 import functools
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -10,6 +11,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from dynsys.checks.mean_square import MOST_BATCHES, Problem, SecondMoments, ranges_agree
+from dynsys.engine.frozen.core import core_of
 from dynsys.engine.frozen.late_rule import proportions
 from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.trace import Trace
@@ -17,14 +19,16 @@ from dynsys.model.analysis import require_system
 from dynsys.model.errors import InputError, NotApplicable
 from dynsys.model.provenance import as_json
 from dynsys.model.system import System
-from dynsys.searches.noise.limits import Limits, mean_square_margin
+from dynsys.searches.noise.limits import Limits
 from dynsys.searches.noise.model import Model
 from dynsys.searches.noise.products import Estimate, tail_index
 from dynsys.searches.noise.ranges import Scan, Span
+from dynsys.toolkit.datasets import described
 from dynsys.toolkit.notes import limit_note
-from dynsys.toolkit.proofs import add_graph
+from dynsys.toolkit.proofs import add_graph, is_same
 
 Ranges = Sequence[tuple[float, float]]
+FORCED = "The limits leave out added terms that do not depend on x."
 
 
 class NoisyMap:
@@ -34,7 +38,8 @@ class NoisyMap:
 
     Args:
         system: What `dynsys.system` returned.
-        parameter: The one that varies. By default it is the learning rate, or else the first.
+        parameter: The one that varies. By default it is the learning rate, or else the first,
+            or else a factor on the loss, `loss_scale`.
 
     Raises:
         NotApplicable: If the frozen map is not linear, or the loss is not quadratic.
@@ -66,10 +71,26 @@ class NoisyMap:
         """Whether the step divides by a p that moves, which `hold` must then fix."""
         return self._model.is_adaptive
 
-    @property
-    def note(self) -> str:
-        """That this is about the rule's limit in t, if it is so; otherwise nothing."""
-        return limit_note(1) if self._model.is_timed else ""
+    def note(self, result: xr.Dataset) -> None:
+        """Record what was asked: `parameter`, `value`, `scanned`, `scope`, and any limit in t.
+
+        Args:
+            result: The Dataset, which is changed in place.
+
+        Examples:
+            >>> result = xr.Dataset()
+            >>> dynsys.toolkit.NoisyMap(dynsys.system("heavy-ball"), "momentum").note(result)
+            >>> result.parameter.item(), result.scanned.values.tolist()
+            ('beta1', [0.0, 1.0])
+        """
+        low, high, usual = self.span
+        scope = FORCED if self._model.core.is_forced else ""
+        result["parameter"] = described("the one whose limits these are", self.parameter)
+        result["value"] = described("its value in this system", usual)
+        result["scanned"] = described("the ends of its range", [low, high], "end")
+        result["scope"] = described("what the limits leave out", scope)
+        if self._model.is_timed:
+            result.attrs["limit"] = limit_note(1)
 
     def hold(self, p: ArrayLike) -> None:
         """Fix the preconditioner, before any limit is asked for.
@@ -160,6 +181,8 @@ class NoisyMap:
         model = self._model
         if self.is_adaptive:
             return "p is held at a value that was not proved"
+        if model.is_scaled:
+            return "proofs are about a parameter, and the system has none"
         if len(model.table) > MOST_BATCHES:
             return f"proofs take up to {MOST_BATCHES:,} rows"
         try:
@@ -215,10 +238,6 @@ class NoisyMap:
             >>> dynsys.toolkit.NoisyMap(dynsys.system("gd", eta=1, noise=3)).variance().tolist()
             [9.0]
         """
-        loop = self._model.placed(self.span.usual, self._held).loop
-        margin, error = mean_square_margin(loop.moving)
-        if margin >= -error:
-            return np.full(self._model.system.dimension, np.inf)
         return self._model.variance(self._held)
 
 
@@ -226,7 +245,7 @@ def mean_square_holds(result: xr.Dataset, graph: Trace, parameter: str, ranges: 
     """Whether the mean square is stable on just these ranges, to nine digits, in exact arithmetic.
 
     Args:
-        result: One that `NoisyMap.prove` has stored its rows in.
+        result: One that `NoisyMap.note` and `prove` have filled. The note is checked too.
         graph: The stored trace that a checker receives.
         parameter: The name of the one that varies.
         ranges: A row of (low, high) for each.
@@ -247,6 +266,11 @@ def mean_square_holds(result: xr.Dataset, graph: Trace, parameter: str, ranges: 
         stored["size"],
         stored["replacement"],
     )
-    low, high = stored["ends"]
-    true = SecondMoments(problem).stable_ranges(Fraction(low), high and Fraction(high))
-    return ranges_agree(np.reshape(ranges, (-1, 2)), true)
+    low, high = (end and Fraction(end) for end in stored["ends"])
+    found = core_of(replace(graph.rule, given=None))
+    return (
+        is_same(result["scanned"], [float(low), np.inf if high is None else float(high)])
+        and result.attrs.get("limit") == (limit_note(1) if found.rule.program.timed else None)
+        and result["scope"].item() == (FORCED if found.is_forced else "")
+        and ranges_agree(np.reshape(ranges, (-1, 2)), SecondMoments(problem).stable_ranges(low, high))
+    )

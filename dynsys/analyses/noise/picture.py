@@ -31,7 +31,7 @@ def _across(result: xr.Dataset, ax: "Axes") -> tuple[float, float]:
         low = max(low, least / 4)
         reach = min(1.5 * reach, high)
     ax.set(xlim=(low, reach))
-    draw.level(ax, value, "this system", vertical=True, color=draw.GREY, linestyle=":")
+    draw.level(ax, value, "this system", vertical=True, color=draw.INK, linestyle=":")
     return low, reach
 
 

@@ -29,18 +29,26 @@ def summary(result: xr.Dataset) -> Iterator[Finding | str]:
             f"The limits are those of the frozen map, with p held at {source}. The real p moves, "
             "and answers to the parameter, so they are not the optimizer's."
         )
-    if not (result.attrs["gradients"] or "w_run" in result):
-        yield "The gradient has no noise, so the three limits are one."
-    yield observed(f"The mean is stable {_where(result, 'mean')}.")
+    yield from filter(None, [result["scope"].item()])
+    if not _are_alike(result):
+        yield observed(f"The mean is stable {_where(result, 'mean')}.")
     yield _mean_square(result)
     if "proof" in missing and "w_run" not in result:
         yield f"That is not proved: {missing['proof']}."
-    if "almost_sure_limit" not in missing:
-        yield observed(f"Almost every run is stable {_where(result, 'almost_sure')}{_accuracy(result)}.")
+    if _are_alike(result):
+        yield "Every step meets the same Hessian, so the mean and every run have that limit too."
+    elif "almost_sure_limit" not in missing:
+        where = _where(result, "almost_sure")
+        yield observed(f"Almost every run is stable {where}{_accuracy(result)}.")
     yield from _spread(result)
     for key, name in NAMES.items():
         if key in missing and (key != "w_level" or "w_run" in result):
             yield f"No {name} is given: {missing[key]}."
+
+
+def _are_alike(result: xr.Dataset) -> bool:
+    """Whether all batches have one Hessian, so that the mean square needed no scan of its own."""
+    return not result.sizes["mean_square_sample"]
 
 
 def _digits(result: xr.Dataset, sense: str) -> int:
@@ -114,7 +122,7 @@ def _spread(result: xr.Dataset) -> Iterator[Finding]:
             "variance grows without bound."
         )
     elif np.isinf(total):
-        yield observed(f"{_here(result)} the mean square is not stable, so no variance is settled on.")
+        yield observed(f"{_here(result)} the mean square is not stable, so the variance is infinite.")
     index = float(result["tail_index"])
     if np.isinf(index):
         yield observed("Under additive normal noise every moment of the distance to a minimum is finite.")
@@ -170,7 +178,7 @@ def in_brief(result: xr.Dataset) -> Iterator[Finding]:
         return
     senses = [sense for sense in SENSES if f"{sense}_limit" not in withheld(result)]
     clauses = [f"{SENSES[sense]} {_where(result, sense)}" for sense in senses]
-    if all(np.array_equal(ranges_of(result, "mean"), ranges_of(result, sense)) for sense in senses):
+    if _are_alike(result):
         stable = f"the rule is stable {_where(result, 'mean')}"
     else:
         stable = "; ".join([clauses[0].replace("the mean", "the mean is stable", 1), *clauses[1:]])

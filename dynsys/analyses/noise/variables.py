@@ -45,8 +45,7 @@ class Answers:
         self.withheld: dict[str, str] = {}
         self.ranges: list[tuple[str, float, float]] = []
         self.put(**dict.fromkeys(MEANINGS, np.nan))
-        self.result["parameter"] = described("the one whose limits these are", noisy_map.parameter)
-        self.result["value"] = described("its value in this system", noisy_map.span.usual)
+        noisy_map.note(self.result)
 
     def put(self, **values: float) -> None:
         self.result.update({name: described(MEANINGS[name], values[name]) for name in values})
@@ -67,7 +66,7 @@ class Answers:
         run = follow_states(system, steps or min(LONGEST_RUN, MOST_KEPT // len(system.state)))
         late = slice(run.usable // 2 + 1, run.usable + 1)
         w = run.sharpness.w
-        self.result = from_run(run, {"w": described(W, w, "t")}).merge(self.result)
+        self.result = from_run(run, {"w": described(W, w, "t")}).merge(self.result, combine_attrs="no_conflicts")
         self.result.update(_statistics(w[late]))
         note_preconditioner(self.result, system)
         with self.attempt("w_level"):
@@ -149,11 +148,7 @@ class Answers:
         result["range_high"] = described("where it ends", np.array(highs, float), "range")
         result["withheld_name"] = texts("what is not given", list(self.withheld), "withheld")
         result["withheld_reason"] = texts("and why", list(self.withheld.values()), "withheld")
-        span = self.map.span
-        result["scanned"] = described("the ends of the scan", [span.low, span.high], "end")
         result.attrs["gradients"] = " and ".join(system.noise.causes)
-        if self.map.note:
-            result.attrs["limit"] = self.map.note
         return result
 
 

@@ -5,10 +5,13 @@ from dataclasses import replace
 from fractions import Fraction
 
 from dynsys.engine.tracing import expressions
+from dynsys.engine.tracing.expressions import Node
 from dynsys.engine.tracing.layout import Layout, State
 from dynsys.engine.tracing.program import record
 from dynsys.engine.tracing.rule import Rule
 from dynsys.model.errors import NotApplicable
+
+MOMENTS = {"normal": (Fraction(0), 1.0), "uniform": (Fraction(1, 2), 1 / 12)}  # mean and variance
 
 
 def proportions(values: Sequence[Fraction], slots: Sequence[int]) -> dict[int, Fraction]:
@@ -52,3 +55,26 @@ def fed_back(rule: Rule) -> list[int]:
     inputs, _, outputs = rule.graph()
     needed = rule.feedback(inputs, outputs, rule.layout.entries(0))
     return sorted(needed & set(range(rule.size - 1)))
+
+
+def with_draws_as_states(rule: Rule) -> tuple[Rule, list[float]]:
+    """The rule with a further state that holds its own draws, and the variance of each.
+
+    A step leaves their means there, to which the next step's scatter is to be added.
+    """
+    inputs, parameters, outputs = rule.graph()
+    draws = [node for node in expressions.below(outputs) if node.name in MOMENTS]
+    leaves = {node: expressions.leaf() for node in draws}
+
+    def rewrite(node: Node, a: Node, b: Node) -> Node:
+        return leaves[node] if node in leaves else expressions.rebuilt(node, a, b)
+
+    outputs = expressions.rewritten(outputs, rewrite)
+    means = [expressions.constant(MOMENTS[node.name][0]) for node in draws]
+    program = record(
+        Layout.join([*inputs.state, *leaves.values()], inputs.t, inputs.results),
+        parameters,
+        [*outputs[: rule.size], *means, *outputs[rule.size :]],
+    )
+    layout = replace(rule.layout, states=(*rule.layout.states, State("draws", (len(draws),))))
+    return replace(rule, program=program, layout=layout), [MOMENTS[n.name][1] for n in draws]

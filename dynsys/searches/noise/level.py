@@ -14,14 +14,18 @@ from dynsys.engine.arithmetic.operations import on_floats_with_warnings
 from dynsys.engine.tracing.rule import Rule
 from dynsys.model.errors import NotApplicable
 from dynsys.searches.noise.loop import Loop
-from dynsys.searches.noise.moments import stationary
+from dynsys.searches.noise.moments import Forcing, stationary
 
 MOST_DIMENSIONS = 64
 LARGEST_COUPLED = 8  # entries of p for which Newton's method has the whole Jacobian
-MOST_STEPS = 100
+MOST_STEPS = 50
 NUDGE = 1e-4  # of p, for a derivative
 TOLERANCE = 1e-7
-UNSETTLED = "no value of p was found that reproduces itself"
+
+
+class Unsettled(NotApplicable):
+    def __init__(self) -> None:
+        super().__init__("no value of p was found that reproduces itself")
 
 
 class Averaged:
@@ -59,13 +63,13 @@ class Averaged:
         p = 1.5 * np.maximum(p, self.reproduced(p).max())
         for _ in range(MOST_STEPS):
             step = self._newton_step(p)
-            while not (step < p).all() or not self._is_stable(p - step):
-                step *= 0.9
-            p = p - step
             if abs(step / p).max() < TOLERANCE:
                 self._require_memory_to_fade(p)
                 return p
-        raise NotApplicable(UNSETTLED)
+            while not (step < p).all() or not self._is_stable(p - step):
+                step *= 0.9
+            p = p - step
+        raise Unsettled
 
     def _is_stable(self, p: np.ndarray) -> bool:
         return self.frozen(p).moving.radius < 1 - 1e-11
@@ -82,13 +86,13 @@ class Averaged:
             columns = [excess(p * (1 + NUDGE * unit)) - here for unit in np.eye(len(p))]
             step = p * NUDGE * np.linalg.lstsq(np.column_stack(columns), here)[0]
         if not np.isfinite(step).all():
-            raise NotApplicable(UNSETTLED)
+            raise Unsettled
         return step
 
     def reproduced(self, p: np.ndarray) -> np.ndarray:
         """The rule's own p, once its buffers have settled under the law that this p gives."""
         step = self._step_at(p)
-        for _ in range(MOST_STEPS):
+        for _ in range(MOST_STEPS // 2):
             moves = [self._settle(step, name, slow) for name, slow in self.buffers.items()]
             if max(moves, default=0) < TOLERANCE / 100:
                 break
@@ -105,12 +109,14 @@ class Averaged:
         slope = (step(nudged, slow).mean(axis=1) - nudged[slow] - drift) / (scale / 100)
         is_held = slope < -1e-10
         move = np.where(is_held, -drift / np.where(is_held, slope, 1), np.sign(drift) * scale / 2)
-        if not np.isfinite(now + move).all() or (~is_held & (drift > 0) & (now > 1e12 * drift)).any():
+        has_run_off = ~is_held & (drift > 0) & (now > 1e6 * drift)
+        if has_run_off.any() or not np.isfinite(now + move).all():
             raise NotApplicable(f"{name} does not settle under the noise")
         self.held[slow] += np.where(now > 0, np.maximum(move, -(1 - 1e-6) * now), move)
         return float(abs(move / scale).max())
 
     def _require_memory_to_fade(self, p: np.ndarray) -> None:
+        self.reproduced(p)
         step = self._step_at(p)
         for name, slow in self.buffers.items():
             doubled = self.held.copy()
@@ -123,7 +129,7 @@ class Averaged:
         """From values of the buffers to some of the rule's outputs, at samples of the law."""
         loop = self.frozen(p)
         size = self.rule.dimension
-        law = stationary(loop, self.noise * np.tile(np.eye(size), (loop.calls, 1)))
+        law = stationary(loop, Forcing.of_gradients(self.noise, loop))
         signals = law.mean[:, None] + _root(law.covariance) @ self.normals[size:]
         added = loop.rows.offsets[0, :, None] + self.noise * self.normals[:size]
         count = self.normals.shape[1]

@@ -24,6 +24,11 @@ class LinearRule(NamedTuple):
         one = LinearRule(*(part[::dimension, ::dimension] for part in self))
         return one if all(map(np.array_equal, one.copied(dimension), self)) else None
 
+    def held(self, dimension: int) -> np.ndarray:
+        """For each coordinate of x, whether the step leaves it as it is."""
+        is_kept = self.carry[:dimension] == np.eye(dimension, len(self.carry))
+        return is_kept.all(axis=1) & ~self.push[:dimension].any(axis=1)
+
     def copied(self, dimension: int) -> "LinearRule":
         return LinearRule(*(np.kron(part, np.eye(dimension)) for part in self))
 
@@ -122,15 +127,21 @@ class Loop:
         return np.sort(qr(self.resting.T, mode="r", pivoting=True)[1][self.resting.shape[1] :])
 
     @functools.cached_property
+    def distance(self) -> np.ndarray:
+        """The matrix that takes a state to those entries, and every resting state to 0."""
+        resting = self.resting
+        dropped = np.setdiff1d(np.arange(self.size), self.kept)
+        found = np.eye(self.size)[self.kept]
+        found[:, dropped] = -resting[self.kept] @ np.linalg.inv(resting[dropped])
+        return found
+
+    @property
     def moving(self) -> "Loop":
         """The loop of the distance from the resting states, which is what can be stable."""
-        resting = self.resting
-        if not resting.size:
+        if not self.resting.size:
             return self
         kept = self.kept
-        dropped = np.setdiff1d(np.arange(self.size), kept)
-        distance = np.eye(self.size)[kept]
-        distance[:, dropped] = -resting[kept] @ np.linalg.inv(resting[dropped])
+        distance = self.distance
         carry, push, look, chain = self.rule
         rule = LinearRule(distance @ carry[:, kept], distance @ push, look[:, kept], chain)
         return replace(self, rule=rule)

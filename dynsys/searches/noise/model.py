@@ -14,7 +14,7 @@ from dynsys.engine.arithmetic.wide_arrays import floats
 from dynsys.engine.frozen.core import core_of
 from dynsys.engine.frozen.edge import EDGE
 from dynsys.engine.frozen.frozen_map import Frozen, frozen_from
-from dynsys.engine.frozen.late_rule import fed_back, late_rule, proportions
+from dynsys.engine.frozen.late_rule import fed_back, late_rule, proportions, with_draws_as_states
 from dynsys.engine.frozen.preconditioner import preconditioner
 from dynsys.engine.frozen.step_maps import maps_of
 from dynsys.engine.resources import require_memory
@@ -24,16 +24,20 @@ from dynsys.model.errors import InputError, NotApplicable
 from dynsys.model.noise import SETTINGS
 from dynsys.model.system import System
 from dynsys.model.values import exact
-from dynsys.searches.noise.level import Averaged
+from dynsys.searches.noise.level import Averaged, Unsettled
+from dynsys.searches.noise.limits import mean_square_margin
 from dynsys.searches.noise.loop import LinearRule, Loop, natural_basis
-from dynsys.searches.noise.moments import stationary
+from dynsys.searches.noise.moments import Forcing, stationary
 from dynsys.searches.noise.ranges import Span
-from dynsys.searches.noise.reading import read_rows, read_rule
+from dynsys.searches.noise.reading import read_affine_rule, read_rows, read_rule
 from dynsys.searches.noise.rows import Rows
 
+LOSS_SCALE = "loss_scale"  # a factor on the loss, which varies where there is no parameter
 MOST_DIMENSIONS = 1000
 MOST_HESSIAN_ENTRIES = 30_000_000
 MOST_STATES = 400  # that the rows touch
+FAINT = 3e-3  # noise, as a share of the p that puts w half way to the edge
+NEAR_EDGE = 0.995 * EDGE
 # Stands for a value of the parameter at which the step has none.
 UNDEFINED = Loop(
     LinearRule(np.full((1, 1), np.inf), *np.zeros((3, 1, 1))),
@@ -110,8 +114,11 @@ class Model:
         except NotApplicable as error:
             cause = f": {self.rule.obstacle}" if self.rule.obstacle else ""
             raise NotApplicable(f"{error}{cause}") from None
-        if self.is_timed and not step.push.any():
+        held = step.held(self.system.dimension)
+        if self.is_timed and held.all():
             raise NotApplicable("the step dies out as t grows, so its limit feels no noise")
+        if held.any():
+            raise NotApplicable("the rule holds some of x still, and that can never reach a minimum")
 
     def _name(self, given: str | None) -> str:
         system = self.system
@@ -120,9 +127,7 @@ class Model:
                 return system.parameter_name("eta")
             except InputError:
                 own = [name for name in self.traced.slots if name not in system.noise_settings]
-                if not own:
-                    raise NotApplicable("the system has no parameter to find a limit of") from None
-                return own[0]
+                return own[0] if own else LOSS_SCALE
         name = system.parameter_name(str(given))
         variable = system.variables[name]
         if variable is SETTINGS.get(name) or variable.form not in ("number", "array"):
@@ -141,15 +146,24 @@ class Model:
     def frozen(self) -> Frozen:
         return frozen_from(self.core)
 
+    @property
+    def is_scaled(self) -> bool:
+        """Whether what varies is a factor on the loss, and no parameter."""
+        return self.parameter not in self.system.variables
+
     @functools.cached_property
     def free(self) -> Mapping[int, Fraction]:
-        if self.system.parameters.get(self.parameter) is None:
+        if self.is_scaled:
+            return {}
+        if self.system.parameters[self.parameter] is None:
             raise InputError(f"{self.parameter} is None here; give it a value to find its limit")
         return proportions(self.traced.values, self.traced.slots_of(self.parameter))
 
     @functools.cached_property
     def span(self) -> Span:
         """The parameter's range, or its positive part if that has no low end."""
+        if self.is_scaled:
+            return Span(0.0, np.inf, 1.0)
         usual = max((self.traced.values[slot] for slot in self.free), key=abs)
         low, high = self.ends
         if usual < low or (high is not None and high <= low):
@@ -195,6 +209,9 @@ class Model:
         return late, fed_back(late)
 
     def _linear_rule(self, value: float, p: np.ndarray) -> LinearRule | None:
+        if self.is_scaled:
+            rule = read_rule(self.late, self.entries, 0, p)
+            return rule._replace(push=value * rule.push, chain=value * rule.chain)
         if self._freed:
             return read_rule(*self._freed, value, p)
         try:
@@ -209,7 +226,7 @@ class Model:
         values = self._values(value) if self._is_in_loss else self.traced.values
         landscape = self._read_landscape(values)
         rule = self._linear_rule(value, p)
-        if rule is None or not all(np.isfinite(part).all() for part in (*rule, landscape.rows.mean)):
+        if rule is None or rule.held(size).all() or not _are_finite(*rule, landscape.rows.mean):
             return Placed(UNDEFINED, np.ones((size, 1)))
         if size > 1 and (one := rule.for_one_coordinate(size)):
             rows = landscape.turned
@@ -219,14 +236,36 @@ class Model:
         _require_affordable(found.loop)
         return found
 
+    def _with_own_terms(self, p: np.ndarray) -> tuple[Loop, Forcing]:
+        """For a rule that adds constants or draws to its step, which the frozen map leaves out."""
+        whole, variances = with_draws_as_states(self.core.whole)
+        late = late_rule(whole, {})
+        entries = fed_back(late)
+        rule, constants = read_affine_rule(late, entries, 0, p)
+        if constants[len(entries) :].any():
+            raise NotApplicable("the rule shifts the point of a gradient by a constant")
+        loop = Loop(rule, self._read_landscape(self.traced.values).rows)
+        _require_affordable(loop)
+        scatter = np.diag(np.append(np.zeros(self.rule.size), variances)[entries])
+        return loop, Forcing(float(self.system.noise.size), constants[: len(entries)], scatter)
+
     def variance(self, p: np.ndarray) -> np.ndarray:
-        """That of each coordinate of x in the long run, where the mean square is stable."""
+        """That of each coordinate of x in the long run."""
+        if self.is_adaptive and self.w(p) > NEAR_EDGE:
+            raise NotApplicable("so near the edge it is set by bursts, which the frozen map has not")
         if self.core.is_forced:
-            raise NotApplicable("the rule adds terms or draws of its own, which are left out here")
-        loop, basis = self.placed(self.span.usual, p)
+            loop, forcing = self._with_own_terms(p)
+            basis = np.eye(self.system.dimension)
+        else:
+            loop, basis = self.placed(self.span.usual, p)
+            forcing = Forcing.of_gradients(float(self.system.noise.size), loop)
+        margin, error = mean_square_margin(loop.moving)
+        if margin >= -error:
+            if mean_square_margin(self.placed(self.span.usual, p).loop.moving).value < -1e-9:
+                raise NotApplicable("what the rule adds to its step does not settle")
+            return np.full(self.system.dimension, np.inf)
         size = loop.rows.dimension
-        shaking = float(self.system.noise.size) * np.tile(np.eye(size), (loop.calls, 1))
-        law = stationary(loop, shaking)
+        law = stationary(loop, forcing)
         covariance = law.covariance[:size, :size]
         # The basis's last column also stands for the directions that it leaves out.
         shares = basis**2
@@ -259,7 +298,17 @@ class Model:
             raise NotApplicable("the frozen map has no edge on this loss, or is not stable below it")
         whole = late_rule(self.core.whole, {})
         start = floats(self.system.state)
-        return Averaged(whole, self.entries, frozen, float(noise.size), start).level(first)
+
+        def at(size: float) -> np.ndarray:
+            return Averaged(whole, self.entries, frozen, size, start).level(first)
+
+        try:
+            return at(max(float(noise.size), 1e-100))
+        except Unsettled:
+            # Newton's method may stall against the edge, and less noise only brings w nearer to it.
+            if noise.size < FAINT * first[0] and self.w(p := at(FAINT * first[0])) > NEAR_EDGE:
+                return p
+            raise
 
 
 def _with_one_row(system: System) -> System:
@@ -271,6 +320,10 @@ def _with_one_row(system: System) -> System:
     parameters = MappingProxyType({**system.parameters, **changed})
     lean = replace(system, parameters=parameters, data=system.data[:1], _derived={})
     return system.derived("with one row", lambda: lean)
+
+
+def _are_finite(*arrays: np.ndarray) -> bool:
+    return all(np.isfinite(array).all() for array in arrays)
 
 
 def _require_affordable(loop: Loop) -> None:

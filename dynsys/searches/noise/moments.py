@@ -19,6 +19,21 @@ MOST_DOUBLINGS = 60
 NEGLIGIBLE = 1e-9  # a share of a push, which is taken for rounding
 
 
+class Forcing(NamedTuple):
+    """What each step adds, whatever the state."""
+
+    noise: float  # times standard normals, to the gradients, which all get the same ones
+    mean: np.ndarray  # to the state
+    covariance: np.ndarray
+
+    @staticmethod
+    def of_gradients(noise: float, loop: Loop) -> "Forcing":
+        return Forcing(noise, np.zeros(loop.size), np.zeros((loop.size, loop.size)))
+
+    def through(self, matrix: np.ndarray) -> "Forcing":
+        return Forcing(self.noise, matrix @ self.mean, matrix @ self.covariance @ matrix.T)
+
+
 class Stationary(NamedTuple):
     """The law that a loop settles into."""
 
@@ -94,13 +109,13 @@ def gain(loop: Loop, tolerance: float = 1e-13) -> float:
     return float(top.real * scale)
 
 
-def stationary(loop: Loop, noise: np.ndarray) -> Stationary:
-    """For a loop whose mean square is stable, with noise·ξ added to the gradients of each step."""
+def stationary(loop: Loop, forcing: Forcing) -> Stationary:
+    """For a loop whose mean square is stable."""
     moving = loop.moving
+    felt = forcing.through(loop.distance)
     mean = np.zeros(loop.size)
-    mean[loop.kept] = _mean(moving)
-    pushes = _pushes(loop, mean, noise)
-    covariance = _covariance(moving, _pushes(moving, mean[loop.kept], noise))
+    mean[loop.kept] = _mean(moving, felt)
+    covariance = _covariance(moving, _pushes(moving, mean[loop.kept], felt))
     if moving is loop:
         return Stationary(mean, covariance, np.zeros(loop.size, bool))
     # What the mean step conserves says which resting state a run keeps to, unless noise moves it.
@@ -109,12 +124,13 @@ def stationary(loop: Loop, noise: np.ndarray) -> Stationary:
     at_rest = resting @ np.linalg.solve(left @ resting, left)
     lift = (np.eye(loop.size) - at_rest)[:, loop.kept]
     covariance = lift @ covariance @ lift.T
+    pushes = _pushes(loop, mean, forcing)
     pushes += loop.inlet @ loop.scatter(loop.outlet @ covariance @ loop.outlet.T) @ loop.inlet.T
     drift = ((at_rest @ pushes) * at_rest).sum(axis=1)
     return Stationary(mean, covariance, drift > NEGLIGIBLE * pushes.diagonal().max())
 
 
-def _mean(loop: Loop) -> np.ndarray:
+def _mean(loop: Loop, forcing: Forcing) -> np.ndarray:
     rows = loop.rows
     if loop.is_affine:
         (inputs,) = loop.steps(rows.mean[None]).inputs
@@ -122,12 +138,17 @@ def _mean(loop: Loop) -> np.ndarray:
     else:
         offsets = np.tile(rows.batches.offsets, loop.calls)
         push = np.einsum("b,bij,bj->i", rows.batches.chances, loop.listed.inputs, offsets)
-    return np.linalg.solve(np.eye(loop.size) - loop.mean, push)
+    return np.linalg.solve(np.eye(loop.size) - loop.mean, push + forcing.mean)
 
 
-def _pushes(loop: Loop, mean: np.ndarray, noise: np.ndarray) -> np.ndarray:
+def _pushes(loop: Loop, mean: np.ndarray, forcing: Forcing) -> np.ndarray:
     """The covariance of one step from the mean state."""
+    return forcing.covariance + _gradients_pushes(loop, mean, forcing.noise)
+
+
+def _gradients_pushes(loop: Loop, mean: np.ndarray, size: float) -> np.ndarray:
     rows = loop.rows
+    noise = size * np.tile(np.eye(rows.dimension), (loop.calls, 1))
     if loop.is_affine:
         (inputs,) = loop.steps(rows.mean[None]).inputs
         if not loop.rule.chain.any():

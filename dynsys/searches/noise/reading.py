@@ -48,34 +48,38 @@ def _variables(count: int) -> list[Affine]:
     return [Affine(0.0, unit) for unit in np.eye(count)]
 
 
-@np.errstate(all="ignore")
-def read_rule(rule: Rule, entries: Sequence[int], value: float, p: np.ndarray | None) -> LinearRule:
+def read_rule(rule: Rule, entries: Sequence[int], value: float, p: np.ndarray) -> LinearRule:
     """A `late_rule` on these entries of its state, at a value of its parameter and of p."""
+    return read_affine_rule(rule, entries, value, p)[0]
+
+
+@np.errstate(all="ignore")
+def read_affine_rule(
+    rule: Rule, entries: Sequence[int], value: float, p: np.ndarray
+) -> tuple[LinearRule, np.ndarray]:
+    """The same, with the constant that it adds to each entry and then to each gradient's point."""
     spans = list(rule.layout.spans("gradient"))
     size = len(entries)
     variables = _variables(size + len(spans) * rule.dimension)
     known = dict(zip(entries, variables))
     gradients = iter(variables[size:])
     marks = itertools.cycle([p, *[np.ones(1)] * rule.factors])
-
-    def mark(argument: list[Any]) -> list[Any]:
-        held = next(marks)
-        return [None] * len(argument) if held is None else list(np.resize(held, len(argument)))
-
     outputs = rule.evaluate(
         on_affine,
         [],
         [*map(known.get, range(rule.size - 1)), np.float64(value)],
         None,
         lambda point: list(itertools.islice(gradients, len(point))),
-        mark,
+        lambda argument: list(np.resize(next(marks), len(argument))),
     )
     matrix = np.zeros((len(variables),) * 2)
-    for row, k in zip(matrix, itertools.chain(entries, *spans)):
+    constants = np.zeros(len(variables))
+    for row, k in enumerate(itertools.chain(entries, *spans)):
         if outputs[k] is None:
             raise NotApplicable("the rule is not linear in its states and its gradients")
-        row[:] = _affine(outputs[k]).slopes
-    return LinearRule(*(part for half in np.vsplit(matrix, [size]) for part in np.hsplit(half, [size])))
+        constants[row], matrix[row] = _affine(outputs[k])
+    parts = (part for half in np.vsplit(matrix, [size]) for part in np.hsplit(half, [size]))
+    return LinearRule(*parts), constants
 
 
 @np.errstate(all="ignore")
