@@ -4,11 +4,10 @@ from matplotlib.figure import Figure
 from study import publish
 
 import dynsys
-from dynsys.toolkit import NoisyMap
 
 
 def predicted_level(noise):
-    frozen = NoisyMap(dynsys.system("adam", noise=noise))
+    frozen = dynsys.toolkit.NoisyMap(dynsys.system("adam", noise=noise))
     frozen.hold(frozen.level())
     return frozen.w()
 

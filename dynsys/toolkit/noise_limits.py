@@ -17,6 +17,7 @@ from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.analysis import require_system
 from dynsys.model.errors import InputError, NotApplicable
+from dynsys.model.noise import Noise
 from dynsys.model.provenance import as_json
 from dynsys.model.system import System
 from dynsys.searches.noise.limits import Limits
@@ -72,7 +73,7 @@ class NoisyMap:
         return self._model.is_adaptive
 
     def note(self, result: xr.Dataset) -> None:
-        """Record what was asked: `parameter`, `value`, `scanned`, `scope`, and any limit in t.
+        """Record what was asked: `parameter`, `value`, `scanned`, `scope`, the noise, any limit in t.
 
         Args:
             result: The Dataset, which is changed in place.
@@ -89,6 +90,7 @@ class NoisyMap:
         result["value"] = described("its value in this system", usual)
         result["scanned"] = described("the ends of its range", [low, high], "end")
         result["scope"] = described("what the limits leave out", scope)
+        result.attrs["gradients"] = " and ".join(self._model.system.noise.causes)
         if self._model.is_timed:
             result.attrs["limit"] = limit_note(1)
 
@@ -216,6 +218,7 @@ class NoisyMap:
             "rows": [list(map(str, row)) for row in problem.rows],
             "size": problem.batch_size,
             "replacement": problem.replacement,
+            "noise": str(model.system.noise.size),
             "ends": [None if end is None else str(end) for end in model.ends],
         }
         result.attrs["graph"] = as_json(graph)
@@ -268,8 +271,12 @@ def mean_square_holds(result: xr.Dataset, graph: Trace, parameter: str, ranges: 
     )
     low, high = (end and Fraction(end) for end in stored["ends"])
     found = core_of(replace(graph.rule, given=None))
+    is_whole = not problem.replacement and problem.batch_size == len(problem.rows)
+    size = None if is_whole else problem.batch_size
+    noise = Noise(Fraction(stored["noise"]), 0, size, problem.replacement)
     return (
-        is_same(result["scanned"], [float(low), np.inf if high is None else float(high)])
+        result.attrs["gradients"] == " and ".join(noise.causes)
+        and is_same(result["scanned"], [float(low), np.inf if high is None else float(high)])
         and result.attrs.get("limit") == (limit_note(1) if found.rule.program.timed else None)
         and result["scope"].item() == (FORCED if found.is_forced else "")
         and ranges_agree(np.reshape(ranges, (-1, 2)), SecondMoments(problem).stable_ranges(low, high))

@@ -49,7 +49,7 @@ def noise(
         )
     answers.add_limits()
     answers.add_spread(system)
-    return answers.finished(system)
+    return answers.finished()
 
 
 noise.summary(sentences.summary)

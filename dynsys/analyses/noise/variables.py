@@ -140,7 +140,7 @@ class Answers:
         meaning = "its sum over the coordinates"
         self.result["total_variance"] = described(meaning, variance.sum())
 
-    def finished(self, system: System) -> xr.Dataset:
+    def finished(self) -> xr.Dataset:
         result = self.result
         senses, lows, highs = ([each[k] for each in self.ranges] for k in range(3))
         result["range_sense"] = texts("what is stable in each range", senses, "range")
@@ -148,7 +148,6 @@ class Answers:
         result["range_high"] = described("where it ends", np.array(highs, float), "range")
         result["withheld_name"] = texts("what is not given", list(self.withheld), "withheld")
         result["withheld_reason"] = texts("and why", list(self.withheld.values()), "withheld")
-        result.attrs["gradients"] = " and ".join(system.noise.causes)
         return result
 
 
