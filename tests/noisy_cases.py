@@ -57,7 +57,9 @@ def every_step(rule, data, size, replacement, **parameters):
     """The matrix, on (z, 1), of the user's own function for each equally likely batch."""
     hessians, minima = data
     rows = range(len(hessians))
-    batches = itertools.product(rows, repeat=size) if replacement else itertools.combinations(rows, size)
+    batches = (
+        itertools.product(rows, repeat=size) if replacement else itertools.combinations(rows, size)
+    )
     states = len(rule.states) * minima.shape[1]
     found = []
     for batch in batches:

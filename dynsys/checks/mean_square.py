@@ -27,11 +27,12 @@ from dynsys.engine.frozen.late_rule import fed_back, late_rule
 from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.rule import Rule
 from dynsys.model.errors import NotApplicable
+from dynsys.model.values import exact
 
 MOST_STATES = 8
 MOST_BATCHES = 1000
 FEW_BATCHES = 40  # these are listed even where their first two moments would do
-MOST_WORK = 4e7  # the determinant's degree, times the bits in one of its values, times its rows
+MOST_WORK = 8e7  # powers of the parameter × M's rows³ × the bits of an entry
 NEAR = 1e-9  # the share within which a stated end must meet the true one
 FREE = "parameter"
 
@@ -42,7 +43,7 @@ class Problem(NamedTuple):
     rule: Rule
     free: Mapping[int, Fraction]
     row: Program  # (x..., a row's entries...) → its loss, then its gradient
-    rows: Sequence[Sequence[Fraction]]
+    rows: np.ndarray  # of floats, each of which stands for its shortest decimal
     batch_size: int
     replacement: bool
 
@@ -62,7 +63,7 @@ class SecondMoments:
         self.size = layers.shape[-1]
         self.pairs = list(itertools.combinations_with_replacement(range(self.size), 2))
         bits = 2 * max((entry.height_bits() for entry in layers.flat), default=0)
-        if 2 * layers.shape[1] * len(self.pairs) ** 3 * (bits + 50) > 4 * MOST_WORK:
+        if layers.shape[1] * len(self.pairs) ** 3 * (bits + 50) > MOST_WORK:
             raise NotApplicable("its exact determinant would take too long")
         self.layers = self._squared(weights, layers)
 
@@ -205,7 +206,8 @@ class _Steps:
             parameters[slot] = self.value * factor
         evaluate = problem.row.bind(self.arithmetic, parameters)
         x = self.state[:size]
-        gradients = (evaluate([*x, *map(self.value.like, row)])[1:] for row in problem.rows)
+        rows = ([self.value.like(exact(entry)) for entry in row] for row in problem.rows.tolist())
+        gradients = (evaluate([*x, *row])[1:] for row in rows)
         return [self.slopes(gradient, self.names[:size]) for gradient in gradients]
 
     def batches(self) -> Iterator[tuple[Fraction, np.ndarray]]:
@@ -267,7 +269,9 @@ def _by_power(matrices: np.ndarray) -> tuple[fmpq_poly, np.ndarray]:
         if names_in(entry.bottom):
             bottom = univariate(entry.bottom)
             denominator *= bottom // denominator.gcd(bottom)
-    tops = each(lambda entry: [univariate(entry.top) * denominator / univariate(entry.bottom)], matrices)
+    tops = each(
+        lambda entry: [univariate(entry.top) * denominator / univariate(entry.bottom)], matrices
+    )
     degree = max(denominator.degree(), *(top.degree() for (top,) in tops.flat))
     layers = [each(lambda top, k=k: top[0][k], tops) for k in range(degree + 1)]
     return denominator, np.stack(layers, axis=1)

@@ -1,6 +1,7 @@
 """What noise does to a linear rule on a sum of quadratics, and the level of an adaptive one."""
 
 import functools
+import itertools
 import json
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from dynsys.checks.mean_square import MOST_BATCHES, Problem, SecondMoments, ranges_agree
+from dynsys.checks.mean_square import Problem, SecondMoments, ranges_agree
 from dynsys.engine.frozen.core import core_of
 from dynsys.engine.frozen.late_rule import proportions
 from dynsys.engine.tracing.program import Program
@@ -47,7 +48,8 @@ class NoisyMap:
 
     Examples:
         >>> from dynsys.toolkit import NoisyMap
-        >>> found = NoisyMap(dynsys.system("gd", loss="least-squares", data=[[1, 0], [2, 0]], batch_size=1))
+        >>> system = dynsys.system("gd", loss="least-squares", data=[[1, 0], [2, 0]], batch_size=1)
+        >>> found = NoisyMap(system)
         >>> [round(end, 4) for end in found.stable("mean_square").ranges[0]]
         [0.0, 0.5882]
     """
@@ -73,7 +75,7 @@ class NoisyMap:
         return self._model.is_adaptive
 
     def note(self, result: xr.Dataset) -> None:
-        """Record what was asked: `parameter`, `value`, `scanned`, `scope`, the noise, any limit in t.
+        """Record `parameter`, `value`, `scanned` and `scope`, the noise, and any limit in t.
 
         Args:
             result: The Dataset, which is changed in place.
@@ -147,9 +149,11 @@ class NoisyMap:
     def _limits(self) -> Limits:
         exact = [] if isinstance(self._exact, str) else self._exact
         hints = [(low + min(high, 2 * low + 1)) / 2 for low, high in exact]
-        hints += [(before[1] + after[0]) / 2 for before, after in zip(exact, exact[1:])]
+        hints += [(before[1] + after[0]) / 2 for before, after in itertools.pairwise(exact)]
         held = self._held
-        return Limits(lambda value: self._model.placed(value, held).loop, self.span, np.array(hints))
+        return Limits(
+            lambda value: self._model.placed(value, held).loop, self.span, np.array(hints)
+        )
 
     @np.errstate(all="ignore")
     def stable(self, sense: str) -> Scan:
@@ -185,8 +189,6 @@ class NoisyMap:
             return "p is held at a value that was not proved"
         if model.is_scaled:
             return "proofs are about a parameter, and the system has none"
-        if len(model.table) > MOST_BATCHES:
-            return f"proofs take up to {MOST_BATCHES:,} rows"
         try:
             return SecondMoments(model.problem).stable_ranges(*model.ends)
         except NotApplicable as error:
@@ -215,7 +217,7 @@ class NoisyMap:
         graph["parameters"] = json.loads(as_json(model.system.parameters))
         graph["batches"] = {
             "row": problem.row.to_data(),
-            "rows": [list(map(str, row)) for row in problem.rows],
+            "rows": problem.rows.tolist(),
             "size": problem.batch_size,
             "replacement": problem.replacement,
             "noise": str(model.system.noise.size),
@@ -265,7 +267,7 @@ def mean_square_holds(result: xr.Dataset, graph: Trace, parameter: str, ranges: 
         graph.rule,
         proportions(graph.values, graph.slots_of(parameter)),
         Program.from_data(stored["row"]),
-        [list(map(Fraction, row)) for row in stored["rows"]],
+        np.array(stored["rows"], float),
         stored["size"],
         stored["replacement"],
     )
@@ -279,5 +281,7 @@ def mean_square_holds(result: xr.Dataset, graph: Trace, parameter: str, ranges: 
         and is_same(result["scanned"], [float(low), np.inf if high is None else float(high)])
         and result.attrs.get("limit") == (limit_note(1) if found.rule.program.timed else None)
         and result["scope"].item() == (FORCED if found.is_forced else "")
-        and ranges_agree(np.reshape(ranges, (-1, 2)), SecondMoments(problem).stable_ranges(low, high))
+        and ranges_agree(
+            np.reshape(ranges, (-1, 2)), SecondMoments(problem).stable_ranges(low, high)
+        )
     )

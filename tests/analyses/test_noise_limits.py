@@ -80,7 +80,9 @@ def test_the_variance_of_the_heavy_ball():
     eta, beta, mean = 0.1, 0.9, np.mean(CURVATURES)
     response = eta * (1 + beta) / ((1 - beta) * mean * (2 * (1 + beta) - eta * mean))
     due = 0.3**2 * response / (1 - np.var(CURVATURES) * response)
-    assert NoisyMap(on_mixed(beta, eta=eta, noise=0.3)).variance() == pytest.approx([due], rel=1e-10)
+    assert NoisyMap(on_mixed(beta, eta=eta, noise=0.3)).variance() == pytest.approx(
+        [due], rel=1e-10
+    )
 
 
 @pytest.mark.parametrize(
@@ -120,10 +122,14 @@ def test_more_dimensions_than_rows(rule):
     targets = np.array([1, -1, 2.0])
     minima = inputs * (targets / (inputs**2).sum(axis=1))[:, None]
     data = (inputs[:, :, None] * inputs[:, None], minima)
-    system = dynsys.system(rule, loss="least-squares", data=(inputs, targets), batch_size=1, eta=0.02)
+    system = dynsys.system(
+        rule, loss="least-squares", data=(inputs, targets), batch_size=1, eta=0.02
+    )
     found = NoisyMap(system)
     end = found.stable("mean_square").ranges[0][1]
-    below, above = (square_radius(every_step(rule, data, 1, True, eta=end * k)) for k in (0.999, 1.001))
+    below, above = (
+        square_radius(every_step(rule, data, 1, True, eta=end * k)) for k in (0.999, 1.001)
+    )
     assert below < 1 + 1e-9 and above > 1 + 1e-5
     due = variance_after(every_step(rule, data, 1, True, eta=0.02), np.array(system.state, float))
     assert found.variance() == pytest.approx(due[:5], rel=1e-6)
@@ -132,10 +138,14 @@ def test_more_dimensions_than_rows(rule):
 
 
 def test_flat_directions_are_proved_too():
-    system = dynsys.system("heavy-ball", loss="least-squares", data=[[1, 2, 0], [2, 4, 1]], batch_size=1)
+    system = dynsys.system(
+        "heavy-ball", loss="least-squares", data=[[1, 2, 0], [2, 4, 1]], batch_size=1
+    )
     result = dynsys.noise(system)
     mean, spread = 12.5, 7.5**2
-    assert result.mean_square_limit == pytest.approx(3.8 * mean / (mean**2 + 19 * spread), rel=1e-12)
+    assert result.mean_square_limit == pytest.approx(
+        3.8 * mean / (mean**2 + 19 * spread), rel=1e-12
+    )
     assert verified(result)
 
 
@@ -149,7 +159,9 @@ def test_many_rows_in_many_dimensions(ridge):
     hessians = dynsys.toolkit.row_losses(system).hessians()
     mean, share = hessians.mean(axis=0), 57 / (3 * 59)
     linear = (np.kron(mean, np.eye(9)) + np.kron(np.eye(9), mean)) / 2
-    square = (1 - share) * np.kron(mean, mean) + share * np.mean([np.kron(h, h) for h in hessians], 0)
+    square = (1 - share) * np.kron(mean, mean) + share * np.mean(
+        [np.kron(h, h) for h in hessians], 0
+    )
     due = 2 / radius(np.linalg.solve(linear, square))
     assert limit(system, "mean_square") == pytest.approx(due, rel=1e-9)
 
@@ -275,7 +287,9 @@ def test_the_level_of_other_rules_is_that_of_their_runs(system):
     assert "approximation" in said(result)
 
 
-@pytest.mark.parametrize(("name", "reason"), [("amsgrad", "never falls"), ("adagrad", "not settle")])
+@pytest.mark.parametrize(
+    ("name", "reason"), [("amsgrad", "never falls"), ("adagrad", "not settle")]
+)
 def test_a_rule_that_never_forgets_has_no_level(name, reason):
     result = dynsys.noise(dynsys.system(name, noise=1e-3), steps=1000)
     assert np.isnan(result.w_level) and reason in reasons(result)["w_level"]

@@ -45,7 +45,7 @@ def with_batches(result, **changes):
         lambda result: result.assign_attrs(limit="The rule depends on t."),
         lambda result: result.assign_attrs(gradients="batches of 2 drawn with replacement"),
         lambda result: with_batches(result, size=2),
-        lambda result: with_batches(result, rows=[["1"], ["2"]]),
+        lambda result: with_batches(result, rows=[[1], [2]]),
     ],
 )
 def test_a_forged_result_is_rejected_even_with_sentences_to_match(result, forge):
@@ -59,10 +59,14 @@ def test_a_narrow_gap_between_two_stable_ranges_is_found():
         return x - (32 / 57 + 1e-7) * 6 * a / (9 + a * a) * grad(x)
 
     result = dynsys.noise(dynsys.system(humped, loss=mixed, batch_size=1))
-    low, high = (result[f"range_{end}"][result.range_sense == "mean_square"] for end in ("low", "high"))
+    low, high = (
+        result[f"range_{end}"][result.range_sense == "mean_square"] for end in ("low", "high")
+    )
     assert 2.99 < high[0] < 3 < low[1] < 3.01 and high[1] == np.inf
     data = (np.reshape([0.5, 1, 1.5, 5], (4, 1, 1)), np.zeros((4, 1)))
-    assert square_radius(every_step(humped, data, 1, True, a=float(high[0]))) == pytest.approx(1, abs=1e-12)
+    assert square_radius(every_step(humped, data, 1, True, a=float(high[0]))) == pytest.approx(
+        1, abs=1e-12
+    )
     assert result.mean_square_limit == high[0] and verified(result)
 
 

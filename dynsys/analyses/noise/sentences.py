@@ -86,7 +86,11 @@ def _mean_square(result: xr.Dataset) -> Finding:
     ranges = ranges_of(result, "mean_square")
     rest = ""
     if len(ranges) and ranges[-1, 1] < high:
-        rest = ", and for no greater value" if ranges[0, 0] == low else ", and nowhere else above " + number(low)
+        rest = (
+            ", and for no greater value"
+            if ranges[0, 0] == low
+            else ", and nowhere else above " + number(low)
+        )
         rest += "" if np.isinf(high) else f" below {number(high)}"
     return proved(f"The mean square is stable {_where(result, 'mean_square', True)}{rest}.")
 
@@ -111,7 +115,9 @@ def _spread(result: xr.Dataset) -> Iterator[Finding]:
     of_x = "x" if result["variance"].ndim == 0 else "x, summed over its coordinates,"
     if "w_run" in result:
         if np.isfinite(total):
-            yield observed(f"In the same approximation the variance of {of_x} is {number(total, 3)}.")
+            yield observed(
+                f"In the same approximation the variance of {of_x} is {number(total, 3)}."
+            )
         return
     if np.isfinite(total):
         ending = f"settles at {number(total)}" if total else "falls to 0"
@@ -122,10 +128,14 @@ def _spread(result: xr.Dataset) -> Iterator[Finding]:
             "variance grows without bound."
         )
     elif np.isinf(total):
-        yield observed(f"{_here(result)} the mean square is not stable, so the variance is infinite.")
+        yield observed(
+            f"{_here(result)} the mean square is not stable, so the variance is infinite."
+        )
     index = float(result["tail_index"])
     if np.isinf(index):
-        yield observed("Under additive normal noise every moment of the distance to a minimum is finite.")
+        yield observed(
+            "Under additive normal noise every moment of the distance to a minimum is finite."
+        )
     elif index > 0:
         error = float(result["tail_index_error"])
         accuracy = f" (to about {number(max(error, 1e-4 * index), 1)})" if error else ""
@@ -138,27 +148,28 @@ def _spread(result: xr.Dataset) -> Iterator[Finding]:
 def _is_inside(result: xr.Dataset, sense: str) -> bool:
     value = float(result["value"])
     first = float(result["scanned"][0])
-    return any(low < value < high or value == low == first for low, high in ranges_of(result, sense))
+    return any(
+        low < value < high or value == low == first for low, high in ranges_of(result, sense)
+    )
 
 
 def _level(result: xr.Dataset) -> Iterator[Finding | str]:
     level = float(result["w_level"])
     mean = float(result["w_run"])
     if np.isfinite(level):
-        yield (
-            f"In an approximation, which holds p at its mean, w settles at {number(level, 4)}."
-        )
+        yield (f"In an approximation, which holds p at its mean, w settles at {number(level, 4)}.")
     if not np.isfinite(mean):
         return
+    steps = int(result["last_step"] - result["t"][0])
     error = float(result["w_run_error"])
     above = float(result["share_above_edge"])
     yield observed(
-        f"Over the second half of a real run of {int(result['last_step'] - result['t'][0]):,} steps "
+        f"Over the second half of a real run of {steps:,} steps "
         f"w averages {number(mean, 4)} ± {number(error, 1)}, and is above the edge in "
         f"{share(above, 1)} of the steps measured."
     )
     if np.isfinite(level) and above > FEW_BURSTS:
-        yield "The run still crosses the edge, which the approximation leaves out, so that is rough."
+        yield "The run still crosses the edge, which the approximation ignores, so it is rough."
     drift = abs(float(result["w_run_drift"]))
     if drift > max(0.01 * mean, 2.5 * float(result["w_run_spread"])):
         yield "w is still drifting in that run; give it more `steps`."

@@ -66,7 +66,9 @@ class Answers:
         run = follow_states(system, steps or min(LONGEST_RUN, MOST_KEPT // len(system.state)))
         late = slice(run.usable // 2 + 1, run.usable + 1)
         w = run.sharpness.w
-        self.result = from_run(run, {"w": described(W, w, "t")}).merge(self.result, combine_attrs="no_conflicts")
+        self.result = from_run(run, {"w": described(W, w, "t")}).merge(
+            self.result, combine_attrs="no_conflicts"
+        )
         self.result.update(_statistics(w[late]))
         note_preconditioner(self.result, system)
         with self.attempt("w_level"):
@@ -160,7 +162,9 @@ def _statistics(w: np.ndarray) -> dict[str, xr.Variable]:
         "w_run": described("the mean of w over the second half of a real run", w.mean()),
         "w_run_error": described("its standard error", means.std(ddof=1) / np.sqrt(BLOCKS)),
         "w_run_spread": described("the standard deviation of w there", w.std()),
-        "w_run_drift": described("w's change from the start to the end of that half", means[-1] - means[0]),
+        "w_run_drift": described(
+            "w's change from the start to the end of that half", means[-1] - means[0]
+        ),
         "share_above_edge": described("the share of those steps with w > 2", (w > EDGE).mean()),
     }
 

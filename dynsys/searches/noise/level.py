@@ -156,6 +156,8 @@ def _root(covariance: np.ndarray) -> np.ndarray:
 
 def _normals(variables: int) -> np.ndarray:
     """Fixed samples whose moments are exact up to the third, so that squares average exactly."""
-    half = np.random.default_rng(0).normal(size=(variables, max(12_000 // variables, 2 * variables)))
+    half = np.random.default_rng(0).normal(
+        size=(variables, max(12_000 // variables, 2 * variables))
+    )
     white = np.linalg.solve(np.linalg.cholesky(half @ half.T / half.shape[1]), half)
     return np.hstack([white, -white])

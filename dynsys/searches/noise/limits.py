@@ -40,17 +40,19 @@ class Limits:
     """The three scans of a family of loops. `hints` are values at which to try the mean square."""
 
     def __init__(self, family: Family, span: Span, hints: np.ndarray = NO_HINTS) -> None:
+        self.family = family
         self.span = span
         self.hints = hints
-        self.probes = [family(value).moving for value in span.probes]
+        self.probes = [self.loop(value) for value in span.probes]
         self.are_alike = not any(loop.rows.vary for loop in self.probes)
         self.is_quick = all(
             loop.size <= LARGEST_QUICK and (loop.is_affine or loop.rows.batch_count < 500)
             for loop in self.probes
         )
         self.count = 48 if self.is_quick else 16
-        keep = functools.lru_cache(maxsize=256 if self.is_quick else 1)
-        self.loop = keep(lambda value: family(value).moving)
+
+    def loop(self, value: float) -> Loop:
+        return self.family(value).moving
 
     @functools.cached_property
     @stage("limit of the mean")
@@ -102,7 +104,9 @@ class Limits:
 
 
 def _without_brackets(found: Scan) -> Scan:
-    return found._replace(crossings=[Crossing(value, value, value) for value, *_ in found.crossings])
+    return found._replace(
+        crossings=[Crossing(value, value, value) for value, *_ in found.crossings]
+    )
 
 
 def _estimated(loop: Family, span: Span, squares: Scan, method: str) -> Scan:
@@ -116,13 +120,18 @@ def _estimated(loop: Family, span: Span, squares: Scan, method: str) -> Scan:
     rough = scan(margin, span, count, tolerance, inside.ravel())
     crossings = [_narrowed(margin, crossing) for crossing in rough.crossings]
     moved = {old.value: new.value for old, new in zip(rough.crossings, crossings)}
+    # Nothing is claimed of the lowest values, if their exponents are too near 0 to have a sign.
+    is_sure = {value: abs(found.value) > found.error for value, found in rough.samples.items()}
+    is_known = any(low == span.low for low, _ in squares.ranges) or is_sure[min(is_sure)]
+    if not is_known:
+        moved[span.low] = next(filter(is_sure.get, is_sure), span.low)
     ranges = [(moved.get(low, low), moved.get(high, high)) for low, high in rough.ranges]
     samples = {value: found for value, found in rough.samples.items() if found != KNOWN_STABLE}
     return Scan(ranges, crossings, samples)
 
 
 def _narrowed(margin: Callable[[float, bool], Estimate], rough: Crossing) -> Crossing:
-    """One step of Newton's method on the fine margin, and then a value that is sure on each side."""
+    """One step of Newton's method on the fine margin, then a value that is sure on each side."""
     root, low, high = rough
     ahead = root + min(0.05 * abs(root), high - root)
     slope = (margin(ahead, False).value - margin(root, False).value) / (ahead - root or 1)

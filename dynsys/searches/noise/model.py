@@ -23,7 +23,6 @@ from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import InputError, NotApplicable
 from dynsys.model.noise import SETTINGS
 from dynsys.model.system import System
-from dynsys.model.values import exact
 from dynsys.searches.noise.level import Averaged, Unsettled
 from dynsys.searches.noise.limits import mean_square_margin
 from dynsys.searches.noise.loop import LinearRule, Loop, natural_basis
@@ -118,7 +117,9 @@ class Model:
         if self.is_timed and held.all():
             raise NotApplicable("the step dies out as t grows, so its limit feels no noise")
         if held.any():
-            raise NotApplicable("the rule holds some of x still, and that can never reach a minimum")
+            raise NotApplicable(
+                "the rule holds some of x still, and that can never reach a minimum"
+            )
 
     def _name(self, given: str | None) -> str:
         system = self.system
@@ -179,7 +180,7 @@ class Model:
     def problem(self) -> Problem:
         """The same question, as the exact check takes it."""
         noise = self.system.noise
-        rows = [[exact(entry) for entry in row] for row in self.table.tolist()]
+        rows = self.table
         batches = (noise.batch_size, noise.replacement) if noise.batch_size else (len(rows), False)
         return Problem(self.rule, self.free, self.row, rows, *batches)
 
@@ -252,7 +253,9 @@ class Model:
     def variance(self, p: np.ndarray) -> np.ndarray:
         """That of each coordinate of x in the long run."""
         if self.is_adaptive and self.w(p) > NEAR_EDGE:
-            raise NotApplicable("so near the edge it is set by bursts, which the frozen map has not")
+            raise NotApplicable(
+                "so near the edge it is set by bursts, which the frozen map has not"
+            )
         if self.core.is_forced:
             loop, forcing = self._with_own_terms(p)
             basis = np.eye(self.system.dimension)
@@ -295,7 +298,9 @@ class Model:
         # The sharpness is in inverse proportion to p, so at this one w is half way to the edge.
         first = np.array([self.w(np.ones(1)) / (EDGE / 2)])
         if not (first > 0 and frozen(first).moving.radius < 1):
-            raise NotApplicable("the frozen map has no edge on this loss, or is not stable below it")
+            raise NotApplicable(
+                "the frozen map has no edge on this loss, or is not stable below it"
+            )
         whole = late_rule(self.core.whole, {})
         start = floats(self.system.state)
 

@@ -25,7 +25,9 @@ class Span(NamedTuple):
     @property
     def probes(self) -> tuple[float, float]:
         """The usual value, which may be special as a momentum of 0 is, and one that is not."""
-        return self.usual, self.low + 0.371 * (min(self.usual, self.high) - self.low or min(self.high - self.low, 1))
+        return self.usual, self.low + 0.371 * (
+            min(self.usual, self.high) - self.low or min(self.high - self.low, 1)
+        )
 
     def ladder(self) -> np.ndarray:
         """Values of every size, densest around the usual one."""
