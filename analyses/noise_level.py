@@ -18,7 +18,7 @@ def study(size=64):
         {"noise": f"1e-9:1e-3:{size}:log", "noise_seed": "0:15:16"},
         ["w_mean"],
         transient=50_000,
-        steps=100_000,
+        steps=2000 * size,
     )
     found["w_level"] = ("noise", [predicted_level(noise) for noise in found.noise.values])
 

@@ -19,7 +19,7 @@ import numpy as np
 from flint import fmpq, fmpq_mat, fmpq_poly
 
 from dynsys.engine.arithmetic.balls import fraction, precision, rational
-from dynsys.engine.arithmetic.matrices import all_positive, each, pivots
+from dynsys.engine.arithmetic.matrices import all_positive, pivots
 from dynsys.engine.arithmetic.rational_functions import Ratio, names_in, univariate
 from dynsys.engine.arithmetic.rationals import on_rationals
 from dynsys.engine.frozen.core import core_of
@@ -269,12 +269,12 @@ def _by_power(matrices: np.ndarray) -> tuple[fmpq_poly, np.ndarray]:
         if names_in(entry.bottom):
             bottom = univariate(entry.bottom)
             denominator *= bottom // denominator.gcd(bottom)
-    tops = each(
-        lambda entry: [univariate(entry.top) * denominator / univariate(entry.bottom)], matrices
-    )
-    degree = max(denominator.degree(), *(top.degree() for (top,) in tops.flat))
-    layers = [each(lambda top, k=k: top[0][k], tops) for k in range(degree + 1)]
-    return denominator, np.stack(layers, axis=1)
+    tops = [
+        univariate(entry.top) * denominator / univariate(entry.bottom) for entry in matrices.flat
+    ]
+    powers = range(1 + max(polynomial.degree() for polynomial in [denominator, *tops]))
+    layers = np.array([[top[power] for power in powers] for top in tops], object)
+    return denominator, np.moveaxis(layers.reshape(*matrices.shape, -1), -1, 1)
 
 
 def _without_resting(layers: np.ndarray, denominator: fmpq_poly) -> np.ndarray:

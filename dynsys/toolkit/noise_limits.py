@@ -27,7 +27,7 @@ from dynsys.searches.noise.products import Estimate, tail_index
 from dynsys.searches.noise.ranges import Scan, Span
 from dynsys.toolkit.datasets import described
 from dynsys.toolkit.notes import limit_note
-from dynsys.toolkit.proofs import add_graph, is_same
+from dynsys.toolkit.proofs import graph_data, is_same
 
 Ranges = Sequence[tuple[float, float]]
 FORCED = "The limits leave out added terms that do not depend on x."
@@ -43,6 +43,9 @@ class NoisyMap:
         parameter: The one that varies. By default it is the learning rate, or else the first,
             or else a factor on the loss, `loss_scale`.
 
+    Attributes:
+        system: The system that it is about.
+
     Raises:
         NotApplicable: If the frozen map is not linear, or the loss is not quadratic.
 
@@ -55,8 +58,9 @@ class NoisyMap:
     """
 
     def __init__(self, system: System, parameter: str | None = None) -> None:
+        self.system = require_system(system)
         with np.errstate(all="ignore"):
-            self._model = Model(require_system(system), parameter)
+            self._model = Model(system, parameter)
         self._p = None if self.is_adaptive else np.ones(1)
 
     @property
@@ -92,7 +96,7 @@ class NoisyMap:
         result["value"] = described("its value in this system", usual)
         result["scanned"] = described("the ends of its range", [low, high], "end")
         result["scope"] = described("what the limits leave out", scope)
-        result.attrs["gradients"] = " and ".join(self._model.system.noise.causes)
+        result.attrs["gradients"] = " and ".join(self.system.noise.causes)
         if self._model.is_timed:
             result.attrs["limit"] = limit_note(1)
 
@@ -109,7 +113,7 @@ class NoisyMap:
             (8.0, 0.025)
         """
         held = np.ravel(np.asarray(p, float))
-        if len(held) not in (1, self._model.system.dimension):
+        if len(held) not in (1, self.system.dimension):
             raise InputError("p must be one number, or one for each coordinate")
         if not (np.isfinite(held) & (held > 0)).all():
             raise NotApplicable("p has no positive value at which to hold it")
@@ -178,7 +182,7 @@ class NoisyMap:
 
     @property
     def method(self) -> str:
-        """How the Lyapunov exponent is found: exact, grid or sampled."""
+        """How the Lyapunov exponent is found, which is exact, grid or sampled."""
         return self._limits.method
 
     @functools.cached_property
@@ -212,18 +216,15 @@ class NoisyMap:
             raise NotApplicable("exact arithmetic did not confirm the scan to nine digits")
         model = self._model
         problem = model.problem
-        add_graph(result, model.lean)
-        graph = json.loads(result.attrs["graph"])
-        graph["parameters"] = json.loads(as_json(model.system.parameters))
-        graph["batches"] = {
+        batches = {
             "row": problem.row.to_data(),
             "rows": problem.rows.tolist(),
             "size": problem.batch_size,
             "replacement": problem.replacement,
-            "noise": str(model.system.noise.size),
+            "noise": str(self.system.noise.size),
             "ends": [None if end is None else str(end) for end in model.ends],
         }
-        result.attrs["graph"] = as_json(graph)
+        result.attrs["graph"] = as_json(graph_data(self.system, model.graph) | {"batches": batches})
 
     @np.errstate(all="ignore")
     def tail_index(self) -> Estimate:

@@ -44,15 +44,16 @@ def add_graph(result: xr.Dataset, system: System) -> None:
         >>> dynsys.verify(traced(dynsys.system("henon")))[1]
         Check(claim='the state has two entries', holds=True)
     """
-    graph = {"parameters": system.parameters, "states": len(system.start)}
-    traced = trace(with_mean_draws(system))
-    if traced.in_starts:
-        graph["in_starts"] = dict(traced.in_starts)
     if is_noisy(system):
         result.attrs["proof_note"] = "This describes the system without its noise."
-    result.attrs["graph"] = as_json(
-        graph | {"trace": traced.to_data(), "pinned": sorted(traced.pinned)}
-    )
+    result.attrs["graph"] = as_json(graph_data(system, trace(with_mean_draws(system))))
+
+
+def graph_data(system: System, traced: Trace) -> dict[str, object]:
+    graph: dict[str, object] = {"parameters": system.parameters, "states": len(system.start)}
+    if traced.in_starts:
+        graph["in_starts"] = dict(traced.in_starts)
+    return graph | {"trace": traced.to_data(), "pinned": sorted(traced.pinned)}
 
 
 def graph_of(result: xr.Dataset) -> Trace:

@@ -42,13 +42,13 @@ def noise(
     if not noisy_map.is_adaptive:
         answers.add_fixed_w()
     elif is_noisy(system):
-        answers.add_level(system, steps)
+        answers.add_level(steps)
     else:
         raise NotApplicable(
             "the rule is adaptive and the system has no noise; give it `noise` or a `batch_size`"
         )
     answers.add_limits()
-    answers.add_spread(system)
+    answers.add_spread()
     return answers.finished()
 
 

@@ -10,7 +10,6 @@ from dynsys.toolkit import (
     EDGE,
     NoisyMap,
     NotApplicable,
-    System,
     W,
     described,
     follow_states,
@@ -61,8 +60,9 @@ class Answers:
         with self.attempt("w_level"):
             self.put(w_level=self.map.w())
 
-    def add_level(self, system: System, steps: int | None) -> None:
+    def add_level(self, steps: int | None) -> None:
         """Also holds p: at that level, or else where the run has it."""
+        system = self.map.system
         run = follow_states(system, steps or min(LONGEST_RUN, MOST_KEPT // len(system.state)))
         late = slice(run.usable // 2 + 1, run.usable + 1)
         w = run.sharpness.w
@@ -122,9 +122,9 @@ class Answers:
             self.ranges = [each for each in self.ranges if each[0] != "almost_sure"]
             raise NotApplicable(f"it was placed only between {low:.3g} and {high:.3g}")
 
-    def add_spread(self, system: System) -> None:
+    def add_spread(self) -> None:
         """The tail index and the variance, at the system's own value of the parameter."""
-        variance = np.full(system.dimension, np.nan)
+        variance = np.full(self.map.system.dimension, np.nan)
         with self.attempt("tail_index"):
             if self.map.is_adaptive:
                 raise NotApplicable("p answers to each large gradient, which the frozen map omits")
@@ -135,7 +135,7 @@ class Answers:
                 raise NotApplicable("for an adaptive rule it needs the level of w")
             variance = self.map.variance()
         meaning = "that of x in the long run"
-        if system.dimension == 1:
+        if len(variance) == 1:
             self.result["variance"] = described(meaning, variance[0])
         else:
             self.result["variance"] = described(meaning, variance, "coordinate")

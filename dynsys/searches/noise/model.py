@@ -19,6 +19,7 @@ from dynsys.engine.frozen.preconditioner import preconditioner
 from dynsys.engine.frozen.step_maps import maps_of
 from dynsys.engine.resources import require_memory
 from dynsys.engine.tracing.rule import Rule
+from dynsys.engine.tracing.trace import Trace
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import InputError, NotApplicable
 from dynsys.model.noise import SETTINGS
@@ -183,6 +184,15 @@ class Model:
         rows = self.table
         batches = (noise.batch_size, noise.replacement) if noise.batch_size else (len(rows), False)
         return Problem(self.rule, self.free, self.row, rows, *batches)
+
+    @property
+    def graph(self) -> Trace:
+        """The trace to store beside it, with the system's own values and no loss of one row."""
+        traced = self.traced
+        given = self.system.noise_settings
+        values = (Fraction(given.get(name, own)) for name, own in zip(traced.slots, traced.values))
+        loss = traced.rows.unknown() if traced.rows else traced.loss
+        return replace(traced, values=tuple(values), loss=loss)
 
     def _values(self, value: float) -> tuple[Fraction, ...]:
         changed = {slot: factor * Fraction(value) for slot, factor in self.free.items()}
