@@ -23,6 +23,7 @@ PAGES = [
     "formulas",
     "formula-table",
     "noise",
+    "noise-limits",
     "training",
     "plugins",
     "sweeps",

@@ -25,8 +25,8 @@ def verify(result: xr.Dataset) -> list[Check]:
     """Recheck all that a result calls proved, and that its sentences follow from its values.
 
     Args:
-        result: One of `orbits`, `certificate`, `stability`, `cones` or `formulas`, or of any
-            analysis that has a checker.
+        result: One of `orbits`, `certificate`, `stability`, `cones`, `formulas` or `noise`, or of
+            any analysis that has a checker.
 
     Returns:
         A `Check` for each claim; none if the result claims no proof.
