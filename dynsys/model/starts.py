@@ -1,17 +1,24 @@
-"""Calling a start that is a function, in exact arithmetic where the function allows it."""
+"""Where a system starts. A start that is a function is called in exact arithmetic if it allows."""
 
 import math
 import operator
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from dynsys.model.definitions import Variable
+from dynsys.model.data import Data
+from dynsys.model.definitions import Definition, Variable
 from dynsys.model.errors import InputError, blame
+from dynsys.model.network import Network
+from dynsys.model.parameters import DATA, LOSS, arguments
 from dynsys.model.values import exact
+
+Shape = tuple[int, ...]
+MOST_ENTRIES = 1_000_000  # of a plain map's state
 
 HIGHEST_POWER = 1000
 
@@ -47,18 +54,18 @@ for _name in ("neg", "pos", "abs", "lt", "le", "gt", "ge", "eq"):
 
 def made_start(state: Variable, known: Mapping[str, Any]) -> Any:
     """What a state's function gives for the parameters and the earlier states that it names."""
-    arguments = {name: known[name] for name in state.made_from}
+    given = {name: known[name] for name in state.made_from}
     is_of_network = any(
-        isinstance(value, np.ndarray) and value.dtype.kind == "f" for value in arguments.values()
+        isinstance(value, np.ndarray) and value.dtype.kind == "f" for value in given.values()
     )
     with np.errstate(all="ignore"):
         if not is_of_network:
             # Most of NumPy's functions take no rationals. The call on floats names a real fault.
             with suppress(Exception):
-                exactly = {k: _as(Exact, v) if state.follows else v for k, v in arguments.items()}
+                exactly = {k: _as(Exact, v) if state.follows else v for k, v in given.items()}
                 return state.default(**exactly)
         try:
-            return state.default(**{k: _as(np.float64, v) for k, v in arguments.items()})
+            return state.default(**{k: _as(np.float64, v) for k, v in given.items()})
         except Exception as error:
             what = "data" if state.form == "data" else f"the start of {state.name}"
             raise InputError(f"{what} cannot be made: {blame(error)}") from error
@@ -74,3 +81,98 @@ def _as(number: type, value: Any) -> Any:
         return value.copy()
     entries = [number(entry) for entry in value.flat]
     return np.array(entries, object if number is Exact else float).reshape(value.shape)
+
+
+def checked_data(
+    loss: Definition | Network | None,
+    settings: Mapping[str, Any],
+    values: Mapping[str, Any],
+    data: Data | None = None,
+) -> Data | None:
+    """The loss's rows, unless they are in hand, once the settings of noise are seen to fit them."""
+    declared = loss.data if isinstance(loss, Definition) else None
+    if declared and data is None:
+        rows = values.get(DATA, declared.default)
+        data = declared.read(
+            made_start(declared, arguments(values, LOSS)) if callable(rows) else rows
+        )
+    if loss is None and (needless := sorted(set(settings) - {"noise_seed"})):
+        raise InputError(
+            f"a plain map has no gradient, so it takes no {needless[0]}; draw inside it with "
+            "dynsys.normal() or dynsys.uniform()"
+        )
+    size = settings.get("batch_size")
+    if size and isinstance(loss, Network):
+        raise InputError(
+            "a PyTorch or JAX model is one batch, so it takes no batch_size; give it `noise`, or "
+            "follow your own training loop with dynsys.watch"
+        )
+    if size and data is None:
+        raise InputError(
+            "batch_size needs a loss that is a mean over rows, such as least-squares or one made "
+            "with @dynsys.loss(data=...)"
+        )
+    if size and data and size > len(data) and not settings.get("replacement", True):
+        raise InputError(
+            f"batch_size is {size:,}, but without replacement it can be at most the data's "
+            f"{len(data):,} rows"
+        )
+    return data
+
+
+def known_to_starts(
+    values: Mapping[str, Any], start: Mapping[str, np.ndarray], shapes: Mapping[str, Shape]
+) -> dict[str, Any]:
+    """What a start's function may name."""
+    states = {name: entries.reshape(shapes[name])[()] for name, entries in start.items()}
+    return arguments(values, "") | states
+
+
+def first_point(
+    loss: Definition | Network, values: Mapping[str, Any], data: Data | None
+) -> np.ndarray:
+    if isinstance(loss, Network):
+        return loss.start
+    state = loss.states[0]
+    known = arguments(values, LOSS)
+    if data and "data" in state.made_from:
+        known["data"] = data.shaped(data.table)
+    made = made_start(state, known) if callable(state.default) else state.default
+    return np.ravel(state.read(made))
+
+
+def shape_of(state: Variable, value: Any) -> Shape:
+    if getattr(value, "size", 0) > MOST_ENTRIES:
+        raise InputError(
+            f"{state.name} has {value.size:,} entries, and at most {MOST_ENTRIES:,} fit"
+        )
+    return np.shape(state.read(value))
+
+
+def own_entries(
+    state: Variable, made: Any, shape: Shape, loss: Definition | Network | None
+) -> np.ndarray:
+    """Those of a start that the definition gives. A network's are too many to make rationals."""
+    are_floats = isinstance(made, np.ndarray) and made.dtype.kind == "f"
+    if isinstance(loss, Network) and are_floats and made.shape == shape != ():
+        for end in (made.min(), made.max()):
+            state.read(end)
+        return made
+    return entries_of(state, made, shape)
+
+
+def entries_of(state: Variable, value: Any, shape: Shape) -> np.ndarray:
+    """A state's value as a flat array. One number stands for all its entries."""
+    size = math.prod(shape)
+    is_number = not shape and isinstance(value, str) and "[" not in value
+    entries = replace(state, form="number" if is_number else "array").read(value, is_list=size > 1)
+    if np.size(entries) not in (1, size):
+        has = f"has {size} coordinates here" if shape else "is one number"
+        raise InputError(f"{state.name} {has}, not {np.size(entries)}")
+    if min(len(shape), np.ndim(entries)) > 1 and np.size(entries) > 1 and entries.shape != shape:
+        raise InputError(f"{state.name} has the shape {shape}, not {entries.shape}")
+    return np.broadcast_to(np.ravel(entries), size)
+
+
+def one_if_alike(entries: np.ndarray) -> np.ndarray:
+    return entries[:1] if (entries == entries[0]).all() else entries

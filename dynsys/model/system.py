@@ -1,8 +1,6 @@
 """A definition bound to its loss, its parameters and its start."""
 
 import html
-import math
-import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -13,41 +11,42 @@ import numpy as np
 
 from dynsys.model import registry
 from dynsys.model.data import Data
-from dynsys.model.definitions import REQUIRED, Definition, GivenThreshold, Origin, Variable
+from dynsys.model.definitions import Definition, GivenThreshold, Variable
 from dynsys.model.errors import InputError, NotApplicable, unknown
 from dynsys.model.network import Network
 from dynsys.model.noise import SETTINGS, Noise
-from dynsys.model.starts import made_start
-from dynsys.model.values import exact_array, flat_index, indexed, tidy, typed, whole
+from dynsys.model.parameters import (
+    DATA,
+    LOSS,
+    are_numbers,
+    arguments,
+    data_sources,
+    declarations,
+    loss_variables,
+    noise_variables,
+    own_arguments,
+    read_values,
+    resolved,
+    values_of,
+)
+from dynsys.model.starts import (
+    Shape,
+    checked_data,
+    entries_of,
+    first_point,
+    known_to_starts,
+    made_start,
+    one_if_alike,
+    own_entries,
+    shape_of,
+)
+from dynsys.model.values import flat_index, indexed, tidy, typed, whole
 
 T = TypeVar("T")
-Shape = tuple[int, ...]
 
 DEFAULT_STEPS = 30_000
 LATEST_START = 10**12
-LOSS = "loss."
-DATA = LOSS + "data"
-MOST_ENTRIES = 1_000_000  # of a plain map's state
 MOST_SHOWN = 8  # entries of an array, in a notebook
-# Other spellings of a parameter. One counts only where no parameter has that name itself.
-ALIASES = {
-    "eta": ("lr", "learning_rate", "η"),
-    "beta1": ("b1", "beta_1", "β1", "momentum", "beta"),
-    "beta2": ("b2", "beta_2", "β2"),
-    "eps": ("epsilon", "ε"),
-    "weight_decay": ("wd",),
-    "curvature": ("spectrum", "matrix"),
-    "center": ("centre",),
-}
-# An imported optimizer keeps its library's names, which ours then stand for.
-SYNONYMS = (
-    ("eta", "η", "lr", "learning_rate"),
-    ("beta1", "beta_1", "β1", "b1"),
-    ("beta2", "beta_2", "β2", "b2"),
-    ("beta3", "beta_3", "β3", "b3"),
-    ("eps", "ε", "epsilon"),
-)
-RMSPROP_ALIASES = ("alpha", "decay")  # of beta2; other optimizers mean other things by them
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +110,7 @@ class System:
     @property
     def variables(self) -> dict[str, Variable]:
         """The declaration of each parameter."""
-        return _declarations(self.definition, self.loss)
+        return declarations(self.definition, self.loss)
 
     @property
     def noise_settings(self) -> dict[str, Any]:
@@ -178,7 +177,7 @@ class System:
             >>> dynsys.system("adam").parameter_name("lr")
             'eta'
         """
-        return _resolve(name, self.variables, self.name)
+        return resolved(name, self.variables, self.name)
 
     def with_parameters(self, changes: Mapping[str, Any]) -> "System":
         """A copy with other values for some parameters.
@@ -192,19 +191,19 @@ class System:
             >>> dynsys.system("adam").with_parameters({"beta1": "2/3"}).parameters["beta1"]
             Fraction(2, 3)
         """
-        if self.definition.origin and not _are_numbers(changes, self.variables, self.name):
+        if self.definition.origin and not are_numbers(changes, self.variables, self.name):
             return self._imported_again(changes)
-        values = _read(changes, self.variables, self.name)
+        values = read_values(changes, self.variables, self.name)
         parameters = MappingProxyType({**self.parameters, **values})
         if not self.is_optimizer and any(self.variables[key].form == "count" for key in values):
             resized = _started(self.definition, None, parameters)
             if resized.shapes != self.shapes:
-                kept = {name: _one_if_alike(self.start[name]) for name in self.given}
+                kept = {name: one_if_alike(self.start[name]) for name in self.given}
                 return replace(resized, t=self.t).starting_at(kept)
-        data = self.data if _data_sources(self.loss).isdisjoint(values) else None
+        data = self.data if data_sources(self.loss).isdisjoint(values) else None
         changed = replace(self, parameters=parameters, _derived={})
         changed = replace(
-            changed, data=_checked(self.loss, changed.noise_settings, parameters, data)
+            changed, data=checked_data(self.loss, changed.noise_settings, parameters, data)
         )
         return changed._following(values, {})
 
@@ -243,13 +242,13 @@ class System:
         read = {name for state in self.definition.states for name in state.made_from}
         if isinstance(self.loss, Definition):
             read |= {LOSS + name for name in self.loss.states[0].made_from}
-            read |= _data_sources(self.loss) if DATA in read else set()
+            read |= data_sources(self.loss) if DATA in read else set()
         if read.isdisjoint(changed):
             return self
         anew = _started(self.definition, self.loss, self.parameters)
         if self.definition.origin and anew.dimension != self.dimension:
             anew = anew._imported_again({})
-        kept = {name: _one_if_alike(self.start[name]) for name in self.given}
+        kept = {name: one_if_alike(self.start[name]) for name in self.given}
         return replace(anew, t=self.t).starting_at(kept)
 
     def _imported_again(self, changes: Mapping[str, Any]) -> "System":
@@ -262,7 +261,7 @@ class System:
         assert origin is not None
         origin = origin.given(arguments(numbers, ""))
         of_loss = {name: value for name, value in self.parameters.items() if name.startswith(LOSS)}
-        origin, others = _own_arguments(origin, self.loss, changes)
+        origin, others = own_arguments(origin, self.loss, changes)
         of_loss = {k: v for k, v in of_loss.items() if v is not None}
         again = bind(origin, self.loss, of_loss | noise)
         kept = {name: self.start[name] for name in self.given if name in again.start}
@@ -303,9 +302,11 @@ class System:
                     f"{state.name} has the shape {shape}, so an entry has {len(shape)} indices"
                 )
             if index:
-                entries[state.name, flat_index(base, index, shape)] = _entries(state, value, ())[0]
+                entries[state.name, flat_index(base, index, shape)] = entries_of(state, value, ())[
+                    0
+                ]
             else:
-                start[state.name] = _entries(state, value, shape)
+                start[state.name] = entries_of(state, value, shape)
                 changed.add(state.name)
         moved = replace(self, start=MappingProxyType(start), t=t, given=self.given | changed)
         for name in changed | {name for name, _ in entries}:
@@ -356,8 +357,8 @@ class System:
         for state in self.definition.states:
             name = state.name
             if state in remade:
-                made = made_start(state, _known(self.parameters, start, self.shapes))
-                start[name] = _own_entries(state, made, self.shapes[name], self.loss)
+                made = made_start(state, known_to_starts(self.parameters, start, self.shapes))
+                start[name] = own_entries(state, made, self.shapes[name], self.loss)
             if name in edited:
                 start[name] = start[name].copy()
                 for (owner, entry), value in entries.items():
@@ -452,47 +453,20 @@ def bind(definition: Any, loss: Any, given: Mapping[str, Any]) -> System:
         raise InputError(f"{definition.name} is a plain map, so it takes no loss")
     origin = definition.origin if isinstance(definition, Definition) else definition
     own = origin.keywords if origin else definition.parameters
-    if "threshold" in given and "threshold" not in own and LOSS + "threshold" not in _of_loss(loss):
+    if (
+        "threshold" in given
+        and "threshold" not in own
+        and LOSS + "threshold" not in loss_variables(loss)
+    ):
         others = {name: value for name, value in given.items() if name != "threshold"}
         return bind(definition, loss, others).with_threshold(given["threshold"])
     if origin:
-        origin, given = _own_arguments(origin, loss, given)
-        known = _values(given, _of_loss(loss) | _settings(origin.keywords, loss), "")
-        x = _first_point(loss, known, _checked(loss, {}, known))
+        origin, given = own_arguments(origin, loss, given)
+        known = values_of(given, loss_variables(loss) | noise_variables(origin.keywords, loss), "")
+        x = first_point(loss, known, checked_data(loss, {}, known))
         definition = origin.definition(None if isinstance(loss, Network) else len(x))
-    values = _values(given, _declarations(definition, loss), definition.name)
+    values = values_of(given, declarations(definition, loss), definition.name)
     return _started(definition, loss, MappingProxyType(values))
-
-
-def _values(given: Mapping[str, Any], variables: Mapping[str, Variable], rule: str) -> dict:
-    """Each parameter's value, given or by default."""
-    values = _read(given, variables, rule)
-    optional = {k for k, v in variables.items() if v.form == "data" or v is SETTINGS.get(k)}
-    variables = {k: v for k, v in variables.items() if k in values or k not in optional}
-    for name, variable in variables.items():
-        if name not in values and variable.default is REQUIRED:
-            raise InputError(f"{name} has no default; give it a value")
-        if name not in values:
-            values[name] = None if variable.default is None else variable.read(variable.default)
-    return {name: values[name] for name in variables}
-
-
-def _own_arguments(
-    origin: Origin, loss: Definition | Network | None, given: Mapping[str, Any]
-) -> tuple[Origin, dict[str, Any]]:
-    """The library's optimizer with those of the values that are its own; and the others."""
-    of_loss = _of_loss(loss) | _settings(origin.keywords, loss)
-    named = _named(given, [*origin.keywords, *of_loss], "")
-    own = {key: value for key, (_, value) in named.items() if key not in of_loss}
-    return origin.given(own), dict(pair for key, pair in named.items() if key in of_loss)
-
-
-def _are_numbers(changes: Mapping[str, Any], variables: Mapping[str, Variable], rule: str) -> bool:
-    """Whether each is known here, and is no setting."""
-    try:
-        return all(variables[key].form != "setting" for key in _named(changes, variables, rule))
-    except InputError:
-        return False
 
 
 def _started(
@@ -502,199 +476,22 @@ def _started(
     start: dict[str, np.ndarray] = {}
     shapes: dict[str, Shape] = {}
     x = definition.states[0].name
-    settings = _settings(definition.parameters, loss)
-    data = _checked(loss, {k: v for k, v in values.items() if k in settings}, values)
+    settings = noise_variables(definition.parameters, loss)
+    data = checked_data(loss, {k: v for k, v in values.items() if k in settings}, values)
     if loss is not None:
-        start[x] = _first_point(loss, values, data)
+        start[x] = first_point(loss, values, data)
         shapes[x] = start[x].shape
     for state in definition.states[len(start) :]:
         made = state.default
         if callable(made):
-            made = made_start(state, _known(values, start, shapes))
+            made = made_start(state, known_to_starts(values, start, shapes))
         if state.form == "number":
             shapes[state.name] = ()
         elif loss is not None:
             shapes[state.name] = shapes[x]
         else:
-            shapes[state.name] = _shape_of(state, made)
-        start[state.name] = _own_entries(state, made, shapes[state.name], loss)
+            shapes[state.name] = shape_of(state, made)
+        start[state.name] = own_entries(state, made, shapes[state.name], loss)
     return System(
         definition, loss, values, MappingProxyType(start), 0, MappingProxyType(shapes), data=data
     )
-
-
-def _data_sources(loss: Definition | Network | None) -> set[str]:
-    """The keys of the parameters that decide a loss's rows."""
-    declared = loss.data if isinstance(loss, Definition) else None
-    return {DATA, *(LOSS + name for name in declared.made_from)} if declared else set()
-
-
-def _checked(
-    loss: Definition | Network | None,
-    settings: Mapping[str, Any],
-    values: Mapping[str, Any],
-    data: Data | None = None,
-) -> Data | None:
-    """The loss's rows, unless they are in hand, once the settings of noise are seen to fit them."""
-    declared = loss.data if isinstance(loss, Definition) else None
-    if declared and data is None:
-        rows = values.get(DATA, declared.default)
-        data = declared.read(
-            made_start(declared, arguments(values, LOSS)) if callable(rows) else rows
-        )
-    if loss is None and (needless := sorted(set(settings) - {"noise_seed"})):
-        raise InputError(
-            f"a plain map has no gradient, so it takes no {needless[0]}; draw inside it with "
-            "dynsys.normal() or dynsys.uniform()"
-        )
-    size = settings.get("batch_size")
-    if size and isinstance(loss, Network):
-        raise InputError(
-            "a PyTorch or JAX model is one batch, so it takes no batch_size; give it `noise`, or "
-            "follow your own training loop with dynsys.watch"
-        )
-    if size and data is None:
-        raise InputError(
-            "batch_size needs a loss that is a mean over rows, such as least-squares or one made "
-            "with @dynsys.loss(data=...)"
-        )
-    if size and data and size > len(data) and not settings.get("replacement", True):
-        raise InputError(
-            f"batch_size is {size:,}, but without replacement it can be at most the data's "
-            f"{len(data):,} rows"
-        )
-    return data
-
-
-def arguments(values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-    """The rule's parameters (prefix "") or the loss's (prefix `LOSS`), by their own names."""
-    return {
-        name.removeprefix(prefix): value
-        for name, value in values.items()
-        if name.startswith(LOSS) == bool(prefix)
-    }
-
-
-def _declarations(definition: Definition, loss: Definition | Network | None) -> dict[str, Variable]:
-    return {**definition.parameters, **_of_loss(loss), **_settings(definition.parameters, loss)}
-
-
-def _settings(own: Collection[str], loss: Definition | Network | None) -> dict[str, Variable]:
-    """Those of noise whose names neither a rule with these parameters nor the loss has taken."""
-    taken = {*own, *(loss.parameters if isinstance(loss, Definition) else ())}
-    return {name: variable for name, variable in SETTINGS.items() if name not in taken}
-
-
-def _of_loss(loss: Definition | Network | None) -> dict[str, Variable]:
-    if not isinstance(loss, Definition):
-        return {}
-    own = {**loss.parameters, **({"data": loss.data} if loss.data else {})}
-    return {LOSS + name: variable for name, variable in own.items()}
-
-
-def _resolve(name: str, variables: Collection[str], rule: str) -> str:
-    folded = tidy(str(name)).lower().replace("-", "_")
-    prefix, bare = (LOSS, folded[len(LOSS) :]) if folded.startswith(LOSS) else ("", folded)
-    meanings = [prefix + target for target, others in ALIASES.items() if bare in others]
-    if folded in RMSPROP_ALIASES and "rmsprop" in re.sub("[^a-z]", "", rule.lower()):
-        meanings.append("beta2")
-    meanings += [other for group in SYNONYMS if folded in group for other in group]
-    for spelling in (name, folded, *meanings):
-        # The rule's own parameter comes first: the loss's can always be had as loss.NAME.
-        for key in (spelling, f"{LOSS}{spelling}"):
-            if key in variables:
-                return key
-    same_letters = [key for key in variables if key.lower() in (folded, LOSS + folded)]
-    if len(same_letters) == 1:
-        return same_letters[0]
-    known = [key.removeprefix(LOSS) for key in variables]
-    if folded in RMSPROP_ALIASES and "beta2" in variables:
-        raise InputError(
-            f"{name} means beta2 only for RMSprop; write the one that you mean: {', '.join(known)}"
-        )
-    raise unknown("parameter", name, known)
-
-
-def _read(given: Mapping[str, Any], variables: Mapping[str, Variable], rule: str) -> dict[str, Any]:
-    return {
-        key: variables[key].read(value, is_list=name.endswith("spectrum"))
-        for key, (name, value) in _named(given, variables, rule).items()
-    }
-
-
-def _named(
-    given: Mapping[str, Any], keys: Collection[str], rule: str
-) -> dict[str, tuple[str, Any]]:
-    """Each value with its name as it was spelt, under the key that is meant."""
-    pairs = list(given.items())
-    if "betas" in given and "betas" not in keys:
-        betas = exact_array(given["betas"], "betas")
-        if betas.shape not in ((2,), (3,)):
-            raise InputError("betas must be two numbers, as in (0.9, 0.999)")
-        pairs = [pair for pair in pairs if pair[0] != "betas"]
-        pairs += zip(("beta1", "beta2", "beta3"), betas)
-    named: dict[str, tuple[str, Any]] = {}
-    for name, value in pairs:
-        key = _resolve(name, keys, rule)
-        if key in named:
-            raise InputError(f"{key} is given twice, once as {name}")
-        named[key] = (name, value)
-    return named
-
-
-def _known(
-    values: Mapping[str, Any], start: Mapping[str, np.ndarray], shapes: Mapping[str, Shape]
-) -> dict[str, Any]:
-    """What a start's function may name."""
-    states = {name: entries.reshape(shapes[name])[()] for name, entries in start.items()}
-    return arguments(values, "") | states
-
-
-def _first_point(
-    loss: Definition | Network, values: Mapping[str, Any], data: Data | None
-) -> np.ndarray:
-    if isinstance(loss, Network):
-        return loss.start
-    state = loss.states[0]
-    known = arguments(values, LOSS)
-    if data and "data" in state.made_from:
-        known["data"] = data.shaped(data.table)
-    made = made_start(state, known) if callable(state.default) else state.default
-    return np.ravel(state.read(made))
-
-
-def _shape_of(state: Variable, value: Any) -> Shape:
-    if getattr(value, "size", 0) > MOST_ENTRIES:
-        raise InputError(
-            f"{state.name} has {value.size:,} entries, and at most {MOST_ENTRIES:,} fit"
-        )
-    return np.shape(state.read(value))
-
-
-def _own_entries(
-    state: Variable, made: Any, shape: Shape, loss: Definition | Network | None
-) -> np.ndarray:
-    """Those of a start that the definition gives. A network's are too many to make rationals."""
-    are_floats = isinstance(made, np.ndarray) and made.dtype.kind == "f"
-    if isinstance(loss, Network) and are_floats and made.shape == shape != ():
-        for end in (made.min(), made.max()):
-            state.read(end)
-        return made
-    return _entries(state, made, shape)
-
-
-def _entries(state: Variable, value: Any, shape: Shape) -> np.ndarray:
-    """A state's value as a flat array. One number stands for all its entries."""
-    size = math.prod(shape)
-    is_number = not shape and isinstance(value, str) and "[" not in value
-    entries = replace(state, form="number" if is_number else "array").read(value, is_list=size > 1)
-    if np.size(entries) not in (1, size):
-        has = f"has {size} coordinates here" if shape else "is one number"
-        raise InputError(f"{state.name} {has}, not {np.size(entries)}")
-    if min(len(shape), np.ndim(entries)) > 1 and np.size(entries) > 1 and entries.shape != shape:
-        raise InputError(f"{state.name} has the shape {shape}, not {entries.shape}")
-    return np.broadcast_to(np.ravel(entries), size)
-
-
-def _one_if_alike(entries: np.ndarray) -> np.ndarray:
-    return entries[:1] if (entries == entries[0]).all() else entries

@@ -23,7 +23,8 @@ from dynsys.engine.tracing.schedules import LATE
 from dynsys.engine.tracing.tracer import parameter_slots, traced_rule
 from dynsys.model.definitions import Definition, GivenThreshold
 from dynsys.model.errors import DynsysError, NotApplicable
-from dynsys.model.system import LOSS, System, bind
+from dynsys.model.parameters import LOSS
+from dynsys.model.system import System, bind
 from dynsys.monitor.live_preconditioner import Live, LivePreconditioner
 
 SETTLED = 5e-4

@@ -15,7 +15,8 @@ from dynsys.engine.tracing.tracer import trace
 from dynsys.model.definitions import Variable
 from dynsys.model.errors import InputError, unknown
 from dynsys.model.noise import SETTINGS
-from dynsys.model.system import LOSS, System
+from dynsys.model.parameters import LOSS
+from dynsys.model.system import System
 from dynsys.model.values import exact, exact_array, flat_index, indexed, tidy, whole
 
 MAX_AXIS = 20_000_000

@@ -10,7 +10,8 @@ from dynsys.engine.tracing.numpy_functions import converted
 from dynsys.engine.tracing.symbols import Symbolic
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import InputError, blame, unknown
-from dynsys.model.system import LOSS, System
+from dynsys.model.parameters import LOSS
+from dynsys.model.system import System
 from dynsys.sweeps.step import Step
 from dynsys.sweeps.tallies import Tally, total
 

@@ -25,8 +25,9 @@ from dynsys.engine.tracing.tracer import trace
 from dynsys.model.analysis import require_system
 from dynsys.model.errors import InputError, NotApplicable
 from dynsys.model.network import Network
+from dynsys.model.parameters import LOSS
 from dynsys.model.provenance import as_json
-from dynsys.model.system import LOSS, System
+from dynsys.model.system import System
 from dynsys.model.values import Range, exact
 from dynsys.progress import stage
 from dynsys.searches.formulas.proposals import NoClosedForm

@@ -26,7 +26,7 @@ from dynsys.engine.tracing.expressions import Node, apply
 from dynsys.engine.tracing.program import record
 from dynsys.engine.tracing.rule import Rule
 from dynsys.model.errors import NotApplicable
-from dynsys.model.system import LOSS
+from dynsys.model.parameters import LOSS
 
 MOST_PARAMETERS = 16
 GREATEST_PERIOD = 8  # over which the steps are multiplied out with their parameters free

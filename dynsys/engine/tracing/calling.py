@@ -13,7 +13,8 @@ from dynsys.engine.tracing.symbols import Scalar, Symbolic, vector
 from dynsys.model.definitions import Definition, Variable, on_mark
 from dynsys.model.errors import InputError, blame
 from dynsys.model.noise import on_draw
-from dynsys.model.system import System, arguments
+from dynsys.model.parameters import arguments
+from dynsys.model.system import System
 from dynsys.model.wording import plural
 
 MEANS = {"normal": 0.0, "uniform": 0.5}

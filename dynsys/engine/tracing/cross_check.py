@@ -24,7 +24,8 @@ from dynsys.engine.tracing.sampling import Counted, Stream
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.definitions import Definition
 from dynsys.model.errors import InputError
-from dynsys.model.system import LOSS, System
+from dynsys.model.parameters import LOSS
+from dynsys.model.system import System
 
 TOLERANCE = 1e-9
 SAFE = 1e70  # a state beyond this, or below its reciprocal, may take floats out of their range

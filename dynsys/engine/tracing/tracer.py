@@ -34,7 +34,8 @@ from dynsys.engine.tracing.trace import Trace
 from dynsys.model.definitions import Definition, Variable
 from dynsys.model.errors import InputError, NotApplicable, blame
 from dynsys.model.network import Network
-from dynsys.model.system import LOSS, System, arguments
+from dynsys.model.parameters import LOSS, arguments
+from dynsys.model.system import System
 from dynsys.progress import stage
 
 MAX_TRACED_STATES = 20_000

@@ -11,7 +11,8 @@ import numpy as np
 from dynsys.model.analysis import Analysis
 from dynsys.model.definitions import Form
 from dynsys.model.errors import InputError
-from dynsys.model.system import LOSS, System
+from dynsys.model.parameters import LOSS
+from dynsys.model.system import System
 from dynsys.model.values import exact_array, tidy, truth, typed
 from dynsys.sweeps.grid import Place, axis_values, read_places
 from dynsys.sweeps.scans.records import RESERVED
