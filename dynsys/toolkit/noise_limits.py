@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from dynsys.checks.mean_square import Problem, SecondMoments, ranges_agree
 from dynsys.engine.frozen.core import core_of
+from dynsys.engine.frozen.frozen_map import frozen
 from dynsys.engine.frozen.late_rule import proportions
 from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.trace import Trace
@@ -24,7 +25,7 @@ from dynsys.model.system import System
 from dynsys.searches.noise.limits import Limits
 from dynsys.searches.noise.model import Model
 from dynsys.searches.noise.products import Estimate, tail_index
-from dynsys.searches.noise.ranges import Scan, Span
+from dynsys.searches.noise.ranges import Scan, Span, middles
 from dynsys.toolkit.datasets import described
 from dynsys.toolkit.notes import limit_note
 from dynsys.toolkit.proofs import graph_data, is_same
@@ -147,17 +148,14 @@ class NoisyMap:
             >>> dynsys.toolkit.NoisyMap(dynsys.system("gd", eta=0.5)).w()
             0.5
         """
-        return self._model.w(self._held)
+        return self._model.w(self._held, frozen(self._model.lean))
 
     @functools.cached_property
     def _limits(self) -> Limits:
         exact = [] if isinstance(self._exact, str) else self._exact
-        hints = [(low + min(high, 2 * low + 1)) / 2 for low, high in exact]
-        hints += [(before[1] + after[0]) / 2 for before, after in itertools.pairwise(exact)]
+        hints = middles(itertools.pairwise(itertools.chain(*exact)))  # of the gaps too
         held = self._held
-        return Limits(
-            lambda value: self._model.placed(value, held).loop, self.span, np.array(hints)
-        )
+        return Limits(lambda value: self._model.placed(value, held).loop, self.span, hints)
 
     @np.errstate(all="ignore")
     def stable(self, sense: str) -> Scan:
@@ -184,6 +182,11 @@ class NoisyMap:
     def method(self) -> str:
         """How the Lyapunov exponent is found, which is exact, grid or sampled."""
         return self._limits.method
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether the states rest anywhere along directions in which the loss is flat."""
+        return bool(self._model.placed(self.span.probes[1], self._held).loop.resting.size)
 
     @functools.cached_property
     def _exact(self) -> Ranges | str:

@@ -303,3 +303,11 @@ def test_the_command_line(cli, folder):
     assert shown.exit_code == 0 and "< beta1 <" in shown.stdout
     assert (folder / "out" / "noise.png").exists()
     assert verified(dynsys.load(folder / "out" / "noise.nc"))
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e40])
+def test_limits_far_from_the_systems_own_value_are_found(scale):
+    system = dynsys.system("gd", loss=mixed, data=[scale, 3 * scale], batch_size=1)
+    result = dynsys.noise(system)
+    limits = [result[f"{sense}_limit"] * scale for sense in ("mean", "mean_square", "almost_sure")]
+    assert np.array(limits) == pytest.approx([1, 0.8, 4 / 3])

@@ -35,7 +35,7 @@ def noise(
         >>> round(found.mean_limit.item(), 4), round(found.mean_square_limit.item(), 4)
         (1.9, 0.1199)
     """
-    steps = None if steps is None else whole(steps, "steps", 100)
+    steps = None if steps is None else whole(steps, "steps")
     system = system.starting_at(init)
     noisy_map = NoisyMap(system, parameter)
     answers = Answers(noisy_map)

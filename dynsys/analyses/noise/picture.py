@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 COLOURS = dict(zip(SENSES, (draw.BLUE, draw.ORANGE, draw.GREEN)))
+HIGHEST_GAIN = 3  # that is drawn
 WIDE = 30  # a ratio of two limits, from which the axis is logarithmic
 
 
@@ -80,7 +81,7 @@ def _growth(result: xr.Dataset, ax: "Axes") -> None:
 def _gain(result: xr.Dataset, ax: "Axes") -> None:
     gain = _shown(result["gain"], *_across(result, ax))
     draw.line(ax, gain["mean_square_sample"], gain, color=COLOURS["mean_square"])
-    ax.set(ylim=(0, 3))
+    ax.set(ylim=(0, HIGHEST_GAIN))
     draw.level(ax, 1, "the mean square is unstable above 1")
     draw.finish(ax, result["parameter"].item(), "variance fed back")
 
@@ -97,5 +98,5 @@ def panels(result: xr.Dataset) -> Iterator[Panel]:
         yield from [Panel(_level), Panel(_ranges, 1.9)]
         return
     yield from [Panel(_ranges, 1.9), Panel(_growth)]
-    if np.isfinite(result["gain"]).any():
+    if (result["gain"] < HIGHEST_GAIN).any():
         yield Panel(_gain, 2.2)

@@ -30,6 +30,8 @@ def summary(result: xr.Dataset) -> Iterator[Finding | str]:
             "and answers to the parameter, so they are not the optimizer's."
         )
     yield from filter(None, [result["scope"].item()])
+    if result["flat"]:
+        yield "The loss is flat in some directions, so the limits leave those out."
     if not _are_alike(result):
         yield observed(f"The mean is stable {_where(result, 'mean')}.")
     yield _mean_square(result)
@@ -60,10 +62,9 @@ def _where(result: xr.Dataset, sense: str, is_proved: bool = False) -> str:
     name = result["parameter"].item()
     ranges = ranges_of(result, sense)
     if not len(ranges):
-        low, high = map(number, result["scanned"].values)
-        if is_proved:
-            return f"for no {name} between {low} and {high}"
-        return f"for no {name} that was tried between {low} and {high}"
+        low, high = result["scanned"].values
+        below = "" if np.isinf(high) else f" and below {number(high)}"
+        return f"for no {name} {f'above {number(low)}{below}' if is_proved else 'that was tried'}"
 
     def between(low: float, high: float) -> str:
         first, last = (number(end, _digits(result, sense)) for end in (low, high))

@@ -88,6 +88,8 @@ class Answers:
                 self._add_scan(sense)
         meaning = "how the Lyapunov exponent was found: exact, grid or sampled"
         self.result["almost_sure_method"] = described(meaning, self.map.method)
+        meaning = "whether the limits are about the distance to a whole plane of minima"
+        self.result["flat"] = described(meaning, self.map.is_flat)
         with self.attempt("proof"):
             self.map.prove(self.result)
         meaning = "whether exact arithmetic confirmed the ranges of the mean square"

@@ -9,7 +9,7 @@ from dynsys.progress import stage
 from dynsys.searches.noise.loop import Loop
 from dynsys.searches.noise.moments import gain
 from dynsys.searches.noise.products import EXACT, GRID, METHODS, Estimate, exponent, method_for
-from dynsys.searches.noise.ranges import NO_HINTS, Crossing, Scan, Span, scan
+from dynsys.searches.noise.ranges import NO_HINTS, Crossing, Scan, Span, middles, scan
 
 Family = Callable[[float], Loop]
 LARGEST_QUICK = 12  # states for which a scan takes many samples
@@ -77,8 +77,7 @@ class Limits:
                 return mean_square_margin(self.loop(value))
             return UNSTABLE
 
-        inside = [(low + min(high, 2 * low + 1)) / 2 for low, high in mean.ranges]
-        hints = np.append(self.hints, inside)
+        hints = np.append(self.hints, middles(mean.ranges))
         tolerance = 1e-14 if self.is_quick else 1e-10
         return scan(margin, self.span, self.count, tolerance, hints, self.is_quick)
 
@@ -100,7 +99,8 @@ class Limits:
             return _near_zero(exponent(self.loop(value)).value)
 
         count = 160 if self.is_quick else 32
-        return _without_brackets(scan(margin, self.span, count, follows_turns=True))
+        hints = middles(self.mean_square.ranges)
+        return _without_brackets(scan(margin, self.span, count, hints=hints, follows_turns=True))
 
 
 def _without_brackets(found: Scan) -> Scan:

@@ -273,7 +273,9 @@ class Model:
             loop, basis = self.placed(self.span.usual, p)
             forcing = Forcing.of_gradients(float(self.system.noise.size), loop)
         margin, error = mean_square_margin(loop.moving)
-        if margin >= -error:
+        if abs(margin) <= error:
+            raise NotApplicable("a multiplier is too near the unit circle to tell if it is finite")
+        if margin > 0:
             if mean_square_margin(self.placed(self.span.usual, p).loop.moving).value < -1e-9:
                 raise NotApplicable("what the rule adds to its step does not settle")
             return np.full(self.system.dimension, np.inf)
@@ -289,8 +291,9 @@ class Model:
             shares[:, -1] += left_out
         return np.where(shares @ law.wanders[:size] > 1e-12, np.inf, np.maximum(found, 0))
 
-    def w(self, p: np.ndarray) -> float:
-        scaling = maps_of(self.frozen).scaling(np.resize(p, (1, self.system.dimension)))
+    def w(self, p: np.ndarray, frozen: Frozen | None = None) -> float:
+        """By default with the threshold that is derived, even if a user gave another."""
+        scaling = maps_of(frozen or self.frozen).scaling(np.resize(p, (1, self.system.dimension)))
         return float(np.ravel(scaling.w(scaling.top(self.hessian[None])))[0])
 
     def level(self) -> np.ndarray:

@@ -202,7 +202,10 @@ def tail_index(loop: Loop) -> Estimate:
 
 
 def _require_decay(loop: Loop) -> None:
-    if not exponent(loop, is_fine=True).value < 0:
+    value, error = exponent(loop, is_fine=True)
+    if abs(value) <= error + 1e-14:
+        raise NotApplicable("the Lyapunov exponent is too near 0 to tell if runs settle")
+    if not value < 0:
         raise NotApplicable("here runs are not stable, so x has no law to settle into")
 
 

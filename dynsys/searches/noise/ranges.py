@@ -1,7 +1,7 @@
 """The values of a parameter at which a margin is negative, found by a scan from the low end."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,8 @@ from dynsys.searches.noise.products import Estimate
 Margin = Callable[[float], Estimate]  # negative where stable; its sign counts beyond its error
 # The first samples are these many octaves to either side of the scale.
 OCTAVES = np.array([1, 2, 3, 4, 6, 8, 11, 14, 18, 23, 30, 40, 60])
+STRIDE = 2.0**20
+MOST_STRIDES = 9  # beyond those
 MOST_TURNS = 12  # of the margin towards 0, that are looked into
 NO_HINTS = np.zeros(0)
 
@@ -58,6 +60,11 @@ class Scan(NamedTuple):
         return any(low < value < high for low, high in self.ranges)
 
 
+def middles(ranges: Iterable[tuple[float, float]]) -> np.ndarray:
+    """A value inside each."""
+    return np.array([(low + high) / 2 if high < np.inf else 2 * low + 1 for low, high in ranges])
+
+
 def scan(
     margin: Margin,
     span: Span,
@@ -73,6 +80,7 @@ def scan(
     """
     scanner = _Scanner(margin, span, tolerance)
     scanner.sample(np.append(span.ladder(), hints))
+    scanner.reach_further()
     last = max((crossing.value for crossing in scanner.crossings()), default=span.usual)
     reach = min(span.low + 2.03 * (last - span.low or 1), span.high)
     scanner.sample(np.linspace(span.low, reach, count + 1))
@@ -106,6 +114,21 @@ class _Scanner:
             if self.span.low < value < self.span.high:
                 self.at(value)
                 self.samples[value] = self.tried[value]
+
+    def reach_further(self) -> None:
+        """Beyond the ladder, for a parameter whose usual value is far from its natural size."""
+        top = max(self.samples)
+        bottom = min(self.samples)
+        for _ in range(MOST_STRIDES):
+            if top in self.samples and not self._is_unstable(top):
+                top *= STRIDE
+            if bottom in self.samples and self._is_unstable(bottom):
+                bottom /= STRIDE
+            self.sample(np.array([top, bottom]))
+
+    def _is_unstable(self, value: float) -> bool:
+        margin, error = self.samples[value]
+        return margin > error
 
     def decided(self) -> list[tuple[float, float]]:
         """The samples whose sign is known, in order."""
