@@ -1,6 +1,6 @@
 """A monitor's readings, against curvlinops with SciPy's eigsh and against hessian-eigenthings.
 
-    python benchmarks/watch.py [MLP] [CNN] [transformer] [memory] [distilgpt2]
+    python benchmarks/watch.py [MLP] [CNN] [transformer] [memory] [accuracy] [distilgpt2]
 
 With no argument it runs all but the last, which downloads the model.
 """
@@ -19,8 +19,9 @@ from hessian_eigenthings import HessianOperator, LambdaOperator, lanczos_tridiag
 from scipy.linalg import eigh_tridiagonal
 from scipy.sparse.linalg import LinearOperator, eigsh
 from timing import header, row
+from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from watched_models import TASKS
+from watched_models import TASKS, digits
 
 import dynsys
 
@@ -28,7 +29,7 @@ UNWATCHED, EVERY, READINGS, SEVERAL = 200, 10, 4, 3
 ACCURACY = 1e-3
 ITERATIONS = 25  # of hessian-eigenthings, whose last value is the reference
 ITS_DEFAULT = 20
-CRITERION = torch.nn.CrossEntropyLoss()
+CRITERION = nn.CrossEntropyLoss()
 clock = time.process_time
 
 
@@ -213,6 +214,57 @@ def memory():
         row(name, f"{size:,}", needed / 2**20, *extra)
 
 
+def squared_error(model, batch):
+    return (model(batch[0]) - torch.eye(10)[batch[1]]).square().sum(1).mean() / 2
+
+
+def dense_eigenvalues(model, batch, root):
+    weights = list(model.parameters())
+    parts = torch.autograd.grad(squared_error(model, batch), weights, create_graph=True)
+    gradient = torch.cat([part.ravel() for part in parts])
+    rows = torch.autograd.grad(gradient, weights, torch.eye(len(gradient)), is_grads_batched=True)
+    hessian = torch.cat([part.flatten(1) for part in rows], 1).double()
+    return torch.linalg.eigvalsh(hessian if root is None else root[:, None] * hessian * root).flip(
+        0
+    )
+
+
+def accuracy(steps=2000):
+    """Along whole runs at the edge, where the top eigenvalues are close and take turns."""
+    images, labels = digits(4)
+    batch = images[:100].flatten(1), labels[:100]
+    optimizers = {
+        "gradient descent": functools.partial(torch.optim.SGD, lr=0.4),
+        "momentum": functools.partial(torch.optim.SGD, lr=0.6, momentum=0.5),
+        "Adam": functools.partial(torch.optim.Adam, lr=0.01),
+    }
+    header("Optimizer", "Readings", "Last w", "Median gap at the top", "Products", "Greatest error")
+    for name, make in optimizers.items():
+        torch.manual_seed(0)
+        hidden = nn.Linear(16, 12), nn.Tanh(), nn.Linear(12, 12), nn.Tanh()
+        model = nn.Sequential(*hidden, nn.Linear(12, 10))
+        optimizer = make(model.parameters())
+        monitors = [
+            dynsys.watch(model, optimizer, squared_error, [batch], every=every, top=top)
+            for every, top in ((10, 1), (50, 1), (50, 5), (500, 1))
+        ]
+        errors, gaps = [], []
+        for _ in range(steps):
+            optimizer.zero_grad()
+            squared_error(model, batch).backward()
+            optimizer.step()
+            if readings := [reading for each in monitors if (reading := each.step())]:
+                exact = dense_eigenvalues(model, batch, roots(optimizer)[0]).numpy()
+                gaps.append(1 - exact[1] / exact[0])
+            for reading in readings:
+                found = [value for key, value in reading.items() if key.startswith("sharpness")]
+                errors.append(abs(found / exact[: len(found)] - 1).max())
+        result = monitors[0].result()
+        gap = f"{np.median(gaps):.1%}"
+        products = float(result["products"].mean())
+        row(name, len(errors), float(result["w"][-1]), gap, products, f"{np.max(errors):.0e}")
+
+
 def distilgpt2(steps=30, rows=4, length=32):
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -222,7 +274,7 @@ def distilgpt2(steps=30, rows=4, length=32):
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").train()
     tokenizer = AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-    prose = " ".join(f"{torch.autograd.grad.__doc__} {torch.nn.LSTM.__doc__}".split())
+    prose = " ".join(f"{torch.autograd.grad.__doc__} {nn.LSTM.__doc__}".split())
     tokens = tokenizer.encode(prose, verbose=False)
     sequences = torch.tensor(tokens).unfold(0, length, length)
     optimizer = torch.optim.AdamW(model.parameters(), 5e-5)
@@ -286,9 +338,11 @@ def main(jobs):
         compare(*case)
     if "memory" in jobs:
         memory()
+    if "accuracy" in jobs:
+        accuracy()
     if "distilgpt2" in jobs:
         distilgpt2()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or [*TASKS, "memory"])
+    main(sys.argv[1:] or [*TASKS, "memory", "accuracy"])
