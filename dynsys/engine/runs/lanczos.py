@@ -6,7 +6,8 @@ stay on that library's device.
 A small residual shows that a value is near some eigenvalue, not that it is near the greatest. At
 the edge of stability several take turns at the top, and one that has just overtaken is missed if
 the start holds too little of it. So a warm start has noise along every direction, however many
-there are, and the residual must be smaller where the eigenvalues are closer together.
+there are, and the residual must be smaller where the eigenvalues are closer together. That
+makes a miss rare; no method that knows only products can rule one out.
 """
 
 from collections.abc import Callable, Iterator
@@ -88,6 +89,13 @@ class Eigen(NamedTuple):
     products: int
 
 
+class _Start(NamedTuple):
+    """What one call leaves for the next."""
+
+    vector: Vector
+    width: float  # of the gap below the top, as a share of a wide one
+
+
 class Lanczos:
     """Each call starts from the leading eigenvectors of the call before."""
 
@@ -96,7 +104,7 @@ class Lanczos:
         self.count = min(count, space.size)
         roomy = np.clip(SPARE_MEMORY // (4 * space.size), LEAST_BASIS, GREATEST_BASIS)
         self.depth = min(int(roomy) + 2 * (self.count - 1), space.size)
-        self.start: Vector | None = None
+        self.start: _Start | None = None
 
     def __call__(self, times: Callable[[Vector], Vector]) -> Eigen:
         """`times` gives a vector that may be written to, and leaves its argument as it is."""
@@ -116,7 +124,7 @@ class Lanczos:
             return Eigen(np.full(count, np.nan), search.lowest, None, search.products)
         shares = np.array([1] * count + [0.5, 0.3])[: len(search.values)]
         vector, mixture = search.top_and_mixture(shares)
-        self.start = self.space.compact(mixture)
+        self.start = _Start(self.space.compact(mixture), search.widths()[0])
         return Eigen(search.values[:count], search.lowest, vector, search.products)
 
 
@@ -128,7 +136,7 @@ class _Search:
         space: Space,
         depth: int,
         times: Callable[[Vector], Vector],
-        start: Vector | None,
+        start: _Start | None,
     ) -> None:
         self.space = space
         self.times = times
@@ -139,11 +147,13 @@ class _Search:
         self.values = np.empty(0)  # descending
         self.vectors = np.empty((0, 0))
         self.lowest = np.inf
+        # A gap that has just widened may be one whose upper eigenvalue is being missed.
+        self.widest = 1.0 if start is None else start.width
         first = self.basis[0]
         space.fill_with_noise(first)
         if start is not None:
             first *= NOISE
-            first += start
+            first += start.vector
         first /= space.length(first)
 
     @property
@@ -196,9 +206,13 @@ class _Search:
         self.space.combine(weights[: self.used], self.basis[: self.used])
         return self.basis[0], self.basis[min(1, self.used - 1)]
 
-    def _are_accurate(self, count: int, length: float) -> bool:
+    def widths(self) -> np.ndarray:
+        """Of the gap below each value, as a share of a wide one."""
         gaps = np.append(self.values[:-1] - self.values[1:], 0)
-        widths = np.minimum(gaps / self.margins(WIDE_GAP).clip(np.finfo(float).tiny), 1)
+        return np.minimum(gaps / self.margins(WIDE_GAP).clip(np.finfo(float).tiny), 1)
+
+    def _are_accurate(self, count: int, length: float) -> bool:
+        widths = np.minimum(self.widths(), self.widest)
         allowed = self.margins(np.maximum(TOLERANCE * widths**2, LEAST_TOLERANCE))
         return bool(np.all((length * abs(self.vectors[-1]) <= allowed)[:count]))
 

@@ -93,6 +93,21 @@ def test_the_operators_scale_does_not_matter(scale):
     assert found.top[0] == pytest.approx(scale, rel=1e-5, abs=0)
 
 
+def test_a_close_pair_is_remembered_when_the_start_all_but_lacks_its_top():
+    diagonal = spectrum([1, 0.985, 0.6], SMALL)
+    solve = solver(SMALL)
+    solve(diagonal.__mul__)
+    fill = solve.space.fill_with_noise
+
+    def with_bad_luck(vector):
+        fill(vector)
+        vector[0] = 0
+
+    solve.space.fill_with_noise = with_bad_luck
+    solve.start.vector[:2] = 5e-4, 1
+    assert solve(diagonal.__mul__).top[0] == pytest.approx(1, rel=1e-5)
+
+
 def test_a_warm_start_saves_products():
     solve = solver(LARGE)
     cold, warm = (solve(spectrum([1, 0.7], LARGE).__mul__).products for _ in range(2))
