@@ -78,6 +78,8 @@ def _seeded_rows(rows: int, dimension: int, scatter: float, seed: int) -> Vector
 
 def _origin(data: Vector) -> Vector:
     parts = data if isinstance(data, tuple) else [data]
+    if len(parts) > 1 and np.size(parts[-1][0]) > 1:
+        raise InputError(f"each row of data must end with one target, not {np.size(parts[-1][0])}")
     if (width := sum(np.size(part[0]) for part in parts)) < 2:
         raise InputError("each row of data must hold some inputs, and then a target")
     return np.zeros(width - 1, int)

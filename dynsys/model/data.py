@@ -113,10 +113,14 @@ def _are_records(rows: list) -> bool:
 
 
 def _floats(part: Any) -> np.ndarray:
+    if np.ma.is_masked(part):
+        raise InputError("data has masked entries; fill them, or leave out their rows")
     try:
         entries = np.asarray(part.detach() if hasattr(part, "detach") else part)
     except ValueError:
-        raise InputError("data has rows of different lengths") from None
+        raise InputError(
+            "data has rows of different lengths; give inputs and targets as a tuple, (X, y)"
+        ) from None
     if not entries.ndim or entries.dtype.kind == "c":
         raise InputError(
             "data must be a list or an array of rows of real numbers, or a tuple of such arrays"
@@ -159,9 +163,10 @@ def _from_file(path: Path) -> Any:
                 return tuple(arrays.values())
         if path.suffix.lower() == ".npy":
             return np.load(path, allow_pickle=False)
-        lines = path.read_text().replace(",", " ").splitlines()
+        text = path.read_text(encoding="utf-8-sig")
+        lines = [line for line in text.splitlines() if line.strip()]
         with warnings.catch_warnings(action="ignore"):  # of an empty file, which is refused later
-            rows = np.loadtxt(lines, ndmin=2)
+            rows = np.loadtxt(lines, delimiter="," if "," in text else None, ndmin=2)
         return rows[:, 0] if rows.shape[1] == 1 else rows
     except Exception as error:  # a damaged archive raises any kind
         cause = " ".join(str(error).split()).partition("; use")[0]

@@ -170,6 +170,7 @@ def classify(cells: Cells, found: Returns) -> np.ndarray:
     escaped = abs(cells.state(plan.end)[:, : plan.positions]).max(axis=1) > ESCAPED * reach
     separates = (third + fourth > CHAOTIC) & (np.minimum(third, fourth) > 0)
     neutral = abs(third + fourth) < NEUTRAL
+    may_blow_up = (third + fourth > -NEUTRAL) & (drift >= RECURRENT)
     envelope = cells.envelope
     mean_move = envelope.path / (plan.end - plan.middle)
     tests = {
@@ -178,7 +179,7 @@ def classify(cells: Cells, found: Returns) -> np.ndarray:
         "converged": found.period == 1,
         "periodic": found.period > 1,
         "bursting": (envelope.has_fallen > 0) & (envelope.crest > PEAKED * mean_move),
-        "noisy": cells.is_noisy,
+        "noisy": cells.is_noisy & ~may_blow_up,
         "chaotic": separates & (drift < RECURRENT) & has_width,
     }
     is_open = ~np.any(list(tests.values()), axis=0)

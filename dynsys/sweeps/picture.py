@@ -34,6 +34,7 @@ SHADES = {
 }
 MOST_PANELS = 6
 MOST_SEEDS = 1024
+WIDE = 1e4  # a positive measure that spans this factor is drawn on a log scale
 
 
 def level_of(name: str) -> float:
@@ -109,10 +110,14 @@ def _over_seeds(variable: xr.DataArray, grid: list[str], seeds: str, ax: "Axes")
         return
     x = part[long[0]].values
     maps.scale(ax, "x", x)
-    low, high = (style.drawable(mean + side * spread) for side in (-1, 1))
-    ax.fill_between(
-        x, low, high, color=SKY, alpha=0.5, linewidth=0, label="± one standard deviation"
-    )
+    band = "± one standard deviation"
+    ends = mean - spread, mean + spread
+    if 0 < WIDE * part.min() < part.max():  # a deviation would reach below 0
+        band = "from the least to the greatest"
+        ends = part.min(seeds, skipna=False), part.max(seeds, skipna=False)
+        ax.set_yscale("log")
+    low, high = map(style.drawable, ends)
+    ax.fill_between(x, low, high, color=SKY, alpha=0.5, linewidth=0, label=band)
     style.line(ax, x, mean.values, color=BLUE, label=label)
     mark_level(ax, name)
     finish(ax, long[0], name, place)

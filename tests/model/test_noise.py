@@ -240,3 +240,28 @@ def test_an_imported_optimizer_and_a_model_take_the_same_noise():
     assert run.final_x.values == pytest.approx(expected, rel=1e-12)
     with pytest.raises(dynsys.InputError, match="takes no batch_size"):
         dynsys.system("gd", loss=loss, batch_size=2)
+
+
+def test_a_generator_of_the_users_own_is_refused_with_the_remedy():
+    generator = np.random.default_rng(0)
+
+    def kick():
+        return generator.random() < 1e-9
+
+    rules = [lambda grad, x: x - grad(x) + kick(), lambda grad, x: np.random.normal(x - grad(x))]
+    for rule in rules:
+        with pytest.raises(dynsys.InputError, match=r"dynsys\.normal"):
+            dynsys.trajectory(dynsys.system(dynsys.optimizer(rule)), steps=2)
+
+
+def test_data_is_never_misread(tmp_path):
+    def table(data):
+        return dynsys.system("gd", loss="least-squares", data=data).data.table.tolist()
+
+    path = tmp_path / "rows.csv"
+    path.write_text("1, 2\r\n3,4\r\n\r\n", encoding="utf-8-sig")
+    assert table(path) == [[1, 2], [3, 4]]
+    path.write_text("1,,3\n4,5,\n", encoding="utf-8")
+    for data in (path, (np.eye(2), np.eye(2)), np.ma.masked_equal(np.eye(2), 0)):
+        with pytest.raises(dynsys.InputError, match=r"cannot be read|one target|masked"):
+            table(data)

@@ -134,3 +134,12 @@ def test_behaviours_stay_true_under_noise():
 def test_a_bad_axis_is_refused(over, message):
     with pytest.raises(dynsys.InputError, match=message):
         dynsys.sweep(dynsys.system("gd", loss=mixed, replacement=False), over, "loss", steps=5)
+
+
+def test_a_cell_that_is_blowing_up_is_not_merely_noisy():
+    system = dynsys.system("heavy-ball", loss="least-squares", batch_size=1)
+    over = {"eta": [0.01, 0.08], "noise_seed": range(8)}
+    found = dynsys.sweep(system, over, ["loss", "behaviour"], steps=2000)
+    assert (found.behaviour[0] == "noisy").all() and (found.loss[1] > 1e10).sum() > 4
+    assert not ((found.behaviour == "noisy") & (found.loss > 1e10)).any()
+    assert "log" in [ax.get_yscale() for ax in dynsys.plot(found).axes]

@@ -9,7 +9,7 @@ import numpy as np
 
 from dynsys.bridges.importing import terms
 from dynsys.bridges.importing.elementary import ENTRYWISE, clipped
-from dynsys.bridges.importing.refusals import Refused, Untraceable, at_line
+from dynsys.bridges.importing.refusals import RANDOM, Refused, Untraceable, at_line
 from dynsys.bridges.importing.terms import Term, apply, moved, where
 
 GRADIENT = "dynsys_gradient"  # the names of the jitted functions that stand for the loss
@@ -129,7 +129,7 @@ class Reader:
         options = equation.params
         kind = equation.outvars[0].aval.dtype
         if "random" in name or name == "threefry2x32":
-            raise Untraceable("it draws random numbers")
+            raise Untraceable(f"it {RANDOM}")
         if jnp.issubdtype(kind, jnp.inexact) and kind not in (np.float64, np.float32):
             raise Untraceable(f"{kind} cannot be traced")
         self.rounds |= kind == np.float32
@@ -201,7 +201,7 @@ class Reader:
 
 def _constant(value: Any) -> Term:
     if not jnp.issubdtype(value.dtype, jnp.number) and value.dtype != bool:
-        raise Refused("it draws random numbers")
+        raise Refused(f"it {RANDOM}")
     return terms.term(value)
 
 

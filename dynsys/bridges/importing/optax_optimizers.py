@@ -20,7 +20,7 @@ from dynsys.bridges.importing.jax_primitives import GRADIENT, VALUE, Reader
 from dynsys.bridges.importing.library import TrialLoss
 from dynsys.bridges.importing.names import public_name
 from dynsys.bridges.importing.optimizers import Foreign
-from dynsys.bridges.importing.refusals import NeedsValues, Refused
+from dynsys.bridges.importing.refusals import RANDOM, NeedsValues, Refused
 from dynsys.bridges.importing.step import State, Step, X, state_leaf, time
 from dynsys.bridges.importing.terms import Term
 from dynsys.model.errors import InputError
@@ -62,7 +62,7 @@ class RealOptimizer:
         shapes = jax.eval_shape(optimizer.init, x)
         kinds, self.structure = jax.tree.flatten(shapes)
         if any(jnp.issubdtype(kind.dtype, jax.dtypes.prng_key) for kind in kinds):
-            raise Refused("it draws random numbers")
+            raise Refused(f"it {RANDOM}")
         self.compiled = compiled
         self.x = x
         self.leaves = [np.zeros(kind.shape, kind.dtype) for kind in kinds]

@@ -11,6 +11,8 @@ from dynsys.model.errors import InputError
 # Frames in these files only pass a call on.
 _GO_BETWEEN = re.compile(r"/(dynsys/bridges|jax|jaxlib|numpy|torch(?!/optim/))/|^<")
 
+RANDOM = "draws random numbers; use `noise=`, or write the rule with dynsys.normal()"
+
 
 class Untraceable(BaseException):
     """An operation that has no symbolic form. No `except Exception` of a library may hide it."""

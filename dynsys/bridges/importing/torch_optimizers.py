@@ -17,7 +17,7 @@ import torch
 from dynsys.bridges.importing.arguments import declared_by
 from dynsys.bridges.importing.library import TrialLoss
 from dynsys.bridges.importing.names import package_of, public_name
-from dynsys.bridges.importing.refusals import Refused
+from dynsys.bridges.importing.refusals import RANDOM, Refused
 from dynsys.bridges.importing.step import Step, X
 from dynsys.bridges.importing.terms import Term
 from dynsys.bridges.importing.torch_numbers import shadowed
@@ -168,7 +168,7 @@ class TorchOptimizer:
         with shadowed(_namespaces(self.make)):
             step = Tracer(self.made, keywords, x).step()
         if _generators() != generators:
-            raise Refused("it draws random numbers")
+            raise Refused(f"it {RANDOM}")
         return step
 
 

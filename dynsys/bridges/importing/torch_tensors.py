@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from dynsys.bridges.importing import terms
 from dynsys.bridges.importing.branches import decide
-from dynsys.bridges.importing.refusals import Untraceable
+from dynsys.bridges.importing.refusals import RANDOM, Untraceable
 from dynsys.bridges.importing.terms import Term
 from dynsys.bridges.importing.torch_numbers import Number, as_number, is_traced, known_value
 from dynsys.bridges.importing.torch_operations import ALIASES, MOVES, OPERATIONS
@@ -119,7 +119,7 @@ class Tracing(TorchFunctionMode):
 
     def _call(self, function: Any, name: str, args: list[Any], options: dict[str, Any]) -> Any:
         if _RANDOM.search(name) and name != "normalize":
-            raise Untraceable(f"torch.{name} draws random numbers")
+            raise Untraceable(f"torch.{name} {RANDOM}")
         if name.startswith("_foreach_"):
             return self._for_each(name.removeprefix("_foreach_"), args, options)
         if name in ("__bool__", "__float__", "__int__", "__index__", "__setitem__", "__iter__"):

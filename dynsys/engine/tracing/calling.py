@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -40,6 +41,9 @@ class Gradient:
         if np.size(point) != self._dimension:
             raise InputError(f"{name} takes a point with {plural(self._dimension, 'coordinate')}")
         return point
+
+
+OWN_DRAWS = "it may take no random numbers but those of dynsys.normal() and dynsys.uniform()"
 
 
 def plain_parameters(system: System, prefix: str = "") -> dict[str, object]:
@@ -160,6 +164,10 @@ def _call(function: Callable[..., Any], /, *args: object, **kwargs: Any) -> Any:
         with np.errstate(all="ignore"):
             return function(*args, **kwargs)
     except Exception as error:
+        frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+        if any(frame.f_globals.get("__name__", "").startswith("numpy.random") for frame in frames):
+            place = getattr(function, "place", "the function")
+            raise InputError(f"{place} draws from np.random; {OWN_DRAWS}") from error
         # NumPy replaces an error that is raised while it fills an array.
         cause = error.__cause__ if isinstance(error.__cause__, InputError) else None
         raise InputError(

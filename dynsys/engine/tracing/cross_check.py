@@ -4,9 +4,12 @@ That is done around the start, along each run, and at the points of each cycle. 
 trace, as of a rule with NumPy's random numbers or with memory of its own.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import inspect
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from fractions import Fraction
-from random import getstate
+from random import Random, getstate
 
 import numpy as np
 from flint import arb
@@ -16,14 +19,14 @@ from dynsys.engine.arithmetic import draws
 from dynsys.engine.arithmetic.balls import balls, points, precision
 from dynsys.engine.arithmetic.operations import on_floats, on_floats_with_warnings
 from dynsys.engine.arithmetic.wide_arrays import floats
-from dynsys.engine.tracing.calling import call_loss, call_rule, plain_parameters
+from dynsys.engine.tracing.calling import OWN_DRAWS, call_loss, call_rule, plain_parameters
 from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.rows import Rows
 from dynsys.engine.tracing.sampling import Counted, Stream
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.definitions import Definition
-from dynsys.model.errors import InputError
+from dynsys.model.errors import InputError, is_library
 from dynsys.model.parameters import LOSS
 from dynsys.model.system import System
 
@@ -43,21 +46,34 @@ def around_start(system: System) -> np.ndarray:
 
 def check_around_start(system: System, traced: Trace) -> None:
     # Tracing has called the rule once, so one that seeds a generator leaves it as it is now.
-    before = _shared_generators(system.definition)
+    definitions = [d for d in (system.definition, system.loss) if isinstance(d, Definition)]
+    before = list(map(_generators, definitions))
     check(system, traced, around_start(system), [1, 3, 2, 10, 100, 1000, 7, 100_003], strict=2)
-    if _shared_generators(system.definition) != before:
-        raise InputError(
-            f"{system.definition.place} draws from np.random or random; it may take no random "
-            "numbers but those of dynsys.normal() and dynsys.uniform()"
-        )
+    for definition, states in zip(definitions, before):
+        if _generators(definition) != states:
+            raise InputError(f"{definition.place} draws from np.random or random; {OWN_DRAWS}")
 
 
-def _shared_generators(definition: Definition) -> tuple:
+def _generators(definition: Definition) -> bytes:
     """Their states, which show a draw that is too small or too rare to show in a value."""
-    if "rand" not in definition.source:  # then it is some other thread that moves them
-        return ()
-    _, words, *place = np.random.get_state()
-    return np.asarray(words).tobytes(), place, getstate()
+    kinds = (np.random.Generator, np.random.RandomState, Random)
+    own = [value for value in _named_by(definition.function, set()) if isinstance(value, kinds)]
+    # Unless its source names the shared ones, it is some other thread that moves them.
+    shared = [np.random.get_state(), getstate()] if "rand" in definition.source else []
+    return pickle.dumps([own, shared]) if own or shared else b""
+
+
+def _named_by(function: Callable, seen: set[Callable]) -> Iterator[object]:
+    """What a user's function names, with what its helpers do."""
+    if not inspect.isfunction(function) or is_library(function.__code__.co_filename):
+        return
+    seen.add(function)
+    with suppress(ValueError):  # a name of its closure is not yet set
+        names = inspect.getclosurevars(function)
+        for value in (*names.nonlocals.values(), *names.globals.values()):
+            yield value
+            if inspect.isfunction(value) and value not in seen:
+                yield from _named_by(value, seen)
 
 
 @np.errstate(all="ignore")
