@@ -309,7 +309,7 @@ def distilgpt2(steps=30, rows=4, length=32):
 
 
 def top_with_float64_sums(times, size, iterations=16):
-    """Lanczos's plain recurrence. Over so many entries, PyTorch's own `dot` is off by 1%."""
+    """Lanczos's plain recurrence. Over so many entries, PyTorch's own `dot` loses most digits."""
 
     def dot(left, right):
         pieces = zip(left.split(2**16), right.split(2**16))
