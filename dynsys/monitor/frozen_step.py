@@ -51,6 +51,13 @@ class Scaling:
 
         return scaled_times
 
+    def shift_along(self, vector: torch.Tensor | None) -> float:
+        """What coupled decay adds to the eigenvalue of this vector."""
+        if vector is None or not any(self.shifts):
+            return 0.0
+        pieces = self.weights.split(vector if self.root is None else self.root * vector)
+        return float(self.weights.to_numpy([p.square().sum() for p in pieces]) @ self.shifts)
+
     def change_along(self, vector: torch.Tensor | None) -> float:
         if self.change is None or vector is None:
             return self.mean_change

@@ -178,6 +178,7 @@ class Meter:
         w = EDGE * found.top[0] * frozen.inverse
         reading.values |= {
             "w": float(w),
+            "decay_share": scaling.shift_along(found.vector) / (float(found.top[0]) or np.inf),
             "threshold": 1 / frozen.inverse if frozen.inverse else np.inf,
         }
         reading.shares = self._shares(found)

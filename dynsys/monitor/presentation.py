@@ -25,6 +25,10 @@ RARE_ROWS = (
     "That is an embedding, where a rare token's row has a small p and is seldom stepped, so this w "
     "may overstate the risk, unless every step trains on these batches."
 )
+ONLY_DECAY = (
+    "Most of that curvature is weight decay's, so it may belong to weights that the loss hardly "
+    "uses, and that oscillate around 0 without harm."
+)
 
 WATCH = Presentation(name="watch")
 WATCH.panels(picture.panels)
@@ -88,6 +92,8 @@ def _latest(series: xr.Dataset) -> Iterator[Finding | str]:
         remedy = ""
         if regime != SUBCRITICAL and _in_embeddings(last) > 0.5:
             remedy = f" {RARE_ROWS}"
+        elif regime != SUBCRITICAL and last["decay_share"] > 0.5:
+            remedy = f" {ONLY_DECAY}"
         elif regime != ON_EDGE and np.isfinite(factor):
             remedy = f" At this sharpness the edge is at {_three(factor)} times the learning rate."
         yield observed(

@@ -13,6 +13,7 @@ MEANINGS = {
     "hessian_sharpness": "the top eigenvalue of the Hessian itself",
     "batch_sharpness": "the mean over the batches of gᵀHg/|g|², with each batch's own g and H",
     "p_change": "the share by which p moved in one step, where the top eigenvector lies",
+    "decay_share": "the share of S that is coupled weight decay, and not the loss's curvature",
     "step_ratio": "dᵀHd/(−gᵀd) for the step d, where there is no w; above 2 it overshoots",
     "loss": "the mean loss over the batches",
 }

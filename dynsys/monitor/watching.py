@@ -50,8 +50,8 @@ class Monitor:
         Returns:
             Nothing between readings. Otherwise floats, with NaN for what was not measured: `w`,
             `sharpness`, `threshold`, `lr_factor`, `hessian_sharpness`, `batch_sharpness`,
-            `p_change`, `step_ratio`, `loss`, and `share/NAME` for each parameter. `ok` is 0 if the
-            reading failed or did not converge, and the cause is then logged.
+            `p_change`, `decay_share`, `step_ratio`, `loss`, and `share/NAME` for each parameter.
+            `ok` is 0 if the reading failed or did not converge, and the cause is then logged.
         """
         self.t += 1
         found = {}

@@ -414,3 +414,14 @@ def test_nadam_has_no_w_until_its_product_of_momenta_has_died_out():
     monitor = dynsys.watch(model, optimizer, mse, batches, every=6)
     train(model, optimizer, batches, 12, monitor.step)
     assert monitor.result().w.notnull().values.tolist() == [False, True]
+
+
+def test_an_edge_that_only_weight_decay_makes_is_named():
+    model, [(x, y)] = problem()
+    batches = [(x * torch.tensor([0, 1, 1, 1]), y)]
+    optimizer = torch.optim.Adam(model.parameters(), 0.01, (0.9, 0.9), weight_decay=1e-3)
+    train(model, optimizer, batches, 10)
+    state = optimizer.state[model[0].weight]
+    model[0].weight.data[:, 0] = state["exp_avg_sq"][:, 0] = 0
+    found = dynsys.measure(model, optimizer, mse, batches)
+    assert found.w > 2 and found.decay_share == pytest.approx(1) and "weight decay's" in said(found)
