@@ -61,6 +61,10 @@ class SecondMoments:
         self.denominator, layers = _by_power(stacked)
         layers = _without_resting(layers, self.denominator)
         self.size = layers.shape[-1]
+        if self.size < len(steps.entries) and steps.has_flat_slope():
+            raise NotApplicable(
+                "a batch's loss slopes along a direction with no curvature, so x never rests there"
+            )
         self.pairs = list(itertools.combinations_with_replacement(range(self.size), 2))
         bits = 2 * max((entry.height_bits() for entry in layers.flat), default=0)
         if layers.shape[1] * len(self.pairs) ** 3 * (bits + 50) > MOST_WORK:
@@ -133,10 +137,12 @@ class SecondMoments:
         ]
 
 
-def ranges_agree(stated: np.ndarray, true: Sequence[tuple[float, float]]) -> bool:
-    """Whether rows of (low, high) are the true ranges, to nine digits."""
+def ranges_agree(
+    stated: np.ndarray, true: Sequence[tuple[float, float]], share: float = NEAR
+) -> bool:
+    """Whether rows of (low, high) are the true ranges, by default to nine digits."""
     due = np.reshape(true, (-1, 2))
-    return stated.shape == due.shape and np.allclose(stated, due, rtol=NEAR, atol=0)
+    return stated.shape == due.shape and np.allclose(stated, due, rtol=share, atol=0)
 
 
 def _short_between(low: Fraction, high: Fraction) -> fmpq:
@@ -198,7 +204,9 @@ class _Steps:
             rows.append([Ratio(function.top.derivative(name), function.bottom) for name in names])
         return np.array(rows, object).reshape(len(rows), len(names))
 
-    def hessians(self) -> list[np.ndarray]:
+    @functools.cached_property
+    def gradients(self) -> list[list[Ratio | None]]:
+        """That of each row, at x."""
         problem = self.problem
         size = self.rule.dimension
         parameters = [self.value.like(value) for value in problem.rule.values]
@@ -207,8 +215,23 @@ class _Steps:
         evaluate = problem.row.bind(self.arithmetic, parameters)
         x = self.state[:size]
         rows = ([self.value.like(exact(entry)) for entry in row] for row in problem.rows.tolist())
-        gradients = (evaluate([*x, *row])[1:] for row in rows)
-        return [self.slopes(gradient, self.names[:size]) for gradient in gradients]
+        return [evaluate([*x, *row])[1:] for row in rows]
+
+    @functools.cached_property
+    def hessians(self) -> list[np.ndarray]:
+        names = self.names[: self.rule.dimension]
+        return [self.slopes(gradient, names) for gradient in self.gradients]
+
+    def has_flat_slope(self) -> bool:
+        """Whether some batch's gradient has a part along a direction in which none is curved."""
+        size = self.rule.dimension
+        hessians = np.array(self.hessians)
+        offsets = np.array(self.gradients) - hessians @ np.array(self.state[:size])
+        by_row = np.concatenate([hessians, offsets[:, None]], axis=1)
+        if not self.problem.replacement and self.problem.batch_size == len(by_row):
+            by_row = by_row.sum(axis=0, keepdims=True)
+        _, layers = _by_power(by_row)
+        return _span_of(layers)[1] > _span_of(layers[:, :, :size])[1]
 
     def batches(self) -> Iterator[tuple[Fraction, np.ndarray]]:
         """Weighted Hessians over which the mean of A⊗A is its expectation."""
@@ -220,7 +243,7 @@ class _Steps:
         is_affine = points.isdisjoint(self.rule.program.downstream(gradients))
         if (count if is_affine else listed) > MOST_BATCHES:
             raise NotApplicable(f"proofs take up to {MOST_BATCHES:,} rows or batches")
-        hessians = self.hessians()
+        hessians = self.hessians
 
         def mean(times: Mapping[int, int]) -> np.ndarray:
             total = sum(times.values())
@@ -277,6 +300,12 @@ def _by_power(matrices: np.ndarray) -> tuple[fmpq_poly, np.ndarray]:
     return denominator, np.moveaxis(layers.reshape(*matrices.shape, -1), -1, 1)
 
 
+def _span_of(rows: np.ndarray) -> tuple[fmpq_mat, int]:
+    """A reduced basis of what the vectors along the last axis span, and its rank."""
+    stacked = fmpq_mat(rows.reshape(-1, rows.shape[-1]).tolist())
+    return (stacked.transpose() * stacked).rref()
+
+
 def _without_resting(layers: np.ndarray, denominator: fmpq_poly) -> np.ndarray:
     """The steps on the quotient by the states that have no gradient and that none of them moves.
 
@@ -286,8 +315,7 @@ def _without_resting(layers: np.ndarray, denominator: fmpq_poly) -> np.ndarray:
     equations = layers.copy()
     for power, i in itertools.product(range(layers.shape[1]), range(size)):
         equations[:, power, i, i] -= denominator[power]
-    stacked = fmpq_mat(equations.reshape(-1, size).tolist())
-    reduced, rank = (stacked.transpose() * stacked).rref()
+    reduced, rank = _span_of(equations)
     if not rank:
         raise NotApplicable("no step moves any state")
     if rank == size:

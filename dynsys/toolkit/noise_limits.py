@@ -23,8 +23,8 @@ from dynsys.model.noise import Noise
 from dynsys.model.provenance import as_json
 from dynsys.model.system import System
 from dynsys.searches.noise.limits import Limits
-from dynsys.searches.noise.model import Model
-from dynsys.searches.noise.products import Estimate, tail_index
+from dynsys.searches.noise.model import TOO_SLIGHT, Model
+from dynsys.searches.noise.products import Estimate
 from dynsys.searches.noise.ranges import Scan, Span, middles
 from dynsys.toolkit.datasets import described
 from dynsys.toolkit.notes import limit_note
@@ -32,6 +32,8 @@ from dynsys.toolkit.proofs import graph_data, is_same
 
 Ranges = Sequence[tuple[float, float]]
 FORCED = "The limits leave out added terms that do not depend on x."
+PRINTED = 1e-6  # the share within which a scan must meet an exact result, or it is not given
+ILL_CONDITIONED = 1e-7  # a share of the greatest curvature, with which a decay may go unseen
 
 
 class NoisyMap:
@@ -155,7 +157,25 @@ class NoisyMap:
         exact = [] if isinstance(self._exact, str) else self._exact
         hints = middles(itertools.pairwise(itertools.chain(*exact)))  # of the gaps too
         held = self._held
-        return Limits(lambda value: self._model.placed(value, held).loop, self.span, hints)
+        self._model.require_a_minimum(self.span.probes[1], held)
+        found = Limits(lambda value: self._model.placed(value, held).loop, self.span, hints)
+        self._require_sound(found.mean_square.ranges)
+        return found
+
+    def _require_sound(self, scanned: Ranges) -> None:
+        """Declines where rounding has misled the scan of the mean square, or may have."""
+        if isinstance(self._exact, str):
+            if not scanned and self._model.rows.curved_beyond(ILL_CONDITIONED) is not None:
+                raise NotApplicable(
+                    f"no stable {self.parameter} was found, but the loss is so nearly flat in some "
+                    "direction that rounding may hide one; rescale or drop collinear columns"
+                )
+        elif not ranges_agree(np.reshape(scanned, (-1, 2)), self._exact, PRINTED):
+            spans = (f"{low:.6g} < {self.parameter} < {high:.6g}" for low, high in self._exact)
+            raise NotApplicable(
+                "rounding misleads the scans here; in exact arithmetic the mean square is stable "
+                f"for {' and '.join(spans) or f'no {self.parameter}'}"
+            )
 
     @np.errstate(all="ignore")
     def stable(self, sense: str) -> Scan:
@@ -176,6 +196,8 @@ class NoisyMap:
         """
         if sense not in ("mean", "mean_square", "almost_sure"):
             raise InputError(f"sense must be mean, mean_square or almost_sure, not {sense!r}")
+        if sense == "almost_sure" and self.is_nearly_flat and self._model.rows.vary:
+            raise NotApplicable(TOO_SLIGHT)
         return getattr(self._limits, sense)
 
     @property
@@ -186,7 +208,14 @@ class NoisyMap:
     @property
     def is_flat(self) -> bool:
         """Whether the states rest anywhere along directions in which the loss is flat."""
-        return bool(self._model.placed(self.span.probes[1], self._held).loop.resting.size)
+        value = self.span.probes[1]
+        resting = self._model.placed(value, self._held).loop.resting
+        return bool(resting.size and self._model.landscape(value).rows.flat.size)
+
+    @property
+    def is_nearly_flat(self) -> bool:
+        """Whether the scans leave out directions whose curvature is too slight for floats."""
+        return self._model.placed(self.span.probes[1], self._held).basis is None
 
     @functools.cached_property
     def _exact(self) -> Ranges | str:
@@ -237,7 +266,7 @@ class NoisyMap:
             >>> dynsys.toolkit.NoisyMap(dynsys.system("gd", noise=0.1)).tail_index().value
             inf
         """
-        return tail_index(self._limits.loop(self.span.usual))
+        return self._model.tail_index(self._held)
 
     @np.errstate(all="ignore")
     def variance(self) -> np.ndarray:
@@ -280,12 +309,14 @@ def mean_square_holds(result: xr.Dataset, graph: Trace, parameter: str, ranges: 
     is_whole = not problem.replacement and problem.batch_size == len(problem.rows)
     size = None if is_whole else problem.batch_size
     noise = Noise(Fraction(stored["noise"]), 0, size, problem.replacement)
+    try:
+        true = SecondMoments(problem).stable_ranges(low, high)
+    except NotApplicable:
+        return False
     return (
         result.attrs["gradients"] == " and ".join(noise.causes)
         and is_same(result["scanned"], [float(low), np.inf if high is None else float(high)])
         and result.attrs.get("limit") == (limit_note(1) if found.rule.program.timed else None)
         and result["scope"].item() == (FORCED if found.is_forced else "")
-        and ranges_agree(
-            np.reshape(ranges, (-1, 2)), SecondMoments(problem).stable_ranges(low, high)
-        )
+        and ranges_agree(np.reshape(ranges, (-1, 2)), true)
     )

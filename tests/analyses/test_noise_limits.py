@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -311,3 +313,104 @@ def test_limits_far_from_the_systems_own_value_are_found(scale):
     result = dynsys.noise(system)
     limits = [result[f"{sense}_limit"] * scale for sense in ("mean", "mean_square", "almost_sure")]
     assert np.array(limits) == pytest.approx([1, 0.8, 4 / 3])
+
+
+def tilted(mean, spread):
+    @dynsys.loss(x0=[1.0, 1.0], data=[1, 2])
+    def loss(x, row):
+        return row * x[0] ** 2 / 2 + (mean + spread * (row - 1.5)) * x[1]
+
+    return loss
+
+
+def regression(inputs, rule="gd", **others):
+    data = (inputs, np.arange(len(inputs)) % 3)
+    return dynsys.system(rule, loss="least-squares", data=data, **{"batch_size": 1, **others})
+
+
+def test_a_loss_that_slopes_where_it_is_flat_is_declined():
+    with pytest.raises(dynsys.NotApplicable, match="no minimum"):
+        dynsys.noise(dynsys.system("gd", loss=tilted(1, 0), batch_size=1))
+    assert verified(dynsys.noise(dynsys.system(ahead, loss=tilted(1, 0), batch_size=1)))  # decays
+    walk = dynsys.noise(dynsys.system("gd", loss=tilted(0, 1), batch_size=1))
+    assert walk.variance[1] == np.inf and "never rests" in reasons(walk)["proof"]
+    assert verified(dynsys.noise(dynsys.system("gd", loss=tilted(0, 1))))  # the slopes cancel
+
+
+@pytest.mark.parametrize("slopes", [(1, 0), (0, 1), (1e-30, 0)])
+def test_the_checker_rejects_a_slope_where_the_loss_is_flat(slopes):
+    result = dynsys.noise(dynsys.system("gd", loss=tilted(0, 0), batch_size=1))
+    assert verified(result)
+    graph = json.loads(result.attrs["graph"])
+    other = NoisyMap(dynsys.system("gd", loss=tilted(*slopes), batch_size=1))
+    graph["batches"]["row"] = other._model.row.to_data()
+    stored = dynsys.toolkit.graph_of(result)
+    result.attrs["graph"] = json.dumps(graph)
+    assert not dynsys.toolkit.mean_square_holds(result, stored, "eta", [[0, 1.2]])
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        np.float32([[0.1, 0.7, 0.8], [0.3, 0.6, 0.9], [0.9, 0.2, 1.1], [0.4, 0.3, 0.7]]),
+        np.array([[1, 1e6], [1, 2e6], [1, 1.5e6]]),
+        np.vander(np.linspace(0, 1, 30), 11),
+    ],
+)
+def test_nearly_flat_directions_do_not_hide_the_limits(inputs):
+    result = dynsys.noise(regression(inputs, eta=1e-13))
+    hessians = np.einsum("ri,rj->rij", *[inputs.astype(float)] * 2)
+    mean = hessians.mean(axis=0)
+    unit = np.eye(len(mean))
+    linear = np.kron(mean, unit) + np.kron(unit, mean)
+    square = np.mean([np.kron(h, h) for h in hessians], axis=0)
+    due = 1 / radius(np.linalg.pinv(linear, 1e-10) @ square)
+    assert result.mean_limit * radius(mean) == pytest.approx(2)
+    assert result.mean_square_limit / due == pytest.approx(1)
+    assert bool(result.mean_square_proved) == (len(mean) < 9)
+    assert result.nearly_flat and not result.flat
+    assert {"almost_sure_limit", "tail_index", "variance"} <= set(reasons(result))
+
+
+def test_a_scan_that_rounding_misleads_is_not_given():
+    with pytest.raises(dynsys.NotApplicable, match=r"exact arithmetic .* for no eta"):
+        dynsys.noise(dynsys.system("gd", curvature=[-1e-14, 1], noise=1))
+
+    @dynsys.optimizer
+    def uneven(grad, x, *, eta=0.1):
+        return x - eta * np.linspace(1, 2, len(x)) * grad(x)
+
+    with pytest.raises(dynsys.NotApplicable, match="rounding may hide"):
+        dynsys.noise(regression(np.vander(np.linspace(0, 1, 30), 11), uneven))
+
+
+@pytest.mark.parametrize("settings", [{"curvature": [1e-13, 1]}, {"eta": 1e-14}])
+def test_a_slow_decay_is_not_called_wandering(settings):
+    result = dynsys.noise(dynsys.system("gd", noise=1, **settings))
+    assert np.isnan(result.total_variance) and not result.flat
+    assert result.mean_square_limit == pytest.approx(2)
+
+
+@pytest.mark.parametrize(
+    ("memory", "added"),
+    [
+        (lambda t: 1, lambda t: 0),
+        (lambda t: (t - 1) / (t + 2), lambda t: 0),
+        (lambda t: 0.5, lambda t: dynsys.normal() / dynsys.normal()),
+        (lambda t: 0.5, lambda t: dynsys.normal() * np.sqrt(t)),
+    ],
+)
+def test_no_tail_index_is_given_where_runs_may_not_settle(memory, added):
+    @dynsys.optimizer(m=0.0)
+    def rule(grad, x, m, *, t, eta=0.1):
+        m = memory(t) * m + grad(x)
+        return x - eta * m + added(t), m
+
+    result = dynsys.noise(dynsys.system(rule, noise=0.1))
+    assert np.isnan(result.tail_index) and "every moment" not in said(result)
+
+
+def test_only_the_digits_that_hold_are_printed():
+    result = dynsys.noise(regression(np.array([[1, 70], [1, 110], [1, 140], [1, 100], [1, 90]])))
+    assert result.almost_sure_high > 1.1 * result.almost_sure_low
+    assert "0 < eta < about 0.00018, by a grid" in said(result)

@@ -7,7 +7,7 @@ import xarray as xr
 
 from dynsys.toolkit import Finding, caveats, conditions_of, number, observed, proved, share
 
-from .variables import SENSES, ranges_of, withheld
+from .variables import SENSES, digits_of, limit_error, ranges_of, sure_digits, withheld
 
 MOST_RANGES = 3  # in one sentence
 FEW_BURSTS = 0.02  # a share of steps above the edge, up to which the level is a fair guide
@@ -32,12 +32,14 @@ def summary(result: xr.Dataset) -> Iterator[Finding | str]:
     yield from filter(None, [result["scope"].item()])
     if result["flat"]:
         yield "The loss is flat in some directions, so the limits leave those out."
+    if result["nearly_flat"]:
+        yield "The loss is nearly flat in some directions, and the scans leave those out."
     if not _are_alike(result):
         yield observed(f"The mean is stable {_where(result, 'mean')}.")
     yield _mean_square(result)
     if "proof" in missing and "w_run" not in result:
         yield f"That is not proved: {missing['proof']}."
-    if _are_alike(result):
+    if _are_alike(result) and "almost_sure_limit" not in missing:
         yield "Every step meets the same Hessian, so the mean and every run have that limit too."
     elif "almost_sure_limit" not in missing:
         where = _where(result, "almost_sure")
@@ -53,9 +55,11 @@ def _are_alike(result: xr.Dataset) -> bool:
     return not result.sizes["mean_square_sample"]
 
 
-def _digits(result: xr.Dataset, sense: str) -> int:
-    method = result["almost_sure_method"].item()
-    return {"exact": 6, "grid": 4, "sampled": 3}[method] if sense == "almost_sure" else 6
+def _rounded(value: float, digits: int) -> str:
+    """To the digits that hold; a rough figure says that it is one."""
+    if digits >= 2 or not 0 < abs(value) < np.inf:
+        return number(value, max(digits, 2))
+    return f"about {number(value, 2)}"
 
 
 def _where(result: xr.Dataset, sense: str, is_proved: bool = False) -> str:
@@ -67,7 +71,7 @@ def _where(result: xr.Dataset, sense: str, is_proved: bool = False) -> str:
         return f"for no {name} {f'above {number(low)}{below}' if is_proved else 'that was tried'}"
 
     def between(low: float, high: float) -> str:
-        first, last = (number(end, _digits(result, sense)) for end in (low, high))
+        first, last = (_rounded(end, digits_of(result, sense)) for end in (low, high))
         if first == last:
             return f"in a narrow range at {name} = {first}"
         if np.isinf(high):
@@ -102,9 +106,9 @@ def _accuracy(result: xr.Dataset) -> str:
     if low == high:
         return ""
     if result["almost_sure_method"] == "grid":
-        error = max(high - result["almost_sure_limit"], result["almost_sure_limit"] - low)
-        return f"; by a grid of directions, whose error in that limit is about {number(error, 1)}"
-    return f"; by sampling, which places that limit between {number(low, 3)} and {number(high, 3)}"
+        error = number(limit_error(result), 1)
+        return f", by a grid of directions, whose error in that limit is about {error}"
+    return f", by sampling, which places that limit between {number(low, 3)} and {number(high, 3)}"
 
 
 def _here(result: xr.Dataset) -> str:
@@ -123,7 +127,7 @@ def _spread(result: xr.Dataset) -> Iterator[Finding]:
     if np.isfinite(total):
         ending = f"settles at {number(total)}" if total else "falls to 0"
         yield observed(f"{_here(result)} the variance of {of_x} {ending}.")
-    elif np.isinf(total) and _is_inside(result, "mean_square"):
+    elif np.isinf(total) and result["flat"] and _is_inside(result, "mean_square"):
         yield observed(
             f"{_here(result)} x wanders along directions in which the loss is flat, so its "
             "variance grows without bound."
@@ -140,8 +144,9 @@ def _spread(result: xr.Dataset) -> Iterator[Finding]:
     elif index > 0:
         error = float(result["tail_index_error"])
         accuracy = f" (to about {number(max(error, 1e-4 * index), 1)})" if error else ""
+        shown = _rounded(index, sure_digits(index, error, 4))
         yield observed(
-            f"The tail index is {number(index, 4)}{accuracy}: under additive noise, moments of "
+            f"The tail index is {shown}{accuracy}: under additive noise, moments of "
             "that order and above are infinite."
         )
 

@@ -90,6 +90,8 @@ class Answers:
         self.result["almost_sure_method"] = described(meaning, self.map.method)
         meaning = "whether the limits are about the distance to a whole plane of minima"
         self.result["flat"] = described(meaning, self.map.is_flat)
+        meaning = "whether the scans leave out directions of very slight curvature"
+        self.result["nearly_flat"] = described(meaning, self.map.is_nearly_flat)
         with self.attempt("proof"):
             self.map.prove(self.result)
         meaning = "whether exact arithmetic confirmed the ranges of the mean square"
@@ -175,6 +177,27 @@ def ranges_of(result: xr.Dataset, sense: str) -> np.ndarray:
     """A row of (low, high) for each range in which it is stable in this sense."""
     ends = np.column_stack([result["range_low"], result["range_high"]])
     return ends[result["range_sense"].values == sense]
+
+
+def sure_digits(value: float, error: float, most: int) -> int:
+    """How many digits of a value stand in places that are no smaller than its error."""
+    if not (error > 0 and 0 < abs(value) < np.inf):
+        return most
+    return int(np.clip(np.floor(np.log10(abs(value))) - np.ceil(np.log10(error)) + 1, 0, most))
+
+
+def limit_error(result: xr.Dataset) -> float:
+    """That of the almost-sure limit."""
+    low, limit, high = (float(result[f"almost_sure_{end}"]) for end in ("low", "limit", "high"))
+    return max(high - limit, limit - low)
+
+
+def digits_of(result: xr.Dataset, sense: str) -> int:
+    """How many hold in the ends of its ranges, going by the first."""
+    if sense != "almost_sure":
+        return 6
+    most = {"exact": 6, "grid": 4, "sampled": 3}[result["almost_sure_method"].item()]
+    return sure_digits(float(result["almost_sure_limit"]), limit_error(result), most)
 
 
 def withheld(result: xr.Dataset) -> dict[str, str]:

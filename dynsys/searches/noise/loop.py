@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynsys.searches.noise.rows import Rows, cleaned, null_space
+from dynsys.searches.noise.rows import LEAST_SLOPE, Rows, cleaned, null_space
 
 
 class LinearRule(NamedTuple):
@@ -156,7 +156,7 @@ def natural_basis(rows: Rows) -> np.ndarray:
     flat = rows.flat
     if flat.size:
         slopes = np.vstack([cleaned(rows.offsets) @ flat, np.zeros((flat.shape[1],) * 2)])
-        if abs(slopes).max() > 1e-10 * abs(rows.offsets).max():
+        if abs(slopes).max() > LEAST_SLOPE * abs(rows.offsets).max():
             flat = flat @ null_space(slopes)
     touched = np.linalg.qr(flat, mode="complete")[0][:, flat.shape[1] :]
     mixture = touched.T @ np.tensordot(weights, rows.hessians, 1) @ touched

@@ -28,6 +28,7 @@ from dynsys.searches.noise.level import Averaged, Unsettled
 from dynsys.searches.noise.limits import mean_square_margin
 from dynsys.searches.noise.loop import LinearRule, Loop, natural_basis
 from dynsys.searches.noise.moments import Forcing, stationary
+from dynsys.searches.noise.products import Estimate, tail_index
 from dynsys.searches.noise.ranges import Span
 from dynsys.searches.noise.reading import read_affine_rule, read_rows, read_rule
 from dynsys.searches.noise.rows import Rows
@@ -38,6 +39,8 @@ MOST_HESSIAN_ENTRIES = 30_000_000
 MOST_STATES = 400  # that the rows touch
 FAINT = 3e-3  # noise, as a share of the p that puts w half way to the edge
 NEAR_EDGE = 0.995 * EDGE
+SLIGHT = 1e-11  # a share of the greatest curvature; rounding hides the decay that less gives
+TOO_SLIGHT = f"it depends on directions with less than {SLIGHT:g} of the greatest curvature"
 # Stands for a value of the parameter at which the step has none.
 UNDEFINED = Loop(
     LinearRule(np.full((1, 1), np.inf), *np.zeros((3, 1, 1))),
@@ -59,10 +62,31 @@ class Landscape:
     def turned(self) -> Rows:
         return self.rows.in_basis(self.basis)
 
+    @functools.cached_property
+    def levelled(self) -> Rows | None:
+        """As `turned`, with the directions of slight curvature made flat; None if there are none.
+
+        That hardly moves the limits of the mean and the mean square.
+        """
+        rows = self.rows
+        if (axes := rows.curved_beyond(SLIGHT)) is None:
+            return None
+        # Rows that cancel each other have a slight mean too, but are not slight themselves.
+        others = np.linalg.qr(axes, mode="complete")[0][:, axes.shape[1] :]
+        images = rows.hessians @ others
+        greatest = rows.dimension * abs(rows.hessians).max()
+        if abs(others.T @ images).mean(axis=0).max() > SLIGHT * greatest:
+            return None
+        if abs(images).mean(axis=0).max() > SLIGHT**0.5 * greatest or not axes.size:
+            return None
+        kept = rows.in_basis(axes @ natural_basis(rows.in_basis(axes)))
+        hessians = np.pad(kept.hessians, [(0, 0), (0, 1), (0, 1)])
+        return replace(kept, hessians=hessians, offsets=np.pad(kept.offsets, [(0, 0), (0, 1)]))
+
 
 class Placed(NamedTuple):
     loop: Loop
-    basis: np.ndarray  # takes the loop's x to the system's
+    basis: np.ndarray | None  # takes the loop's x to the system's; None if its rows are levelled
 
 
 class Model:
@@ -81,7 +105,8 @@ class Model:
         self._require_room()
         self.parameter = self._name(parameter)
         self._read_landscape = functools.lru_cache(maxsize=2)(self._new_landscape)
-        self.hessian = self._read_landscape(traced.values).rows.mean
+        self.rows = self._read_landscape(traced.values).rows
+        self.hessian = self.rows.mean
         if not np.isfinite(self.hessian).all():
             raise NotApplicable("the loss has no finite Hessian")
         self.core = core_of(self.rule)
@@ -231,17 +256,26 @@ class Model:
             return None
         return read_rule(late, fed_back(late), 0, p)
 
+    def landscape(self, value: float) -> Landscape:
+        return self._read_landscape(self._values(value) if self._is_in_loss else self.traced.values)
+
+    def require_a_minimum(self, value: float, p: np.ndarray) -> None:
+        """A rule with no resting state, as with weight decay, makes one of its own."""
+        if self.placed(value, p).loop.resting.size and self.landscape(value).rows.is_sloped:
+            raise NotApplicable(
+                "the loss has no minimum: it slopes along a direction with no curvature, where x "
+                "drifts for ever"
+            )
+
     def placed(self, value: float, p: np.ndarray) -> Placed:
         """The loop at a value of the parameter, in as few dimensions as will do."""
         size = self.system.dimension
-        values = self._values(value) if self._is_in_loss else self.traced.values
-        landscape = self._read_landscape(values)
+        landscape = self.landscape(value)
         rule = self._linear_rule(value, p)
         if rule is None or rule.held(size).all() or not _are_finite(*rule, landscape.rows.mean):
             return Placed(UNDEFINED, np.ones((size, 1)))
         if size > 1 and (one := rule.for_one_coordinate(size)):
-            rows = landscape.turned
-            found = Placed(Loop(one.copied(rows.dimension), rows), landscape.basis)
+            found = _for_alike_coordinates(one, landscape)
         else:
             found = Placed(Loop(rule, landscape.rows), np.eye(size))
         _require_affordable(found.loop)
@@ -250,15 +284,32 @@ class Model:
     def _with_own_terms(self, p: np.ndarray) -> tuple[Loop, Forcing]:
         """For a rule that adds constants or draws to its step, which the frozen map leaves out."""
         whole, variances = with_draws_as_states(self.core.whole)
-        late = late_rule(whole, {})
-        entries = fed_back(late)
-        rule, constants = read_affine_rule(late, entries, 0, p)
+        try:
+            late = late_rule(whole, {})
+            entries = fed_back(late)
+            rule, constants = read_affine_rule(late, entries, 0, p)
+        except NotApplicable:
+            raise NotApplicable(
+                "what the rule adds to its step is not a fixed sum of constants and plain draws"
+            ) from None
         if constants[len(entries) :].any():
             raise NotApplicable("the rule shifts the point of a gradient by a constant")
-        loop = Loop(rule, self._read_landscape(self.traced.values).rows)
+        loop = Loop(rule, self.rows)
         _require_affordable(loop)
+        bare = self.placed(self.span.usual, p)
+        if bare.basis is not None and _is_stable(bare.loop) and not _is_stable(loop):
+            raise NotApplicable("what the rule adds to its step does not settle")
         scatter = np.diag(np.append(np.zeros(self.rule.size), variances)[entries])
         return loop, Forcing(float(self.system.noise.size), constants[: len(entries)], scatter)
+
+    def tail_index(self, p: np.ndarray) -> Estimate:
+        self.require_a_minimum(self.span.usual, p)
+        loop, basis = self.placed(self.span.usual, p)
+        if basis is None:
+            raise NotApplicable(TOO_SLIGHT)
+        if self.core.is_forced:
+            self._with_own_terms(p)  # which declines terms that may have tails of their own
+        return tail_index(loop.moving)
 
     def variance(self, p: np.ndarray) -> np.ndarray:
         """That of each coordinate of x in the long run."""
@@ -266,6 +317,8 @@ class Model:
             raise NotApplicable(
                 "so near the edge it is set by bursts, which the frozen map has not"
             )
+        self.require_a_minimum(self.span.usual, p)
+        basis: np.ndarray | None
         if self.core.is_forced:
             loop, forcing = self._with_own_terms(p)
             basis = np.eye(self.system.dimension)
@@ -276,9 +329,9 @@ class Model:
         if abs(margin) <= error:
             raise NotApplicable("a multiplier is too near the unit circle to tell if it is finite")
         if margin > 0:
-            if mean_square_margin(self.placed(self.span.usual, p).loop.moving).value < -1e-9:
-                raise NotApplicable("what the rule adds to its step does not settle")
             return np.full(self.system.dimension, np.inf)
+        if basis is None:
+            raise NotApplicable(TOO_SLIGHT)
         size = loop.rows.dimension
         law = stationary(loop, forcing)
         covariance = law.covariance[:size, :size]
@@ -303,10 +356,9 @@ class Model:
             raise NotApplicable("it is derived where `noise` alone disturbs the rule")
         if self.frozen.family.is_rescaled:
             raise NotApplicable("the frozen map has buffers in units of a factor of p")
-        rows = self._read_landscape(self.traced.values).rows
 
         def frozen(p: np.ndarray) -> Loop:
-            return Loop(read_rule(self.late, self.entries, 0, p), rows)
+            return Loop(read_rule(self.late, self.entries, 0, p), self.rows)
 
         # The sharpness is in inverse proportion to p, so at this one w is half way to the edge.
         first = np.array([self.w(np.ones(1)) / (EDGE / 2)])
@@ -329,6 +381,16 @@ class Model:
             raise
 
 
+def _for_alike_coordinates(one: LinearRule, landscape: Landscape) -> Placed:
+    """Slight curvature is left out only where nothing else, such as weight decay, damps x."""
+    if rows := landscape.levelled:
+        loop = Loop(one.copied(rows.dimension), rows)
+        if loop.resting.size:
+            return Placed(loop, None)
+    rows = landscape.turned
+    return Placed(Loop(one.copied(rows.dimension), rows), landscape.basis)
+
+
 def _with_one_row(system: System) -> System:
     """It has the same rule and the same program for a row, and is quick to trace."""
     if system.data is None:
@@ -338,6 +400,12 @@ def _with_one_row(system: System) -> System:
     parameters = MappingProxyType({**system.parameters, **changed})
     lean = replace(system, parameters=parameters, data=system.data[:1], _derived={})
     return system.derived("with one row", lambda: lean)
+
+
+def _is_stable(loop: Loop) -> bool:
+    """Whether the mean square surely is."""
+    margin, error = mean_square_margin(loop.moving)
+    return margin < -error
 
 
 def _are_finite(*arrays: np.ndarray) -> bool:

@@ -19,6 +19,7 @@ MOST_ON_GRID = 200  # batches, where a grid is used for many values of a paramet
 MOST_FOR_TAIL = 1000  # and where it is used for one
 HIGHEST_TAIL = 64  # index that is sought on a grid
 COSTLIEST_DRAW = 30_000
+LEAST_DECAY = 1e-11  # rounding can give an undamped loop an exponent nearly this far from 0
 TINY = 1e-300
 
 
@@ -203,7 +204,7 @@ def tail_index(loop: Loop) -> Estimate:
 
 def _require_decay(loop: Loop) -> None:
     value, error = exponent(loop, is_fine=True)
-    if abs(value) <= error + 1e-14:
+    if abs(value) <= error + LEAST_DECAY:
         raise NotApplicable("the Lyapunov exponent is too near 0 to tell if runs settle")
     if not value < 0:
         raise NotApplicable("here runs are not stable, so x has no law to settle into")

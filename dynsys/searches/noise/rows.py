@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 ROUNDING = 1e-13  # a share of a matrix's greatest entry, below which an entry is taken for 0
+LEAST_SLOPE = 1e-10  # along a flat direction, as a share of the greatest gradient at 0
 MOST_LISTED = 400_000  # numbers for all batches together
 LARGEST_TENSOR = 30_000_000  # entries in the rows' second moment, if it is stored whole
 
@@ -57,10 +58,32 @@ class Rows:
 
     @functools.cached_property
     def flat(self) -> np.ndarray:
-        """Orthonormal columns that span the directions in which no row has any curvature."""
+        """Orthonormal columns that span the directions in which no row has any curvature.
+
+        Each coordinate is taken in its own units, or a small curvature would pass for none.
+        """
         if not len(null_space(self.mean).T):
             return np.zeros((self.dimension, 0))
-        return null_space(self.hessians.reshape(-1, self.dimension))
+        sizes = abs(self.hessians.diagonal(axis1=1, axis2=2)).max(axis=0)
+        units = np.sqrt(np.where(sizes, sizes, abs(self.hessians).max() or 1))
+        balanced = self.hessians / np.outer(units, units)
+        found = cleaned(null_space(balanced.reshape(-1, self.dimension)))
+        return np.linalg.qr(found / units[:, None])[0]
+
+    @property
+    def is_sloped(self) -> bool:
+        """Whether the full loss falls for ever along a flat direction."""
+        slopes = self.offsets.mean(axis=0) @ self.flat
+        return bool(abs(slopes).max(initial=0) > LEAST_SLOPE * abs(self.offsets).max())
+
+    def curved_beyond(self, share: float) -> np.ndarray | None:
+        """The mean's axes with more than this share of its greatest curvature.
+
+        None if all the others are flat.
+        """
+        values, axes = np.linalg.eigh(self.mean)
+        is_kept = abs(values) > share * abs(values).max()
+        return axes[:, is_kept] if (~is_kept).sum() > self.flat.shape[1] else None
 
     def in_basis(self, basis: np.ndarray) -> "Rows":
         """The rows along these orthonormal columns."""
