@@ -7,6 +7,7 @@ import random
 import sys
 import threading
 import types
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -127,6 +128,7 @@ def participants(model: torch.nn.Module, loss: Callable[[], object]) -> torch.nn
                 others.append(other)
 
         stack.enter_context(register_module_forward_pre_hook(notice))
+        stack.enter_context(warnings.catch_warnings(action="ignore"))  # of that hook, if compiled
         with suppress(Exception):  # whoever runs the loss next names the fault
             loss()
     return whole.extend(others)
