@@ -74,8 +74,8 @@ def test_no_property_is_described_with_a_colon(name):
 
 @pytest.mark.parametrize("name", [name for name, text in DOCSTRINGS.items() if ">>>" in text])
 def test_an_example_runs(name, folder, monkeypatch):
-    if "import torch" in DOCSTRINGS[name]:
-        pytest.importorskip("torch")
+    for library in re.findall(r"import (torch|jax)", DOCSTRINGS[name]):
+        pytest.importorskip(library)
     # What an example defines must not stay known to later tests.
     known = {kind: dict(things) for kind, things in registry._registered.items()}
     monkeypatch.setattr(registry, "_registered", defaultdict(dict, known))
