@@ -168,14 +168,21 @@ class Hessian:
                 self.place = place
             yield self.kept
 
-    def _graph(self, loss: Loss) -> _Graph:
-        # Fused attention and cuDNN's recurrent layers have no second derivative.
+    @contextmanager
+    def _plain_kernels(self) -> Iterator[None]:
+        """Fused attention and cuDNN's recurrent layers have no second derivative.
+
+        Checkpointing runs the forward pass again inside each backward one.
+        """
         with ExitStack() as stack:
             stack.enter_context(sdpa_kernel(SDPBackend.MATH))
             if self.has_rnn:
                 stack.enter_context(torch.backends.cudnn.flags(enabled=False))
+            yield
+
+    def _graph(self, loss: Loss) -> _Graph:
+        with self._plain_kernels(), _differentiating():
             value = scalar_loss(loss)
-        with _differentiating():
             tensors = self.weights.tensors
             gradient = torch.autograd.grad(value, tensors, create_graph=True, allow_unused=True)
         return _Graph(value.detach(), gradient)
@@ -189,7 +196,7 @@ class Hessian:
         if not pairs:
             return [None] * len(graph.gradient)
         outputs, seeds = zip(*pairs)
-        with _differentiating():
+        with self._plain_kernels(), _differentiating():
             return torch.autograd.grad(
                 outputs, self.weights.tensors, seeds, retain_graph=True, allow_unused=True
             )

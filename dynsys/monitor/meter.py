@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from dynsys.bridges.importing.torch_instances import unwrapped
 from dynsys.bridges.torch_borrowing import require_plain_weights
 from dynsys.bridges.torch_hessians import Hessian, Weights
 from dynsys.engine.frozen.edge import EDGE
@@ -248,11 +249,8 @@ class Meter:
 
 
 def _optimizers(given: Any) -> Sequence[Any]:
-    """One or several, without the wrappers of Accelerate and Lightning, which change no step."""
-    found = list(given) if isinstance(given, list | tuple) else [given]
-    for k, each in enumerate(found):
-        while type(each).__name__ in ("AcceleratedOptimizer", "LightningOptimizer"):
-            found[k] = each = each.optimizer
+    found = list(map(unwrapped, given if isinstance(given, list | tuple) else [given]))
+    for each in found:
         if not isinstance(getattr(each, "param_groups", None), list):
             shown = "a class" if isinstance(each, type) else type(each).__name__
             raise InputError(f"the optimizer must be the one that trains the model, not {shown}")

@@ -43,8 +43,8 @@ def verify(result: xr.Dataset) -> list[Check]:
         return [Check(f"what {owner.name} calls proved has a checker; load yours with -a", False)]
     if not owner.checkers:
         raise InputError(
-            "only orbits and certificates, thresholds and cones hold proofs, and analyses with a "
-            f"checker of their own; this is {owner.name!r}"
+            "only orbits and certificates, thresholds, cones, formulas, limits under noise and "
+            f"scans hold proofs, and analyses with a checker of their own; this is {owner.name!r}"
         )
     try:
         if not (has_proved_finding(result) or any(c.is_due(result) for c in owner.checkers)):

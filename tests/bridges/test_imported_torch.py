@@ -11,7 +11,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from helpers import said, verified
-from real_optimizers import LOSS, our_run, torch_run
+from real_optimizers import LOSS, our_run, timm_optimizers, torch_run
 
 import dynsys
 
@@ -360,3 +360,14 @@ def test_pythons_max_passes_over_a_nan():
         p.add_(max(lr, estimate * lr * 2))
 
     assert our_run(dynsys.system(optimizer(step)).starting_at({"x": 0}), 1) == 0.05
+
+
+def test_how_a_step_is_computed_and_how_groups_are_written_change_nothing():
+    a, b = torch.nn.Linear(2, 2).parameters()
+    groups = [{"params": [a], "weight_decay": 0.0}, {"params": [b]}, {"params": [], "lr": 1}]
+    system = dynsys.system(torch.optim.RAdam(groups, 0.01, foreach=True))
+    assert dynsys.frozen_map(system).threshold == 3800
+
+
+def test_a_projection_for_scale_free_rows_is_noticed():
+    assert "matrix" in dynsys.system(timm_optimizers().AdamP).definition.notes[0]

@@ -16,6 +16,7 @@ import dynsys
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
+pytest.importorskip("torch.utils.checkpoint")
 
 
 def mse(model, batch):
@@ -425,3 +426,14 @@ def test_an_edge_that_only_weight_decay_makes_is_named():
     model[0].weight.data[:, 0] = state["exp_avg_sq"][:, 0] = 0
     found = dynsys.measure(model, optimizer, mse, batches)
     assert found.w > 2 and found.decay_share == pytest.approx(1) and "weight decay's" in said(found)
+
+
+def test_checkpointed_attention_gives_the_same_reading():
+    model, batches = problem("transformer")
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+
+    def loss(model, batch):
+        return torch.utils.checkpoint.checkpoint(mse, model, batch, use_reentrant=False)
+
+    plain, saving = (dynsys.measure(model, optimizer, each, batches).w for each in (mse, loss))
+    assert saving == pytest.approx(plain.item())

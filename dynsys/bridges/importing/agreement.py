@@ -7,7 +7,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -163,13 +164,23 @@ class Trial:
         return [np.broadcast_to(new, np.shape(old)) for new, old in zip(following, states)]
 
 
+class _ScaleFree(TrialLoss):
+    """Each row's gradient is orthogonal to the row, as before a norm layer. AdamP acts on it."""
+
+    def gradient(self, x: Any, xp: ModuleType = np) -> Any:
+        rows = x.reshape(SIDE, SIDE)
+        g = super().gradient(x).reshape(SIDE, SIDE)
+        along = np.sum(g * rows, 1) / np.sum(rows * rows, 1)
+        return (g - along[:, None] * rows).ravel()
+
+
 def treats_matrices_alike(started: Starter) -> bool:
     """Whether a matrix takes the steps that its entries take as a vector."""
 
     def end(start: np.ndarray) -> np.ndarray:
         real = started(start)
-        for _ in range(STEPS_EACH):
-            real.advance(TrialLoss())
+        for loss in (TrialLoss(), TrialLoss(), _ScaleFree(), TrialLoss()):
+            real.advance(loss)
         return real.read()[X].ravel()
 
     x = np.cos(np.arange(SIDE * SIDE)) + 0.2

@@ -25,6 +25,7 @@ FUNCTION = "a function that makes it, as in `lambda params, lr=0.1: ...`"
 
 def foreign(thing: Any) -> Foreign:
     """For a class, a function that makes an optimizer, or an instance."""
+    thing = unwrapped(thing)
     is_instance = hasattr(thing, "param_groups") and not isinstance(thing, type)
     kind = type(thing) if is_instance else thing
     name = public_name(kind)
@@ -38,7 +39,7 @@ def foreign(thing: Any) -> Foreign:
         return _of_instance(thing)
     except Refused as error:
         raise InputError(
-            f"this {name} cannot be imported, as {error}; give its class, or {FUNCTION}"
+            f"this {name} cannot be imported, as {error}; try its class, or {FUNCTION}"
         ) from error
 
 
@@ -50,15 +51,26 @@ def _of_instance(instance: Any) -> Foreign:
     hooks = [getattr(instance, f"_optimizer_step_{when}_hooks", None) for when in ("pre", "post")]
     if any(hooks):
         raise Refused("it has hooks on its step")
-    first, *others = instance.param_groups
-    for name in {name for group in instance.param_groups for name in group} - {*_NO_SETTINGS}:
-        if any(repr(group.get(name)) != repr(first.get(name)) for group in others):
+    first, *others = [group for group in instance.param_groups if group["params"]]
+    for name in {name for group in (first, *others) for name in group} - {*_NO_SETTINGS}:
+        if any(not _are_equal(group.get(name), first.get(name)) for group in others):
             raise Refused(f"its groups differ in {name}, of which a system has one value")
     found = of_group(instance, first)
     if "initial_lr" in first:
         note = "The optimizer has a scheduler, which is left out: its present settings are held."
         return replace(found, notes=(note,))
     return found
+
+
+def _are_equal(a: object, b: object) -> bool:
+    return a == b if isinstance(a, int | float) else repr(a) == repr(b)
+
+
+def unwrapped(optimizer: Any) -> Any:
+    """Without the wrappers of Accelerate and Lightning, which change no step."""
+    while type(optimizer).__name__ in ("AcceleratedOptimizer", "LightningOptimizer"):
+        optimizer = optimizer.optimizer
+    return optimizer
 
 
 def _homes(instance: Any, group: Mapping[str, Any], names: Iterable[str]) -> dict[str, str | None]:

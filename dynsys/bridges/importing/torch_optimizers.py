@@ -24,8 +24,8 @@ from dynsys.bridges.importing.torch_numbers import shadowed
 from dynsys.bridges.importing.torch_places import Place, places
 from dynsys.bridges.importing.torch_steps import Tracer, take_step
 
-# They choose how PyTorch computes a step, and not which.
-IMPLEMENTATIONS = ("fused", "capturable", "differentiable")
+# They choose how PyTorch computes a step, and not which, so they are accepted and left out.
+IMPLEMENTATIONS = ("foreach", "fused", "capturable", "differentiable")
 
 
 class RealOptimizer:
@@ -87,7 +87,7 @@ class TorchOptimizer:
     def made(self, weights: list[torch.Tensor], **keywords: Any) -> Any:
         """A fresh one. It shares no state with another, or with the user's arguments."""
         self._put_back()
-        keywords = copy.deepcopy(keywords)
+        keywords = copy.deepcopy({k: v for k, v in keywords.items() if k not in IMPLEMENTATIONS})
         group = self.original and self.original.group
         optimizer = self.make([{**group, "params": weights}] if group else weights, **keywords)
         if self.original:
@@ -122,7 +122,8 @@ class TorchOptimizer:
     @functools.cached_property
     def _declared(self) -> dict[str, inspect.Parameter]:
         arguments = inspect.signature(self.make).parameters
-        own = declared_by(self.make, skip=[*list(arguments)[:1], *IMPLEMENTATIONS])
+        own = declared_by(self.make, skip=list(arguments)[:1])
+        own |= {name: own[name].replace(default=None) for name in own.keys() & IMPLEMENTATIONS}
         if not any(argument.kind is argument.VAR_KEYWORD for argument in arguments.values()):
             return own
         return own | {k: v for k, v in self._passed_on() if k not in (*own, *IMPLEMENTATIONS)}
