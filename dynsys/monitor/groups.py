@@ -46,6 +46,8 @@ class GroupRule:
         numbers = foreign.arguments.numbers
         # A warm-up starts from 0, at which a rule shows nothing of itself.
         self.foreign = foreign.given({k: 1e-3 for k in LEARNING_RATES if numbers.get(k) == 0})
+        assert isinstance(foreign.library, TorchOptimizer) and foreign.library.original
+        self.further = foreign.library.original.group  # entries of the group that are no arguments
         imported = self.foreign.imported(FEW)
         if has_matrices and not imported.treats_matrices_alike:
             raise NotApplicable("it treats a matrix as a whole, so it has no frozen map")
@@ -212,7 +214,7 @@ class Groups:
         # A number that is 0 takes terms out of the rule, and may change what its p is.
         shape = {k: numbers[k] != 0 if k in numbers else v for k, v in arguments.entries.items()}
         shape |= dict.fromkeys(LEARNING_RATES) | {k: v for k, v in group.items() if type(v) is bool}
-        key: tuple = (type(optimizer), has_matrices, repr(shape))
+        key: tuple = (type(optimizer), has_matrices, repr(shape), frozenset(group))
         while True:
             if key not in self.rules:
                 try:
@@ -227,6 +229,8 @@ class Groups:
             if isinstance(rule, str):
                 raise NotApplicable(rule)
             built_in = {name: value for name, value in numbers.items() if name not in rule.names}
-            if all(rule.foreign.arguments.numbers[name] == v for name, v in built_in.items()):
+            built_in |= {name: group[name] for name in rule.further}
+            own = {**rule.foreign.arguments.numbers, **rule.further}
+            if all(repr(own[name]) == repr(value) for name, value in built_in.items()):
                 return rule
             key = (key, repr(built_in))

@@ -371,3 +371,11 @@ def test_how_a_step_is_computed_and_how_groups_are_written_change_nothing():
 
 def test_a_projection_for_scale_free_rows_is_noticed():
     assert "matrix" in dynsys.system(timm_optimizers().AdamP).definition.notes[0]
+
+
+def test_a_groups_value_does_not_reach_what_the_constructor_made():
+    def make(params):
+        return torch.optim.Adagrad([{"params": params, "initial_accumulator_value": 5.0}], 0.1)
+
+    system = dynsys.system(make(list(torch.nn.Linear(1, 1).parameters())), loss=LOSS)
+    assert np.max(abs(our_run(system) - torch_run(make))) < 1e-12

@@ -437,3 +437,22 @@ def test_checkpointed_attention_gives_the_same_reading():
 
     plain, saving = (dynsys.measure(model, optimizer, each, batches).w for each in (mse, loss))
     assert saving == pytest.approx(plain.item())
+
+
+class Scaled(torch.optim.Optimizer):
+    def __init__(self, params, lr=0.1):
+        super().__init__(params, {"lr": lr})
+
+    @torch.no_grad()
+    def step(self, closure=None):
+        for group in self.param_groups:
+            for p in group["params"]:
+                p.sub_(p.grad, alpha=group["lr"] * group.get("scale", 1))
+
+
+def test_groups_that_differ_in_an_entry_of_their_own_have_their_own_thresholds():
+    model, batches = problem()
+    a, b, *others = model.parameters()
+    optimizer = Scaled([{"params": others}, {"params": a, "scale": 3}, {"params": b, "scale": 7}])
+    w = by_hand(model, optimizer, batches, lambda group, _: (1, 20 / group.get("scale", 1), 0))[0]
+    assert dynsys.measure(model, optimizer, mse, batches).w == pytest.approx(w[0], rel=1e-3)

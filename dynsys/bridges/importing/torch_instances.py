@@ -114,6 +114,13 @@ def of_group(instance: Any, group: Mapping[str, Any]) -> Foreign:
         differences(group, groups, [*_NO_SETTINGS, *kept]),
         differences(vars(instance), attributes, [*_NO_ATTRIBUTES, *hooks, *kept.values()]),
         kept,
+        {
+            name: value
+            for name, value in getattr(instance, "defaults", {}).items()
+            if name in kept
+            and name not in IMPLEMENTATIONS
+            and not _are_equal(value, settings[name])
+        },
     )
     for name, value in {**original.group, **original.attributes}.items():
         if any(torch.is_tensor(place.value) for place in places([value], torch.empty(0)).values()):

@@ -66,9 +66,12 @@ class Original:
     group: Mapping[str, Any]
     attributes: Mapping[str, Any]
     kept: Mapping[str, str | None]  # each argument's attribute; None if it is kept in the group
+    constructed: Mapping[str, Any]  # what its constructor got, where the group has another value
 
-    def impose(self, optimizer: Any, keywords: Mapping[str, Any]) -> None:
+    def remade(self, kind: Callable[..., Any], weights: list, keywords: dict[str, Any]) -> Any:
         """A constructor may change what it is given, and the instance's values are the result."""
+        groups = [{**self.group, "params": weights}] if self.group else weights
+        optimizer = kind(groups, **(keywords | copy.deepcopy(dict(self.constructed))))
         group = optimizer.param_groups[0]
         group.update(copy.deepcopy(self.group))
         vars(optimizer).update(copy.deepcopy(self.attributes))
@@ -76,6 +79,7 @@ class Original:
             attribute = self.kept[name]
             holder = group if attribute is None else vars(optimizer)
             holder[attribute or name] = keywords[name]
+        return optimizer
 
 
 @dataclass(eq=False)
@@ -88,10 +92,10 @@ class TorchOptimizer:
         """A fresh one. It shares no state with another, or with the user's arguments."""
         self._put_back()
         keywords = copy.deepcopy({k: v for k, v in keywords.items() if k not in IMPLEMENTATIONS})
-        group = self.original and self.original.group
-        optimizer = self.make([{**group, "params": weights}] if group else weights, **keywords)
-        if self.original:
-            self.original.impose(optimizer, keywords)
+        if self.original is None:
+            optimizer = self.make(weights, **keywords)
+        else:
+            optimizer = self.original.remade(self.make, weights, keywords)
         if callable(getattr(optimizer, "train", None)):  # schedule-free methods start in `eval`
             optimizer.train()
         return optimizer
