@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from dynsys.toolkit import (
+    CROSSINGS,
     DEFAULT_STEPS,
     EDGE_WIDTH,
     Check,
@@ -69,11 +70,6 @@ if TYPE_CHECKING:
 MOST_STATES = 600  # of a plain map whose Jacobian is taken along its run
 MOST_FIXED_POINTS = 100
 LISTED = 4
-CROSSINGS = {
-    "flip": "a multiplier passes −1 (a flip)",
-    "fold": "a multiplier passes +1 (a fold)",
-    "complex": "a complex pair leaves the unit circle",
-}
 
 
 @analysis

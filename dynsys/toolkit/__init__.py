@@ -18,6 +18,7 @@ from dynsys.engine.frozen.regimes import (
     optimizer_regime,
 )
 from dynsys.engine.frozen.step_maps import changes_with_t, require_w
+from dynsys.engine.frozen.threshold import CROSSINGS
 from dynsys.engine.runs.bursts import Bursts, bursts_of
 from dynsys.engine.runs.follow import follow, follow_states
 from dynsys.engine.runs.modes import cone_coordinates
@@ -105,6 +106,7 @@ from dynsys.toolkit.proofs import (
 __all__ = [
     "ABOVE_EDGE",
     "BELOW_EDGE",
+    "CROSSINGS",
     "DEFAULT_STEPS",
     "EDGE",
     "EDGE_WIDTH",

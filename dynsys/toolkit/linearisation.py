@@ -16,6 +16,7 @@ from dynsys.engine.frozen.core import core_of
 from dynsys.engine.frozen.frozen_map import Frozen, evaluate, frozen, frozen_from
 from dynsys.engine.frozen.preconditioner import Preconditioner, preconditioner, preconditioner_of
 from dynsys.engine.frozen.stand_in import at_full_size
+from dynsys.engine.frozen.threshold import CROSSINGS
 from dynsys.engine.kernels.jacobians import jacobians
 from dynsys.engine.resources import require_memory
 from dynsys.engine.tracing.trace import Trace
@@ -214,13 +215,13 @@ class FrozenMap:
     def event(self) -> str:
         """The same in words, such as "a multiplier passes −1 (a flip)"; empty if there is none."""
         kind = "none" if self.is_given else self._frozen.threshold.crossing
-        passes = self._frozen.threshold.passes
-        if kind == "complex":
-            return f"a complex pair {'leaves' if passes else 'touches'} the unit circle"
         if kind == "none":
             return ""
-        at = "−1" if kind == "flip" else "+1"
-        return f"a multiplier passes {at} (a {kind})" if passes else f"a multiplier touches {at}"
+        if self._frozen.threshold.passes:
+            return CROSSINGS[kind]
+        if kind == "complex":
+            return "a complex pair touches the unit circle"
+        return f"a multiplier touches {'−1' if kind == 'flip' else '+1'}"
 
     @functools.cached_property
     def is_proved(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import xarray as xr
 
 from dynsys.toolkit import (
+    CROSSINGS,
     Claim,
     Finding,
     Formula,
@@ -19,12 +20,7 @@ from dynsys.toolkit import (
 
 from .variables import TOPICS, claims_in
 
-CROSSINGS = {
-    "flip": "a multiplier passes −1 (a flip)",
-    "fold": "a multiplier passes +1 (a fold)",
-    "complex": "a complex pair leaves the unit circle",
-    "touch": "a multiplier touches the unit circle and turns back",
-}
+TOUCH = "a multiplier touches the unit circle and turns back"
 
 
 def summary(result: xr.Dataset) -> Iterator[Finding | str]:
@@ -76,7 +72,7 @@ def _threshold(result: xr.Dataset, shown: dict[str, str]) -> str:
         return f"The frozen map is Schur stable at every positive sharpness {s}.{notes}"
     return (
         f"The frozen map is Schur stable for 0 < {s} < S* = {shown['threshold']}, where "
-        f"{CROSSINGS[result['crossing'].item()]}.{notes}"
+        f"{(CROSSINGS | {'touch': TOUCH})[result['crossing'].item()]}.{notes}"
     )
 
 

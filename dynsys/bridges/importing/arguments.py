@@ -154,3 +154,8 @@ def _read(value: Any, default: Any, name: str) -> Any:
         with suppress(ValueError):
             value = json.loads(tidy(value).replace("(", "[").replace(")", "]"))
     return _as_rationals(value, name)
+
+
+def unlike(value: float) -> float:
+    """A value near this one that hides no term, as 0 and 1 do."""
+    return 0.93 * value or 0.03

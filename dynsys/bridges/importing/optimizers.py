@@ -13,7 +13,7 @@ import numpy as np
 
 from dynsys.bridges.importing import source, terms
 from dynsys.bridges.importing.agreement import STEPS, Trial, treats_matrices_alike
-from dynsys.bridges.importing.arguments import Arguments
+from dynsys.bridges.importing.arguments import Arguments, unlike
 from dynsys.bridges.importing.library import Library, Starter, TrialLoss
 from dynsys.bridges.importing.refusals import NeedsValues, Refused, Untraceable, explained
 from dynsys.bridges.importing.step import Step, first_point, reduced
@@ -220,6 +220,5 @@ def _shown(setting: Any) -> source.Setting:
 
 
 def _other(value: float, allowed: Range) -> float:
-    """A value near this one that hides no term, as 0 and 1 do."""
-    other = 0.93 * value if value else 0.03
+    other = unlike(value)
     return other if Fraction(other) in allowed else value

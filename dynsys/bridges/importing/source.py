@@ -13,20 +13,21 @@ import types
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from fractions import Fraction
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 
 from dynsys.bridges.importing import terms
 from dynsys.bridges.importing.step import State, Step
 from dynsys.bridges.importing.terms import Term
+from dynsys.engine.tracing.spelling import ATOM, Text
 from dynsys.model.definitions import Definition, optimizer, scalar
 from dynsys.model.values import Range
 
 LONGEST = 60  # characters in an expression before it gets a name
 RESERVED = ("x", "t", "grad", "np", "dynsys", "Annotated", "float", "function")
 Setting = Fraction | float | int | str | None
-_COMPARISON, _OR, _AND, _SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(8)
+_COMPARISON, _OR, _AND, _SUM, _PRODUCT, _SIGN, _POWER = range(7)
 _OPERATORS = {
     "less": ("<", _COMPARISON),
     "less_equal": ("<=", _COMPARISON),
@@ -43,14 +44,6 @@ _OPERATORS = {
     "remainder": ("%", _PRODUCT),
     "power": ("**", _POWER),
 }
-
-
-class _Text(NamedTuple):
-    text: str
-    binding: int = _ATOM
-
-    def within(self, binding: int) -> str:
-        return self.text if self.binding >= binding else f"({self.text})"
 
 
 def identifier(wish: str, taken: Iterable[str] = ()) -> str:
@@ -122,7 +115,7 @@ def _listed(opening: str, entries: list[str], closing: str) -> list[str]:
 
 
 def _start(state: State, names: Mapping[Term, str]) -> str:
-    texts = {leaf: _Text(name) for leaf, name in names.items()}
+    texts = {leaf: Text(name) for leaf, name in names.items()}
     for each in terms.below([state.start.core]):
         if each not in texts:
             texts[each] = _expression(each, [texts[operand] for operand in each.operands], False)
@@ -141,7 +134,7 @@ def _body(step: Step, names: Mapping[Term, str]) -> list[str]:
     chosen = terms.below(b for each in ordered if each.kind == "where" for b in each.operands)
     wishes = {each: "g" for each in ordered if each.kind == "gradient"}
     wishes |= {new: f"new_{names[state.leaf]}" for state, new in zip(step.states, results)}
-    texts = {leaf: _Text(name) for leaf, name in names.items()}
+    texts = {leaf: Text(name) for leaf, name in names.items()}
     taken = set(names.values())
     numbers = itertools.count(1)
     guarded = set(chosen)
@@ -156,12 +149,12 @@ def _body(step: Step, names: Mapping[Term, str]) -> list[str]:
             name = identifier(wishes.get(each) or f"a{next(numbers)}", taken)
             taken.add(name)
             lines.append(f"{name} = {found.text}")
-            found = _Text(name)
+            found = Text(name)
         texts[each] = found
     return [*lines, f"return {', '.join(texts[result].text for result in results)}"]
 
 
-def _expression(term: Term, operands: list[_Text], is_guarded: bool) -> _Text:
+def _expression(term: Term, operands: list[Text], is_guarded: bool) -> Text:
     """`is_guarded` says that it may be computed where it has no value, and is then not chosen."""
     listed = ", ".join(operand.text for operand in operands)
     if term.kind in _OPERATORS and not (is_guarded and _may_raise(term)):
@@ -170,26 +163,26 @@ def _expression(term: Term, operands: list[_Text], is_guarded: bool) -> _Text:
         case "constant":
             return _constant(term.sample)
         case "gradient":
-            return _Text(f"grad({listed})")
+            return Text(f"grad({listed})")
         case "value":
-            return _Text(f"grad.value({listed})")
+            return Text(f"grad.value({listed})")
         case "negative":
-            return _Text(f"-{operands[0].within(_PRODUCT)}", _PRODUCT)
+            return Text(f"-{operands[0].within(_PRODUCT)}", _PRODUCT)
         case "number":
-            return _Text(f"1.0 * {operands[0].within(_SIGN)}", _PRODUCT)
+            return Text(f"1.0 * {operands[0].within(_SIGN)}", _PRODUCT)
         case "power":
-            return _Text(f"np.float_power({listed})")
+            return Text(f"np.float_power({listed})")
         case "broadcast":
-            return _Text(f"np.broadcast_to({listed}, {term.shape})")
+            return Text(f"np.broadcast_to({listed}, {term.shape})")
         case "concatenate":
-            return _Text(f"np.concatenate([{listed}])")
+            return Text(f"np.concatenate([{listed}])")
         case "take" if term.shape and np.array_equal(
             term.detail.ravel(), range(term.operands[0].size)
         ):
-            return _Text(f"np.reshape({listed}, {term.shape})")
+            return Text(f"np.reshape({listed}, {term.shape})")
         case "take":
-            return _Text(f"np.take({listed}, {term.detail.tolist()})")
-    return _Text(f"np.{term.kind}({listed}{f', axis={term.detail}' if term.detail else ''})")
+            return Text(f"np.take({listed}, {term.detail.tolist()})")
+    return Text(f"np.{term.kind}({listed}{f', axis={term.detail}' if term.detail else ''})")
 
 
 def _may_raise(term: Term) -> bool:
@@ -204,21 +197,21 @@ def _may_raise(term: Term) -> bool:
     return not b.is_constant or b.equals(0)
 
 
-def _operation(term: Term, a: _Text, b: _Text) -> _Text:
+def _operation(term: Term, a: Text, b: Text) -> Text:
     sign, binding = _OPERATORS[term.kind]
     if term.kind == "add" and term.operands[1].is_constant and re.fullmatch(r"-[\d.e-]+", b.text):
-        return _Text(f"{a.within(binding)} - {b.text[1:]}", binding)
+        return Text(f"{a.within(binding)} - {b.text[1:]}", binding)
     if term.kind == "power":
-        return _Text(f"{a.within(_ATOM)}**{b.within(_SIGN)}", binding)
+        return Text(f"{a.within(ATOM)}**{b.within(_SIGN)}", binding)
     left = a.within(binding + 1 if binding == _COMPARISON else binding)
-    return _Text(f"{left} {sign} {b.within(binding + 1)}", binding)
+    return Text(f"{left} {sign} {b.within(binding + 1)}", binding)
 
 
-def _constant(entries: np.ndarray) -> _Text:
+def _constant(entries: np.ndarray) -> Text:
     if entries.ndim:
-        return _Text(f"np.array({_nested(entries)})")
+        return Text(f"np.array({_nested(entries)})")
     text = _nested(entries)
-    return _Text(text, _SIGN if text.startswith("-") else _ATOM)
+    return Text(text, _SIGN if text.startswith("-") else ATOM)
 
 
 def _nested(entries: np.ndarray) -> str:

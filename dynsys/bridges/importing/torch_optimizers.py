@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from dynsys.bridges.importing.arguments import declared_by
+from dynsys.bridges.importing.arguments import declared_by, unlike
 from dynsys.bridges.importing.library import TrialLoss
 from dynsys.bridges.importing.names import package_of, public_name
 from dynsys.bridges.importing.refusals import RANDOM, Refused
@@ -178,7 +178,8 @@ class TorchOptimizer:
 
 
 def _generators() -> tuple:
-    return random.getstate(), np.random.get_state()[1].tobytes(), np.random.get_state()[2]  # type: ignore[index]
+    _, words, place, *_ = np.random.get_state()
+    return random.getstate(), np.asarray(words).tobytes(), place
 
 
 def _unlike(setting: object) -> object:
@@ -187,7 +188,7 @@ def _unlike(setting: object) -> object:
         return tuple(map(_unlike, setting))
     if isinstance(setting, bool):
         return not setting
-    return (0.93 * setting or 0.03) if isinstance(setting, int | float) else None
+    return unlike(setting) if isinstance(setting, int | float) else None
 
 
 def _namespaces(make: Callable[..., Any]) -> list[dict[str, Any]]:

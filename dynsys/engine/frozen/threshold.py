@@ -17,6 +17,11 @@ from dynsys.engine.frozen.family import Family
 from dynsys.model.errors import NotApplicable
 
 GREATEST = 10**308
+CROSSINGS = {
+    "flip": "a multiplier passes −1 (a flip)",
+    "fold": "a multiplier passes +1 (a fold)",
+    "complex": "a complex pair leaves the unit circle",
+}
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,8 @@ from dynsys.engine.tracing.signals import Signals
 from dynsys.model.values import typed
 
 LONGEST = 240  # characters, past which the longest parts are left out
-_COMPARISON, _SUM, _PRODUCT, _POWER, _ATOM = range(5)
+_COMPARISON, _SUM, _PRODUCT, _POWER = range(4)
+ATOM = 100  # binds more tightly than any operator
 _INFIX = {
     "add": (" + ", _SUM),
     "sub": (" - ", _SUM),
@@ -38,9 +39,11 @@ class Spelled(NamedTuple):
     provisos: tuple[str, ...] = ()  # clauses that say how to read it, and where it holds
 
 
-class _Text(NamedTuple):
+class Text(NamedTuple):
+    """An expression, with how tightly its outermost operator binds."""
+
     text: str
-    binding: int = _ATOM
+    binding: int = ATOM
 
     def within(self, binding: int) -> str:
         return self.text if self.binding >= binding else f"({self.text})"
@@ -181,17 +184,17 @@ class _Speller:
             for name, term in zip(layout.names, outputs)
             if term.operands and term.is_moving
         }
-        self.texts: dict[Term, _Text] = {}
+        self.texts: dict[Term, Text] = {}
 
-    def spell(self, root: Term) -> _Text:
+    def spell(self, root: Term) -> Text:
         for term in terms_below([root]):
             if term in self.renamed:
-                self.texts[term] = _Text(f"{self.renamed[term]}_new")
+                self.texts[term] = Text(f"{self.renamed[term]}_new")
             elif term not in self.texts:
                 self.texts[term] = self._fitted(term)
         return self.texts[root]
 
-    def _fitted(self, term: Term) -> _Text:
+    def _fitted(self, term: Term) -> Text:
         operands = list(term.operands)
         if term.name in ("add", "mul", "min", "max"):  # η·m, but √v + ε
             is_product = term.name == "mul"
@@ -199,17 +202,17 @@ class _Speller:
         parts = [self.texts[each] for each in operands]
         found = self._written(term, parts)
         if len(found.text) > LONGEST and parts:
-            parts[parts.index(max(parts, key=lambda part: len(part.text)))] = _Text("…")
+            parts[parts.index(max(parts, key=lambda part: len(part.text)))] = Text("…")
             return self._written(term, parts)
         return found
 
-    def _written(self, term: Term, parts: list[_Text]) -> _Text:
+    def _written(self, term: Term, parts: list[Text]) -> Text:
         name = term.name
         if not parts:
             return self._leaf(term)
         first = term.operands[0]
         if name == "mul" and first is term.operands[1]:
-            return _Text(f"{parts[0].within(_ATOM)}**2", _POWER)
+            return Text(f"{parts[0].within(ATOM)}**2", _POWER)
         if name == "add" and (sides := _sides(term)):
             return _call("where", [self.texts[side] for side in sides])
         if name == "sqrt" and first.name == "sum" and _is_square(first.operands[0]):
@@ -218,27 +221,27 @@ class _Speller:
             sign, binding = _INFIX[name]
             left = parts[0].within(binding + (binding in (_POWER, _COMPARISON)))
             right = parts[1].within(binding + (name not in ("add", "mul")))
-            return _Text(f"{left}{sign}{right}", binding)
+            return Text(f"{left}{sign}{right}", binding)
         if name == "neg":
-            return _Text(f"-{parts[0].within(_PRODUCT)}", _SUM)
+            return Text(f"-{parts[0].within(_PRODUCT)}", _SUM)
         if name == "keep":
-            return _call("where", [*parts, _Text("0")])
+            return _call("where", [*parts, Text("0")])
         if name == "entry":
-            return _Text(f"{parts[0].within(_ATOM)}[{term.detail}]")
+            return Text(f"{parts[0].within(ATOM)}[{term.detail}]")
         if name == "some":
             reduction, bits = term.detail
-            chosen = _Text(f"{parts[0].within(_ATOM)}[{_coordinates(bits)}]")
+            chosen = Text(f"{parts[0].within(ATOM)}[{_coordinates(bits)}]")
             return _call(reduction, [chosen])
         return _call(name, parts)
 
-    def _leaf(self, term: Term) -> _Text:
+    def _leaf(self, term: Term) -> Text:
         if term.name == "const":
             text = typed(term.detail)
-            return _Text(text, _SUM if "-" in text[:1] else _PRODUCT if "/" in text else _ATOM)
+            return Text(text, _SUM if "-" in text[:1] else _PRODUCT if "/" in text else ATOM)
         if term.name == "state":
-            return _Text(self.layout.names[term.detail])
+            return Text(self.layout.names[term.detail])
         if term.name != "call":
-            return _Text(term.detail or "t")
+            return Text(term.detail or "t")
         argument = self.spell(self.arguments[term.detail])
         kind = self.layout.calls[term.detail].kind
         return (
@@ -246,8 +249,8 @@ class _Speller:
         )
 
 
-def _call(name: str, parts: list[_Text]) -> _Text:
-    return _Text(f"{_FUNCTIONS.get(name, name)}({', '.join(part.text for part in parts)})")
+def _call(name: str, parts: list[Text]) -> Text:
+    return Text(f"{_FUNCTIONS.get(name, name)}({', '.join(part.text for part in parts)})")
 
 
 def _is_square(term: Term) -> bool:

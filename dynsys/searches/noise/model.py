@@ -24,9 +24,10 @@ from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import InputError, NotApplicable
 from dynsys.model.noise import SETTINGS
 from dynsys.model.system import System
+from dynsys.searches.noise.landscape import SLIGHT, Landscape
 from dynsys.searches.noise.level import Averaged, Unsettled
 from dynsys.searches.noise.limits import mean_square_margin
-from dynsys.searches.noise.loop import LinearRule, Loop, natural_basis
+from dynsys.searches.noise.loop import LinearRule, Loop
 from dynsys.searches.noise.moments import Forcing, stationary
 from dynsys.searches.noise.products import Estimate, tail_index
 from dynsys.searches.noise.ranges import Span
@@ -39,49 +40,12 @@ MOST_HESSIAN_ENTRIES = 30_000_000
 MOST_STATES = 400  # that the rows touch
 FAINT = 3e-3  # noise, as a share of the p that puts w half way to the edge
 NEAR_EDGE = 0.995 * EDGE
-SLIGHT = 1e-11  # a share of the greatest curvature; rounding hides the decay that less gives
 TOO_SLIGHT = f"it depends on directions with less than {SLIGHT:g} of the greatest curvature"
 # Stands for a value of the parameter at which the step has none.
 UNDEFINED = Loop(
     LinearRule(np.full((1, 1), np.inf), *np.zeros((3, 1, 1))),
     Rows(np.ones((1, 1, 1)), np.zeros((1, 1))),
 )
-
-
-class Landscape:
-    """The rows as they are, and in the basis that suits a rule which treats coordinates alike."""
-
-    def __init__(self, rows: Rows) -> None:
-        self.rows = rows
-
-    @functools.cached_property
-    def basis(self) -> np.ndarray:
-        return natural_basis(self.rows)
-
-    @functools.cached_property
-    def turned(self) -> Rows:
-        return self.rows.in_basis(self.basis)
-
-    @functools.cached_property
-    def levelled(self) -> Rows | None:
-        """As `turned`, with the directions of slight curvature made flat; None if there are none.
-
-        That hardly moves the limits of the mean and the mean square.
-        """
-        rows = self.rows
-        if (axes := rows.curved_beyond(SLIGHT)) is None:
-            return None
-        # Rows that cancel each other have a slight mean too, but are not slight themselves.
-        others = np.linalg.qr(axes, mode="complete")[0][:, axes.shape[1] :]
-        images = rows.hessians @ others
-        greatest = rows.dimension * abs(rows.hessians).max()
-        if abs(others.T @ images).mean(axis=0).max() > SLIGHT * greatest:
-            return None
-        if abs(images).mean(axis=0).max() > SLIGHT**0.5 * greatest or not axes.size:
-            return None
-        kept = rows.in_basis(axes @ natural_basis(rows.in_basis(axes)))
-        hessians = np.pad(kept.hessians, [(0, 0), (0, 1), (0, 1)])
-        return replace(kept, hessians=hessians, offsets=np.pad(kept.offsets, [(0, 0), (0, 1)]))
 
 
 class Placed(NamedTuple):
