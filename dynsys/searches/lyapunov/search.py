@@ -1,11 +1,8 @@
 """Finding a piecewise linear weight by semidefinite programming, and bisecting on its reach."""
 
 import math
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +12,7 @@ from dynsys.engine.frozen.edge import EDGE
 from dynsys.engine.frozen.frozen_map import evaluate
 from dynsys.model.errors import NotApplicable
 from dynsys.progress import Budget, stage, watched
+from dynsys.searches.conic import Cones, flattened, maximise_last
 
 BISECTIONS = 8
 CLOSEST = 1e-3  # the search stops this close to its ceiling, as a share of the whole gap
@@ -214,20 +212,18 @@ class _Inequalities:
         return None
 
     def _solve_active(self, budget: Budget) -> tuple[np.ndarray, float]:
-        import clarabel
         from scipy import sparse
 
         size = self.basis.shape[2]
         count = self.basis.shape[1]
         total = len(self.nodes) * count
-        flatten, cone = _cone(size)
-        terms = np.einsum("rab,ikab->irk", flatten, self.terms[self.active])
+        terms = flattened(self.terms[self.active]).transpose(0, 2, 1)
         rows = np.arange(len(terms) * count).reshape(-1, count, 1)
         indices = np.broadcast_arrays(rows, self.columns[self.active][:, None])
         matrix = sparse.coo_array(
             (-terms.ravel(), tuple(index.ravel() for index in indices)), (rows.size, total)
         )
-        identity = np.trace(flatten, axis1=1, axis2=2)
+        identity = flattened(np.eye(size))
         margin = np.outer(self.margins[self.active], identity).reshape(-1, 1)
         # P(0) is either forced, or sets the scale by its first entry.
         inverse = np.linalg.inv(self.frames[0])
@@ -237,46 +233,10 @@ class _Inequalities:
         constraints = sparse.block_array(
             [[sparse.eye_array(len(fixed), total), None], [None, np.ones((1, 1))], [matrix, margin]]
         )
-        solution = _solved(
-            sparse.csc_matrix((total + 1, total + 1)),
-            np.append(np.zeros(total), -1),
-            sparse.csc_matrix(constraints),
+        solution = maximise_last(
+            constraints,
             np.concatenate([fixed, [1], np.zeros(rows.size)]),
-            [clarabel.ZeroConeT(len(fixed)), clarabel.NonnegativeConeT(1), *[cone] * len(terms)],
+            Cones(len(fixed), 1, [size] * len(terms)),
         )
         budget.spend(solution.iterations * terms.size)
-        return np.array(solution.x[:-1]), solution.x[-1]
-
-
-def _solved(*program: Any) -> Any:
-    """Clarabel's solution. It runs in a thread of its own, since it never looks for Ctrl-C."""
-    import clarabel
-
-    stopped = threading.Event()
-
-    def solve() -> Any:
-        settings = clarabel.DefaultSettings()
-        settings.verbose = False
-        settings.max_iter = 80
-        solver = clarabel.DefaultSolver(*program, settings)
-        solver.set_termination_callback(lambda _: stopped.is_set())
-        return solver.solve()
-
-    with ThreadPoolExecutor(1) as pool:
-        try:
-            return pool.submit(solve).result()
-        finally:
-            stopped.set()
-
-
-def _cone(size: int) -> tuple[np.ndarray, object]:
-    """The cone of positive semidefinite matrices, and the linear map into its coordinates."""
-    import clarabel
-
-    if size == 2:  # a second-order cone, which is much cheaper
-        flatten = np.array([[[1, 0], [0, 1]], [[1, 0], [0, -1]], [[0, 1], [1, 0]]])
-        return flatten, clarabel.SecondOrderConeT(3)
-    flatten = np.zeros((size * (size + 1) // 2, size, size))
-    for row, (i, j) in enumerate(zip(*np.tril_indices(size))):
-        flatten[row, i, j] = 1 if i == j else math.sqrt(2)
-    return flatten, clarabel.PSDTriangleConeT(size)
+        return solution.values[:-1], solution.values[-1]
