@@ -6,6 +6,7 @@ from dynsys.analyses.exponents import exponents
 from dynsys.analyses.formulas import formulas
 from dynsys.analyses.noise import noise
 from dynsys.analyses.orbits import orbits
+from dynsys.analyses.rate import counterexample, rate
 from dynsys.analyses.regimes import regimes
 from dynsys.analyses.regimes.graph import regime_graph
 from dynsys.analyses.stability import stability
@@ -59,6 +60,7 @@ __all__ = [
     "certificate",
     "cones",
     "continuation",
+    "counterexample",
     "discrete_map",
     "exponents",
     "findings",
@@ -79,6 +81,7 @@ __all__ = [
     "plot",
     "preconditioner",
     "proved",
+    "rate",
     "regime_graph",
     "regimes",
     "save",

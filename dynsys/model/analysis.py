@@ -29,10 +29,12 @@ class Analysis(Presentation):
         name: What the command line and stored results call it.
         function: The function that was decorated.
         evidence: The names of the variables that only a checker reads.
+        scan_defaults: Options that a scan gives each cell, unless it is given others.
     """
 
     function: Callable[..., "Dataset"] = field(repr=False)
     kind: str = field(default="analysis", repr=False)
+    scan_defaults: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         functools.update_wrapper(self, self.function)

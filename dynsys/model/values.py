@@ -127,7 +127,17 @@ def whole(
 
 
 def truth(value: Any, name: str) -> bool:
-    """A switch, which may be typed as true or false, yes or no, on or off, 1 or 0."""
+    """A switch, which may be typed as true or false, yes or no, on or off, 1 or 0.
+
+    Args:
+        value: A bool, or its text.
+        name: What an error calls it.
+
+    Examples:
+        >>> from dynsys.toolkit import truth
+        >>> truth("off", "quick")
+        False
+    """
     word = tidy(str(value)).lower()
     if word not in _TRUTH:
         raise InputError(f"{name} must be true or false, not {value!r}")

@@ -48,6 +48,7 @@ def describe_system(result: xr.Dataset, shown: Callable[[str], str] = str) -> st
     parameters = {
         k.removeprefix("loss."): v
         for k, v in json.loads(attributes.get("parameters", "{}")).items()
+        if not (k.startswith("loss.") and "losses" in attributes)
     }
     varied = (
         {*swept, attributes.get("parameter"), attributes.get("second")}
@@ -60,7 +61,8 @@ def describe_system(result: xr.Dataset, shown: Callable[[str], str] = str) -> st
     values = ", ".join(
         f"{shown(name)}={_brief(value)}" for name, value in parameters.items() if name not in varied
     )
-    loss = f" on {attributes['loss']}" if "loss" in attributes else ""
+    losses = attributes.get("losses", attributes.get("loss"))  # a result may be about a class
+    loss = f" on {losses}" if losses else ""
     return f"{attributes.get('map', '')}{loss}" + (f" ({values})" if values else "")
 
 

@@ -45,6 +45,15 @@ def flattened(matrices: np.ndarray) -> np.ndarray:
     return matrices.reshape(*matrices.shape[:-2], size**2) @ flatten.reshape(-1, size**2).T
 
 
+@functools.cache
+def symmetric_units(size: int) -> np.ndarray:
+    """The symmetric matrix that each of its entries on or above the diagonal stands for."""
+    rows, columns = np.triu_indices(size)
+    units = np.zeros((len(rows), size, size))
+    units[np.arange(len(rows)), rows, columns] = units[np.arange(len(rows)), columns, rows] = 1
+    return units
+
+
 def maximise_last(matrix: Any, bounds: np.ndarray, cones: Cones) -> Solution:
     """The x with the greatest last entry for which `bounds − matrix·x` lies in the cones.
 

@@ -36,7 +36,7 @@ from dynsys.model.findings import Finding, observed, proved
 from dynsys.model.noise import Noise
 from dynsys.model.presentation import Check, Panel, Table
 from dynsys.model.system import DEFAULT_STEPS, System
-from dynsys.model.values import exact, span, whole
+from dynsys.model.values import exact, span, truth, whole
 from dynsys.model.wording import (
     at_or_through,
     bound,
@@ -102,6 +102,7 @@ from dynsys.toolkit.proofs import (
     is_same,
     limit_is_noted,
 )
+from dynsys.toolkit.rates import LossClass, Rate, find_rate, recheck_rate
 
 __all__ = [
     "ABOVE_EDGE",
@@ -127,12 +128,14 @@ __all__ = [
     "Formulas",
     "FrozenMap",
     "InputError",
+    "LossClass",
     "NetworkRun",
     "Noise",
     "NoisyMap",
     "NotApplicable",
     "Panel",
     "Proof",
+    "Rate",
     "RowLosses",
     "Run",
     "Setting",
@@ -172,6 +175,7 @@ __all__ = [
     "find_certificate",
     "find_cycles",
     "find_formulas",
+    "find_rate",
     "follow",
     "follow_cycles",
     "follow_states",
@@ -204,6 +208,7 @@ __all__ = [
     "progress",
     "proved",
     "recheck_certificate",
+    "recheck_rate",
     "require_no_noise",
     "require_w",
     "row_losses",
@@ -220,6 +225,7 @@ __all__ = [
     "stretching",
     "table_by",
     "texts",
+    "truth",
     "whole",
     "with_warning",
 ]

@@ -6,17 +6,19 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from flint import arb
+from flint import arb, fmpq, fmpq_mat
 
 
 def characteristic(matrix: np.ndarray) -> list[Any]:
     """The characteristic polynomial from the constant up, by the Faddeev–LeVerrier recursion."""
-    identity = np.eye(len(matrix), dtype=int).astype(object)
     found = [matrix[0, 0] * 0 + 1]
     power = matrix
     for k in range(1, len(matrix) + 1):
         found.append(-np.trace(power) / k)
-        power = matrix @ (power + identity * found[-1])
+        shifted = power.astype(object)
+        for i in range(len(matrix)):  # entry by entry, or NumPy reads a polynomial as a list
+            shifted[i, i] = shifted[i, i] + found[-1]
+        power = matrix @ shifted
     return found[::-1]
 
 
@@ -75,3 +77,35 @@ def solve_lyapunov(matrix: np.ndarray, fall: np.ndarray) -> np.ndarray | None:
 def each(function: Callable[[Any], object], array: np.ndarray) -> np.ndarray:
     """`function` of each entry of an object array."""
     return np.frompyfunc(function, 1, 1)(array)
+
+
+def identity(size: int) -> np.ndarray:
+    """Of Python's whole numbers, which mix with any exact kind."""
+    return np.eye(size, dtype=int).astype(object)
+
+
+def exactly(values: np.ndarray) -> np.ndarray:
+    """Finite floats as the rationals that they are."""
+    entries = [fmpq(*value.as_integer_ratio()) for value in np.ravel(values).astype(float).tolist()]
+    return np.array(entries, object).reshape(np.shape(values))
+
+
+def in_flint(matrix: np.ndarray) -> fmpq_mat:
+    return fmpq_mat(*matrix.shape, matrix.ravel().tolist())
+
+
+def from_flint(matrix: fmpq_mat) -> np.ndarray:
+    return np.array(matrix.entries(), object).reshape(matrix.nrows(), matrix.ncols())
+
+
+def echelon(matrix: np.ndarray) -> tuple[np.ndarray, list[int]]:
+    """The reduced basis of a rational matrix's rows, and the column in which each has its 1."""
+    reduced, rank = in_flint(matrix).rref()
+    rows = from_flint(reduced)[:rank]
+    return rows, [int(np.flatnonzero(row)[0]) for row in rows]
+
+
+def is_positive_definite(matrix: fmpq_mat) -> bool:
+    """For a symmetric one, whose characteristic polynomial then has alternating signs."""
+    coefficients = matrix.charpoly().coeffs()[::-1]
+    return all((-1) ** k * value > 0 for k, value in enumerate(coefficients))

@@ -71,7 +71,7 @@ class Family:
 def derive_family(rule: Rule, watched: frozenset[int] = frozenset()) -> Family:
     """For a rule that ignores t. Its parameters stay variables; `watched` states are kept."""
     kinds: dict[Rule, int] = {}
-    coordinates = [kinds.setdefault(strand, len(kinds)) for strand in _strands(rule, watched)]
+    coordinates = [kinds.setdefault(strand, len(kinds)) for strand in strands_of(rule, watched)]
     names = ("root", S, "q", *(f"v{k}" for k in range(rule.program.parameters)))
     names += tuple(f"r{k}" for k in range(rule.factors))
     steps = [LinearStep(strand, Ratio.variables(*names), watched) for strand in kinds]
@@ -118,7 +118,7 @@ def derive_family(rule: Rule, watched: frozenset[int] = frozenset()) -> Family:
     )
 
 
-def _strands(rule: Rule, watched: frozenset[int]) -> Iterator[Rule]:
+def strands_of(rule: Rule, watched: frozenset[int]) -> Iterator[Rule]:
     """Each coordinate's own step, as a rule in one dimension."""
     inputs, parameters, outputs = rule.graph()
     layout = rule.layout

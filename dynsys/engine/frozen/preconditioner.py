@@ -55,10 +55,13 @@ def preconditioner_of(rule: Rule, slots: Sequence[str]) -> Preconditioner:
         return Preconditioner(
             expression, provisos, True, marking.is_abrupt, marking.doubt, is_given
         )
-    return Preconditioner(expression, provisos, False, _is_abrupt(rule), "", is_given)
+    return Preconditioner(expression, provisos, False, is_abrupt(rule), "", is_given)
 
 
-def _is_abrupt(rule: Rule) -> bool:
+def is_abrupt(rule: Rule) -> bool:
+    """Whether p, or a factor of it, has no memory."""
+    if rule.marking:
+        return rule.marking.is_abrupt
     if not rule.preconditioners:
         return False
     graph = rule.graph()

@@ -91,6 +91,7 @@ def scan(
     system = require_system(system).starting_at(given.pop("init", None)).starting_at(init)
     grid = read_grid(chosen, system, over)
     varied = dict.fromkeys(grid.options_at(0))
+    given = {k: v for k, v in chosen.scan_defaults.items() if k not in varied} | given
     chosen.require_options(
         [*_merged(given, varied), *(["init"] if "init" in chosen.options else [])]
     )
