@@ -24,6 +24,7 @@ PAGES = [
     "formula-table",
     "noise",
     "noise-limits",
+    "rates",
     "training",
     "plugins",
     "sweeps",

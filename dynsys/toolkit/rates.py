@@ -17,7 +17,7 @@ from dynsys.checks.rates.lyapunov import Lyapunov
 from dynsys.checks.rates.quadratics import bracket_holds
 from dynsys.engine.arithmetic.balls import fraction, rational
 from dynsys.engine.arithmetic.matrices import each
-from dynsys.engine.frozen.method import Method, method_of
+from dynsys.engine.frozen.method import Method, are_alike, method_of
 from dynsys.engine.tracing.noisiness import require_no_noise
 from dynsys.engine.tracing.rule import Rule
 from dynsys.engine.tracing.schedules import LATE
@@ -188,8 +188,8 @@ class Rate:
         """The evidence, as `recheck_rate` takes it."""
         low, high, curvature = self.evidence.quadratics
         found: dict[str, Any] = {"low": low, "high": high, "curvature": str(curvature)}
-        for part in filter(None, self.evidence[1:]):
-            found |= part._asdict()
+        for part in (self.evidence.function, self.evidence.cycle):
+            found |= part._asdict() if part else {}
         return found
 
     def on_quadratics(self, curvatures: np.ndarray) -> np.ndarray:
@@ -275,7 +275,9 @@ def find_rate(
     if tune:
         tuned, is_cut_short = _tuned(system, losses, tune, windows)
         method = _method(graph, tuned, losses)
-    is_general = _is_alike_elsewhere(system.with_parameters(tuned), method, losses)
+    is_general = _is_alike_elsewhere(
+        system.with_parameters(tuned), _rule_with(graph, tuned), losses
+    )
     dimension = 0 if is_general else system.dimension
     evidence = search(Loop.of(method.form, losses.mu, losses.L), windows, quick)
     evidence = _within(dimension, evidence)
@@ -331,30 +333,30 @@ def _within(dimension: int, evidence: Evidence) -> Evidence:
     return evidence._replace(cycle=None) if is_too_wide else evidence
 
 
-def _method(graph: Trace, changes: Mapping[str, Fraction], losses: LossClass) -> Method:
+def _rule_with(graph: Trace, changes: Mapping[str, Fraction]) -> Rule:
     assert graph.rule is not None
     values = list(graph.values)
     for name, value in changes.items():
         for slot in graph.slots_of(name):
             values[slot] = value
-    return method_of(replace(graph.rule, values=tuple(values)), losses.p)
+    return replace(graph.rule, values=tuple(values))
 
 
-def _is_alike_elsewhere(system: System, method: Method, losses: LossClass) -> bool:
+def _method(graph: Trace, changes: Mapping[str, Fraction], losses: LossClass) -> Method:
+    return method_of(_rule_with(graph, changes), losses.p)
+
+
+def _is_alike_elsewhere(system: System, rule: Rule, losses: LossClass) -> bool:
     """Whether the rule takes the same step on another number of coordinates.
 
     On one alone, a mean or a division by len(x) looks like no coupling at all.
     """
+    dimension = 2 if system.dimension == 3 else 3
     with suppress(DynsysError):
-        other = method_of(_rule_on(system, 2 if system.dimension == 3 else 3), losses.p)
-        return all(map(np.array_equal, method.form, other.form))
+        if system.definition.origin:  # an import is written for its dimension
+            system = replace(system, definition=system.definition.origin.definition(dimension))
+        return are_alike(rule, network_rule(system, dimension), losses.p)
     return False
-
-
-def _rule_on(system: System, dimension: int) -> Rule:
-    if system.definition.origin:  # an import is written for its dimension
-        system = replace(system, definition=system.definition.origin.definition(dimension))
-    return network_rule(system, dimension)
 
 
 def _tuned(

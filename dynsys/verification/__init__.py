@@ -25,8 +25,8 @@ def verify(result: xr.Dataset) -> list[Check]:
     """Recheck all that a result calls proved, and that its sentences follow from its values.
 
     Args:
-        result: One of `orbits`, `certificate`, `stability`, `cones`, `formulas` or `noise`, or of
-            any analysis that has a checker.
+        result: One of `orbits`, `certificate`, `stability`, `cones`, `formulas`, `noise` or `rate`,
+            or of any analysis that has a checker.
 
     Returns:
         A `Check` for each claim; none if the result claims no proof.
@@ -43,8 +43,8 @@ def verify(result: xr.Dataset) -> list[Check]:
         return [Check(f"what {owner.name} calls proved has a checker; load yours with -a", False)]
     if not owner.checkers:
         raise InputError(
-            "only orbits and certificates, thresholds, cones, formulas, limits under noise and "
-            f"scans hold proofs, and analyses with a checker of their own; this is {owner.name!r}"
+            "only orbits and certificates, and other analyses that have a checker, hold proofs; "
+            f"this is {owner.name!r}"
         )
     try:
         if not (has_proved_finding(result) or any(c.is_due(result) for c in owner.checkers)):

@@ -14,6 +14,7 @@ PUBLIC = {"dynsys.toolkit": dynsys.toolkit.__all__, "dynsys": dynsys.__all__}
 OPTIONS = {
     "continuation": "--set {0}.parameter=eps --set {0}.span=0:0.06 --set {0}.period=4",
     "orbits": "--set {0}.period=2 --set {0}.starts=300",
+    "rate": "--set {0}.mu=1 --set {0}.L=4 --set {0}.p=1",
 }
 CYCLING = "--map adam -p beta1=0.5 -p beta2=0.2 -p eta=1 -p eps=0"
 BURSTING = "--map torch-adam -p beta2=0.95 -p eta=0.1"

@@ -18,7 +18,7 @@ MOST_NUMBERED = 25
 
 def _rates(result: xr.Dataset, ax: "Axes") -> None:
     draw.line(ax, result["sample_curvature"], result["sample_rate"], label="on a quadratic")
-    draw.dots(ax, [result["worst_curvature"]], [result["quadratic_rate"]], color=draw.BLUE, s=30)
+    draw.dots(ax, [result["worst_curvature"]], [result["quadratic_rate"]], markersize=10)
     if result["verdict"] == "converges":
         label = f"on every loss of the class, {number(result['rate'], 7)}"
         draw.level(ax, float(result["rate"]), label, color=draw.ORANGE, linestyle="-")

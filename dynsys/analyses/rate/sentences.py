@@ -29,7 +29,7 @@ class _Words:
 
     def digits(self, rate: float) -> int:
         """Enough to tell a rate from 1."""
-        return min(max(7, 4 - math.floor(math.log10(abs(1 - rate) or 1))), 17)
+        return min(max(7, 4 - math.floor(math.log10(abs(1 - rate) or 1))), 15)
 
 
 def _verdict(words: _Words) -> Finding | str:
@@ -89,7 +89,7 @@ def summary(result: xr.Dataset) -> Iterator[Finding | str]:
     words = _Words(result)
     yield _verdict(words)
     low, high = words["quadratic_low"], words["quadratic_high"]
-    digits = words.digits(high if low < 1 else 2) + 2
+    digits = min(words.digits(high if low < 1 else 2) + 2, 15)
     yield words.claim(
         f"Its worst rate on quadratics of the class is between {bound(low, digits, upward=False)} "
         f"and {bound(high, digits, upward=True)}, at curvature {number(words['worst_curvature'])}."

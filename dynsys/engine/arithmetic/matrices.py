@@ -84,7 +84,7 @@ def identity(size: int) -> np.ndarray:
     return np.eye(size, dtype=int).astype(object)
 
 
-def exactly(values: np.ndarray) -> np.ndarray:
+def exactly(values: Any) -> np.ndarray:
     """Finite floats as the rationals that they are."""
     entries = [fmpq(*value.as_integer_ratio()) for value in np.ravel(values).astype(float).tolist()]
     return np.array(entries, object).reshape(np.shape(values))

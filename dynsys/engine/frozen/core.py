@@ -43,7 +43,7 @@ class Core:
     is_given: bool = False  # whether `rule` is only a stand-in with the threshold that a user gave
 
 
-def core_of(rule: Rule) -> Core:
+def core_of(rule: Rule, *, keeps_forcing: bool = False) -> Core:
     rule = rule.marked
     if rule.preconditioners > 1:
         raise NotApplicable("the rule marks several different preconditioners")
@@ -82,7 +82,7 @@ def core_of(rule: Rule) -> Core:
     watched = {k for k in range(rule.size) if inputs.state[k] in used}
     watched -= rule.feedback(inputs, unclipped, x)
     kept = sliced(unclipped, x | watched)
-    free = _unforced(rule, inputs, kept)
+    free = kept if keeps_forcing else _unforced(rule, inputs, kept)
     for condition in [*conditions, *(clock.agrees for clock in timed.values())]:
         all_hold = apply("mul", all_hold, condition)
     owners = rule.layout.owners

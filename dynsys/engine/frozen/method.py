@@ -1,5 +1,6 @@
 """A rule that is linear in its gradients, as exact matrices that leave the loss open."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -16,6 +17,8 @@ from dynsys.engine.frozen.linear_step import LinearStep, S
 from dynsys.engine.frozen.minimal_form import Form, minimal
 from dynsys.engine.frozen.preconditioner import is_abrupt
 from dynsys.engine.tracing import expressions
+from dynsys.engine.tracing.layout import Layout
+from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.rule import Rule
 from dynsys.engine.tracing.schedules import limit
 from dynsys.model.errors import InputError, NotApplicable
@@ -61,7 +64,7 @@ def method_of(rule: Rule, p: Fraction | None) -> Method:
     """The rule itself if it is linear, and else its frozen map at p."""
     rule = replace(rule, given=None)
     try:
-        method = _read(core_of(_with_real_p(rule)), None)
+        method = _read(core_of(_with_real_p(rule), keeps_forcing=True), None)
     except NotApplicable:
         if not rule.marked.preconditioners:
             raise
@@ -74,13 +77,31 @@ def method_of(rule: Rule, p: Fraction | None) -> Method:
             "what it divides by can change wholly in one step, as for a sign or a normalised "
             "gradient, so no frozen map stands for it"
         )
-    method = _read(core_of(rule), p or Fraction(1))
+    method = _read(core_of(rule, keeps_forcing=True), p or Fraction(1))
     if p is None and method.is_frozen:
         raise InputError(
             f"{NOT_LINEAR}, since it is adaptive; give p to get the answer for its frozen map, "
             "with the preconditioner held at that value"
         )
     return method
+
+
+def are_alike(rule: Rule, other: Rule, p: Fraction | None) -> bool:
+    """Whether a rule that was traced in two dimensions takes one step in both."""
+    if not rule.marked.preconditioners:  # its programs often show that, for any parameters
+        steps = [_steps(each.program, each.layout) for each in (rule, other)]
+        if len(steps[0]) == 1 and steps[0] == steps[1] and rule.starts == other.starts:
+            return True
+    return all(map(np.array_equal, method_of(rule, p).form, method_of(other, p).form))
+
+
+@functools.lru_cache(maxsize=8)
+def _steps(program: Program, layout: Layout) -> frozenset[Rule]:
+    """The coordinates' own; none if they are coupled."""
+    try:
+        return frozenset(strands_of(Rule(program, layout, ()), frozenset()))
+    except NotApplicable:
+        return frozenset()
 
 
 def _with_real_p(rule: Rule) -> Rule:
@@ -109,8 +130,6 @@ def _with_real_p(rule: Rule) -> Rule:
 def _read(core: Core, p: Fraction | None) -> Method:
     if core.has_clips:
         raise NotLinear("it has a clip or a switch that the state decides")
-    if core.is_forced:
-        raise NotLinear("it adds terms of its own")
     rule = core.rule.with_values()
     late = limit(rule.program, ())
     calls = len(late.steps) * len(list(rule.layout.spans("gradient")))
@@ -166,7 +185,7 @@ def _rows(strand: Rule, p: Fraction | None, obstacle: str) -> _Phase:
     step = LinearStep(strand, Ratio.variables("root", S, "q", *factors), frozenset())
     rows = step.rows(0 * step.one, step.q)
     if not all(isinstance(row, dict) for row in rows):
-        raise NotLinear(obstacle)
+        raise NotLinear(obstacle or "it adds a constant, or takes some function of a state")
     held = {"q": 1 / (p or Fraction(1)), **dict.fromkeys(factors, Fraction(1))}
     matrix = np.zeros((len(rows), len(rows)), object)
     for i, row in enumerate(rows):

@@ -57,7 +57,7 @@ def _with_calls(form: Form, kept: list[int], gradients: np.ndarray) -> Form:
 
 def _without_idle_calls(form: Form) -> Form:
     sources = np.vstack([form.step, form.points]).astype(bool)
-    needed = form.positions.astype(bool).any(axis=0)
+    needed = np.count_nonzero(form.positions, axis=0) > 0
     while (further := sources[needed].any(axis=0) & ~needed).any():
         needed |= further
     kept = np.flatnonzero(needed[form.size :]).tolist()

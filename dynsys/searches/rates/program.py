@@ -16,6 +16,7 @@ from dynsys.searches.conic import Cones, flattened, maximise_last, symmetric_uni
 RIDGE = 1e-9
 SOFTENING = 1e-5  # keeps a change of basis finite where a form is singular
 LEAST_MARGIN = 1e-13
+NOISE = 1e-7  # in the solver's own margin
 
 
 class Attempt(NamedTuple):
@@ -42,7 +43,7 @@ class _Side(NamedTuple):
     shares: np.ndarray
 
     def at(self, unknowns: np.ndarray) -> "_Side":
-        return _Side(np.tensordot(unknowns, self.forms, 1), unknowns @ self.shares)
+        return _Side(self.forms.T @ unknowns, unknowns @ self.shares)
 
     @property
     def least(self) -> float:
@@ -94,10 +95,12 @@ class Program:
         self.work = 0  # the entries of its matrix, for each attempt so far
 
     def _lay_out(self) -> None:
+        from scipy import sparse
+
         signs = np.eye(len(self.floor.forms))[self.parts[2].start : -1]
         total = np.trace(self.floor.forms, axis1=1, axis2=2) + self.floor.shares.sum(axis=1)
         sides = (self.floor, self.lost)
-        self.constant = -np.vstack(
+        constant = -np.vstack(
             [
                 -total,
                 signs,
@@ -108,25 +111,33 @@ class Program:
         sizes = [side.forms.shape[1] for side in sides]
         shares = sum(side.shares.shape[1] for side in sides)
         margins = [np.ones(shares), *(flattened(np.eye(size)) for size in sizes)]
-        self.constant[1 + len(signs) :, -1] = np.concatenate(margins)
+        constant[1 + len(signs) :, -1] = np.concatenate(margins)
         self.cones = Cones(1, len(signs) + shares, sizes)
-        self.varying = np.zeros_like(self.constant)
+        self.varying = np.zeros_like(constant)
         last_share = 1 + self.cones.nonnegatives
         self.varying[last_share - self.kept.shares.shape[1] : last_share] = -self.kept.shares.T
         self.varying[-len(margins[-1]) :] = -flattened(self.kept.forms).T
-        self.bounds = np.eye(1, len(self.constant))[0]
+        self.bounds = np.eye(1, len(constant))[0]
+        # Each attempt only fills in the entries that are not 0.
+        self.matrix = sparse.csc_matrix((constant != 0) | (self.varying != 0), dtype=float)
+        places = self.matrix.indices, np.repeat(np.arange(len(total)), np.diff(self.matrix.indptr))
+        self.entries = constant[places], self.varying[places]
 
     def attempt(self, rate: float) -> Attempt:
         power = 2 * self.loop.period
-        matrix = self.constant + rate**power * self.varying
-        self.work += matrix.size
-        unknowns, duals, _ = maximise_last(matrix, self.bounds, self.cones)
+        self.matrix.data = self.entries[0] + rate**power * self.entries[1]
+        self.work += self.varying.size
+        unknowns, duals, _ = maximise_last(
+            self.matrix, self.bounds, self.cones, is_well_scaled=True
+        )
         if not np.isfinite(unknowns).all():
             return Attempt(rate, np.nan, np.nan, None, unknowns)
         slope = -duals @ self.varying @ unknowns * power * rate ** (power - 1)
         multipliers = slice(self.parts[2].start, -1)
         unknowns[multipliers] = unknowns[multipliers].clip(min=0)
-        holds = all(side.least > LEAST_MARGIN for side in self._sides(rate, unknowns))
+        holds = unknowns[-1] > -NOISE and all(
+            side.least > LEAST_MARGIN for side in self._sides(rate, unknowns)
+        )
         function = self._function(rate, unknowns) if holds else None
         return Attempt(rate, unknowns[-1], slope, function, unknowns)
 
@@ -141,7 +152,7 @@ class Program:
         floor, fall = (np.zeros((count + 1, count)) for count in counts)
         floor[self.floor_pairs] = floors
         fall[self.fall_pairs] = falls
-        weight = np.tensordot(weights, self.units, 1)
+        weight = self.units.T @ weights
         return Lyapunov(rate, self.frames.floor, weight, values, floor, fall)
 
     def balanced(self, attempt: Attempt) -> "Program":

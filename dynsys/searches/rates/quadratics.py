@@ -13,6 +13,7 @@ from dynsys.engine.arithmetic.spectral_radius import spectral_radius
 from dynsys.model.errors import NotApplicable
 
 WIDTH = 2.0**-34  # of the bracket, as a share of the rate if that is above 1
+SHARE_OF_GAP = 1e-4  # or else this share of its distance from 1, if that is less
 SAMPLES = 17  # curvatures for each call of the gradient, and at each zoom
 ZOOMS = 6
 ROUNDS = 40
@@ -94,7 +95,7 @@ def bracket(loop: Loop) -> Bracket:
 
 
 def _exact(value: float) -> fmpq:
-    return exactly(np.array(value)).item()
+    return exactly(value).item()
 
 
 def _at_one(quadratics: Quadratics, curvature: fmpq, guess: float) -> Bracket:
@@ -110,7 +111,7 @@ def _at_one(quadratics: Quadratics, curvature: fmpq, guess: float) -> Bracket:
         reach *= 64
     if low < 1 <= high:
         low, high = (low, 1.0) if is_within(1.0) else (1.0, max(high, 1 + width))
-    while high - low > 1.01 * width or high == 1:
+    while high - low > min(1.01 * width, SHARE_OF_GAP * (1 - high) if high <= 1 else np.inf):
         middle = (low + high) / 2
         if middle in (low, high):
             break

@@ -39,12 +39,14 @@ def proposals(
             break
         if found and window not in (1, windows[-1]):  # the longest proves all that this could
             continue
+        program = Program(loop, window)
         if window <= 1:  # many methods are no slower on the class than on quadratics
-            attempt = Program(loop, window, is_plain=True).attempt(floor + tolerance / 2)
-            if attempt.function:
+            is_large = window and loop.form.calls >= MANY_CALLS
+            first = Program(loop, window, is_plain=True) if is_large else program
+            if (attempt := first.attempt(floor + tolerance / 2)).function:
                 return [*found, attempt.function]
         top = found[-1].rate - tolerance if found else 1 - tolerance / 10
-        program, attempt = well_scaled(Program(loop, window), top, not found)
+        program, attempt = well_scaled(program, top, not found)
         if attempt.function:
             rough = QUICK_SHARE * (1 - floor)
             found += descent(program, attempt, floor, rough if is_quick else tolerance)
@@ -79,9 +81,10 @@ def descent(program: Program, last: Attempt, low: float, tolerance: float) -> It
             root = last.rate - last.margin / last.slope
             if root <= low == floor:
                 rate = floor + tolerance / 2
-            elif low < root < high:  # aim at the side on which the bracket is still wide
+            elif abs(high - root) < 0.7 * tolerance:
+                return
+            elif low < root < high:
                 rate = root + 0.3 * tolerance
-                rate = high - 0.95 * tolerance if high - root < 0.9 * tolerance else rate
         last = program.attempt(rate)
         if last.function:
             high = rate
