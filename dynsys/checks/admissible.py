@@ -1,33 +1,35 @@
 """The hypotheses of a certificate: a frozen family A(w), and a bound on how fast w can rise."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
+from dynsys.checks.decoupling import Modes, decouple
 from dynsys.engine.arithmetic.matrices import all_positive, characteristic, each, kernel
 from dynsys.engine.arithmetic.schur import schur_margins
 from dynsys.engine.frozen.edge import EDGE
 from dynsys.engine.frozen.frozen_map import Frozen, require_nothing_left_out
 from dynsys.engine.frozen.linear_step import S
 from dynsys.engine.frozen.preconditioner_bounds import Buffers
-from dynsys.engine.tracing.linearity import affine_part
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.errors import NotApplicable
 
 
 @dataclass(frozen=True)
 class Admissible:
-    """A step may go from w to u if w ≥ lowest_before(u), and then z ← A(u)z."""
+    """In each mode, a step may go from w to u if w ≥ lowest_before(u), and then z ← A(u)z."""
 
     frozen: Frozen
     ratio: Fraction  # p less its offset falls by at most this factor in a step
     drag: Fraction  # how much the offset slows the rise
     w_max: Fraction | None
-    bounded: bool  # whether p stays bounded while x does
+    bounded: bool  # whether the modes describe every step of all x, and p is bounded while x is
     buffers: tuple[int, ...]  # the states that must start at or above 0
+    modes: Modes
+    ceilings: tuple[float, ...]  # above the eigenvalues of each coupled block
 
     def lowest_before(self, u: Any, number: Any = Fraction) -> Any:
         return number(self.ratio) * u / (1 - number(self.drag) * u)
@@ -62,9 +64,17 @@ class Admissible:
         return not all_positive(schur_margins(characteristic(product)))
 
 
-def admissible(frozen: Frozen, traced: Trace, buffers: Collection[int]) -> Admissible:
-    """For a marked rule whose states numbered in `buffers` start at or above 0."""
-    assert traced.loss is not None and traced.rule is not None
+def admissible(
+    frozen: Frozen,
+    traced: Trace,
+    buffers: Collection[int],
+    propose_ceilings: Callable[[Modes], Sequence[float]],
+) -> Admissible:
+    """For a marked rule whose states numbered in `buffers` start at or above 0.
+
+    `propose_ceilings` gives a bound on the eigenvalues of each coupled block, which is checked.
+    """
+    assert traced.rule is not None
     frozen.require_derived()
     rule, period = traced.rule.marked.with_values().whole_period
     if period > 1:
@@ -73,34 +83,33 @@ def admissible(frozen: Frozen, traced: Trace, buffers: Collection[int]) -> Admis
         )
     if frozen.needs_positive_p:
         raise NotApplicable("no bound was found on how fast the preconditioner can fall")
-    require_nothing_left_out(frozen, frozen.family.is_rescaled)
-    quadratic = affine_part(traced.loss, traced.values, slice(1, None))
-    if quadratic is None:
-        raise NotApplicable(
-            "the loss is not quadratic, so the frozen map changes with x as well as p"
-        )
-    if len(quadratic[1]) > 1:
-        raise NotApplicable("a rule with a preconditioner is certified in one dimension only")
-    if quadratic[1].any() and not frozen.family.sees_only_gradient:
-        raise NotApplicable(
-            "the rule uses x itself and the minimum is not at 0, so its rest point moves with p"
-        )
-    if not (frozen.family.exact and traced.loss.exact):
+    # Clips are no obstacle, since the claim is then only about steps in which none acts.
+    require_nothing_left_out(replace(frozen, has_clips=False), frozen.family.is_rescaled)
+    if frozen.has_clips:  # where they have acted, a rule may differ from its marked form
+        buffers = Buffers(traced.rule.with_values().whole_period[0], buffers).nonnegative
+    modes = decouple(frozen.family, rule, traced)
+    if not frozen.family.exact:
         raise NotApplicable("the frozen map has irrational or rounded constants")
-    curvature = quadratic[0].item()
-    shift = frozen.family.shifts.item()
-    if curvature + shift <= 0:
-        raise NotApplicable("the curvature is not positive")
     if frozen.threshold.lower is None:
         raise NotApplicable(
             "the frozen map is stable at every sharpness, so there is no edge to measure w by"
         )
     guarantees = Buffers(rule, buffers)
-    fall = guarantees.fall()
-    unit = EDGE * (curvature + shift) / frozen.threshold.lower  # w = unit/p
-    w_max = unit / fall.least if fall.least else None
-    drag = (1 - fall.ratio) * fall.offset / unit
-    bounded = guarantees.bounded_with_x(curvature)
+    falls = guarantees.falls(block.coordinates[0] for block in modes.blocks)
+    ceilings = tuple(propose_ceilings(modes))
+    # In each block w ≤ unit/p. One P(w) serves every mode, so the weakest bounds count.
+    units = [EDGE * top / frozen.threshold.lower for top in modes.tops(ceilings)]
+    ratio = min(fall.ratio for fall in falls)
+    drag = (1 - ratio) * min(fall.offset / unit for fall, unit in zip(falls, units))
+    least = min(fall.least / unit for fall, unit in zip(falls, units))
+    is_whole = not (modes.left_out or frozen.has_clips)
     return Admissible(
-        frozen, fall.ratio, drag, w_max, bounded, tuple(sorted(guarantees.nonnegative))
+        frozen,
+        ratio,
+        drag,
+        1 / least if least else None,
+        is_whole and guarantees.bounded_with_x(modes.curvatures),
+        tuple(sorted(guarantees.nonnegative)),
+        modes,
+        ceilings,
     )

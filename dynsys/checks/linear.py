@@ -12,8 +12,14 @@ from dynsys.checks.definedness import always_has_a_value
 from dynsys.checks.steps import Jacobian, step_of
 from dynsys.engine.arithmetic.balls import precision, rational
 from dynsys.engine.arithmetic.float_balls import FloatBalls
-from dynsys.engine.arithmetic.matrices import all_positive, characteristic, each, pivots
-from dynsys.engine.arithmetic.operations import JUMPS, to_float
+from dynsys.engine.arithmetic.matrices import (
+    all_positive,
+    characteristic,
+    each,
+    nearest_floats,
+    pivots,
+)
+from dynsys.engine.arithmetic.operations import JUMPS
 from dynsys.engine.arithmetic.rationals import rationals_or_balls
 from dynsys.engine.arithmetic.schur import schur_margins
 from dynsys.engine.tracing import expressions
@@ -44,10 +50,7 @@ class Linear:
     @functools.cached_property
     def floats(self) -> np.ndarray:
         """A, to the nearest float64."""
-        found = np.zeros(self.matrix.shape)
-        nonzero = self.matrix.astype(bool)
-        found[nonzero] = list(map(to_float, self.matrix[nonzero]))
-        return found
+        return nearest_floats(self.matrix)
 
     def holds(self, weight: np.ndarray) -> bool:
         """Whether P and P − AᵀPA are positive definite, in ball arithmetic."""

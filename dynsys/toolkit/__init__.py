@@ -52,7 +52,9 @@ from dynsys.output.tables import Typeset, table_by
 from dynsys.progress import progress, stage
 from dynsys.searches.continuation.diagram import Diagram, follow_cycles
 from dynsys.searches.cycles.listing import Cycles, find_cycles
-from dynsys.searches.lyapunov.certificate import Certificate, find_certificate, recheck_certificate
+from dynsys.searches.lyapunov.certificate import Certificate
+from dynsys.searches.lyapunov.finding import find_certificate
+from dynsys.searches.lyapunov.rechecking import recheck_certificate
 from dynsys.searches.shooting import Shot, persistent_orbit
 from dynsys.toolkit import draw
 from dynsys.toolkit.datasets import (

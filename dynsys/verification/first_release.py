@@ -24,7 +24,7 @@ from dynsys.model.errors import NotApplicable
 from dynsys.model.provenance import stored_names
 from dynsys.model.system import bind
 from dynsys.model.values import span
-from dynsys.searches.lyapunov.certificate import recheck_certificate
+from dynsys.searches.lyapunov.rechecking import recheck_certificate
 
 AGAIN = "release 0.1.0 did not store what it takes to check this; run it again"
 
@@ -51,11 +51,12 @@ def upgraded(result: xr.Dataset) -> tuple[xr.Dataset, Trace]:
 
 def _of_certificate(result: xr.Dataset, traced: Trace) -> dict[str, Any]:
     hypotheses = json.loads(result.attrs["hypotheses"])
-    added = {"limit_converges": result["converges_globally"]}
+    added: dict[str, Any] = {"limit_converges": result["converges_globally"]}
     if "entries" in hypotheses:
         return added | {"whole_state": len(hypotheses["entries"]) == traced.size}
     bounds = recheck_certificate(traced, hypotheses, "none", None, None).bounds
     assert bounds is not None
+    added |= {"modes": bounds.modes, "left_out": bounds.left_out, "has_clips": bounds.has_clips}
     return added | {"nonnegative": ", ".join(bounds.nonnegative)}
 
 

@@ -63,6 +63,10 @@ def _linear_summary(result: xr.Dataset) -> Iterator[Finding]:
     yield proved(f"The map is linear and Schur stable: zᵀPz falls on every {step}, so {converges}.")
 
 
+def _unclipped(result: xr.Dataset) -> str:
+    return " and no clip acts" if result.get("has_clips") else ""
+
+
 def _adaptive_summary(result: xr.Dataset) -> Iterator[Finding | str]:
     falls = (
         "falls on every step"
@@ -71,8 +75,18 @@ def _adaptive_summary(result: xr.Dataset) -> Iterator[Finding | str]:
     )
     yield proved(
         f"A Lyapunov function {falls} while w stays below "
-        f"{bound(result['cutoff'], 9, upward=False)}."
+        f"{bound(result['cutoff'], 9, upward=False)}{_unclipped(result)}."
     )
+    if result.get("modes", 1) > 1:
+        yield (
+            f"It is a sum over the loss's {int(result['modes']):,} modes, which the rule moves "
+            "separately for any p. Each has its own w, and the greatest is the run's."
+        )
+    if left_out := int(result.get("left_out", 0)):
+        yield (
+            f"It says nothing of {plural(left_out, 'direction')} in which the loss is flat or the "
+            "rule holds x still."
+        )
     if result["limit_converges"]:
         w_max = bound(result["w_max"], 6, upward=True)
         yield proved(f"w cannot exceed {w_max}, so {_runs(result)} converges to the minimum.")
@@ -109,9 +123,10 @@ def cutoff_in_brief(result: xr.Dataset) -> Iterator[Finding | str]:
     else:
         percent = bound(float(result["cutoff"]) * 50, 5, upward=False)
         part = "" if result["cutoff"] == EDGE else f"{percent}% of "
+        scope = " of the curved directions that move" if result.get("left_out") else ""
         yield proved(
-            f"While the sharpness stays below {part}the edge of stability, a Lyapunov "
-            f"function never rises{conditions_of(result)}."
+            f"While the sharpness stays below {part}the edge of stability{_unclipped(result)}, a "
+            f"Lyapunov function{scope} never rises{conditions_of(result)}."
         )
     if not result["converges_globally"] and result["verdict"] != "refuted":
         yield "That every run converges is not proved."

@@ -28,9 +28,16 @@ def describe_hypotheses(found: Certificate) -> dict[str, xr.Variable]:
         "fall_ratio": described(
             "the least factor on p, less its offset, in one step", bounds.fall_ratio
         ),
-        "w_max": described("the greatest w that the rule allows", bounds.w_max),
+        "w_max": described("the rule allows no greater w", bounds.w_max),
         "nonnegative": described(
             "buffers that must start at or above 0", ", ".join(bounds.nonnegative)
+        ),
+        "modes": described("how many modes of the loss the function sums over", bounds.modes),
+        "left_out": described(
+            "how many directions it leaves out, as flat or as held by the rule", bounds.left_out
+        ),
+        "has_clips": described(
+            "whether the claim is only about steps in which no clip acts", bounds.has_clips
         ),
     }
 

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from flint import arb
 
+from dynsys.engine.arithmetic.operations import to_float
+
 
 def characteristic(matrix: np.ndarray) -> list[Any]:
     """The characteristic polynomial from the constant up, by the Faddeev–LeVerrier recursion."""
@@ -75,3 +77,11 @@ def solve_lyapunov(matrix: np.ndarray, fall: np.ndarray) -> np.ndarray | None:
 def each(function: Callable[[Any], object], array: np.ndarray) -> np.ndarray:
     """`function` of each entry of an object array."""
     return np.frompyfunc(function, 1, 1)(array)
+
+
+def nearest_floats(array: np.ndarray) -> np.ndarray:
+    """An array of rationals, most of which may be 0, to the nearest float64."""
+    found = np.zeros(array.shape)
+    nonzero = array.astype(bool)
+    found[nonzero] = list(map(to_float, array[nonzero]))
+    return found

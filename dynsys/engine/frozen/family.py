@@ -114,7 +114,7 @@ def derive_family(rule: Rule, watched: frozenset[int] = frozenset()) -> Family:
         main.marked,
         sees_only_gradient,
         rule.program.exact and all(step.exact for step in steps),
-        any(steps[leader].has_factor(scale) for scale in main.scales.values()),
+        any(steps[k].has_factor(scale) for k in moving for scale in shapes[k].scales.values()),
     )
 
 

@@ -1,9 +1,9 @@
 """What a rule's buffers guarantee for any gradient: their signs, and how fast p can fall."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 from dynsys.engine.arithmetic.affine_forms import UNBOUNDED, Atom, Form, Forms
 from dynsys.engine.arithmetic.balls import ball, fraction, precision
@@ -30,6 +30,13 @@ class Fall:
         return self.offset + self.floor
 
 
+class Curvatures(NamedTuple):
+    """What is known of a quadratic loss."""
+
+    diagonal: Sequence[Fraction]  # of its Hessian
+    is_coupled: bool  # whether that has other entries
+
+
 class Buffers:
     """For a rule that ignores t, whose buffers numbered in `starts` start at or above 0.
 
@@ -47,7 +54,7 @@ class Buffers:
             self.nonnegative -= lost
 
     def _forms(
-        self, favoured: int | None, curvature: Fraction | None = None
+        self, favoured: int | None, curvatures: Curvatures | None = None
     ) -> tuple[list[Atom], list[Form]]:
         """An atom for each entry of the state, and the outputs: for any loss, or a quadratic."""
         states = self.rule.layout.owners
@@ -56,10 +63,15 @@ class Buffers:
         arithmetic = Forms(own, on_constants=self.on_constants)
 
         def gradient(point: list[Form]) -> list[Form]:
-            if curvature is None:
+            if curvatures is None:
                 return [Form.of(Atom(False, UNBOUNDED)) for _ in point]
-            # The minimum's place is some constant, of either sign.
-            return [x.times(curvature).plus(Form.of(Atom(False, frozenset()))) for x in point]
+            # The rest is a constant of either sign, and what other coordinates add.
+            others = [x.needs for x in point] if curvatures.is_coupled else []
+            needs = frozenset[int]().union(*others)
+            return [
+                x.times(curvature).plus(Form.of(Atom(False, needs)))
+                for x, curvature in zip(point, curvatures.diagonal)
+            ]
 
         def mark(p: list[Form]) -> list[Form]:
             return [Form.of(Atom(True, UNBOUNDED, away_from_zero=True)) for _ in p]
@@ -76,13 +88,13 @@ class Buffers:
         forms = self._forms(state)[1]
         return all(forms[entry].nonnegative for entry in self.rule.layout.entries(state))
 
-    def fall(self) -> Fall:
-        """How fast the marked preconditioner can fall, in the first coordinate."""
+    def falls(self, coordinates: Iterable[int]) -> list[Fall]:
+        """How fast the marked preconditioner can fall in these coordinates, whatever all do."""
         program = self.rule.program
         known: dict[int, Fall] = {}
+        plain = self._forms(None)[1]
         for state in self.nonnegative:
             atoms, forms = self._forms(state)
-            plain = self._forms(None)[1]
             for entry in self.rule.layout.entries(state):
                 ratio = min(forms[entry].weight(atoms[entry]), Fraction(1))
                 readings = (forms[entry], plain[entry])
@@ -94,29 +106,40 @@ class Buffers:
         for name, a, b in program.code:
             found = known.get(len(registers))
             registers.append(found or _combine(name, registers[a], registers[b], self.on_constants))
-        fall = _as_fall(registers[program.outputs[self._mark]])
-        if fall is None:
+        marks = marked_registers(self.rule)
+        falls = [_as_fall(registers[marks[i]]) for i in coordinates]
+        if None in falls:
             raise NotApplicable(
                 "no bound was found on how fast the preconditioner can fall: it must grow with "
                 "buffers that only gain terms ≥ 0, as v ← βv + (1−β)g² does"
             )
-        return fall
+        return list(filter(None, falls))
 
-    @property
-    def _mark(self) -> int:
-        return next(self.rule.layout.spans("mark")).start
-
-    def bounded_with_x(self, curvature: Fraction) -> bool:
+    def bounded_with_x(self, curvatures: Curvatures) -> bool:
         """Whether every buffer and p stay bounded while x does, given that p stays above 0."""
+        needs = {state: self._needs(state, curvatures) for state in range(1, self.count)}
         bounded = {0}
         for _ in range(self.count):
-            for state in set(range(self.count)) - bounded:
-                atoms, forms = self._forms(state, curvature)
-                own = forms[state].weight(atoms[state])
-                if abs(own) < 1 and forms[state].plus(Form.of(atoms[state]), -own).needs <= bounded:
-                    bounded.add(state)
-        p = self._forms(None, curvature)[1][self._mark]
-        return len(bounded) == self.count and p.needs <= bounded
+            bounded |= {state for state in needs if needs[state] <= bounded}
+        forms = self._forms(None, curvatures)[1]
+        p = (forms[k] for k in next(self.rule.layout.spans("mark")))
+        return len(bounded) == self.count and all(entry.needs <= bounded for entry in p)
+
+    def _needs(self, state: int, curvatures: Curvatures) -> frozenset[int]:
+        """The states that keep this one bounded, if each of its entries forgets its own past."""
+        atoms, forms = self._forms(state, curvatures)
+        needs = frozenset[int]()
+        for entry in self.rule.layout.entries(state):
+            own = forms[entry].weight(atoms[entry])
+            rest = forms[entry].plus(Form.of(atoms[entry]), -own)
+            needs |= rest.needs if abs(own) < 1 else UNBOUNDED
+        return needs
+
+
+def marked_registers(rule: Rule) -> list[int]:
+    """Where the program holds each coordinate's p. Those with one register have one p."""
+    span = next(rule.layout.spans("mark"))
+    return [rule.program.outputs[span[i % len(span)]] for i in range(rule.dimension)]
 
 
 def buffers_from_zero_up(system: System) -> list[int]:

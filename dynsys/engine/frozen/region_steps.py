@@ -74,7 +74,7 @@ def rise_of(rule: RegionRule, threshold: Ratio, buffers: Collection[str]) -> Ris
     names = whole.layout.names
     starts = [number for number, name in enumerate(names) if number and name in buffers]
     guarantees = Buffers(replace(whole, values=tuple(values)), starts, on_constants)  # type: ignore[arg-type]
-    fall = guarantees.fall()
+    (fall,) = guarantees.falls([0])
     inverse_top = function_of(fall.offset) * threshold / (EDGE * curvature_of(rule))
     used = whole.program.upstream(whole.program.outputs)
     kept = tuple(

@@ -69,7 +69,7 @@ def _in_one_dimension(run: "TracedRun", curvature: Wide, p: Wide) -> Sharpness:
 
 
 def _once(run: "TracedRun", p: Wide) -> Sharpness:
-    """Where only the threshold can differ from step to step."""
+    """Where only the threshold, and a factor on all of p, can differ from step to step."""
     system = run.system
     valid = slice(1, run.last + 1)
     values, vectors = np.full((2, run.steps + 1, system.dimension), np.nan)
@@ -77,9 +77,13 @@ def _once(run: "TracedRun", p: Wide) -> Sharpness:
     first_p = p[1:2].floats()
     first = step_maps(system, run.times[1:2]).scaling(first_p)
     values[valid], vectors[valid] = first.spectrum(hessian(system).at(run.state(0)[1:2].floats()))
+    is_scalar = _is_scalar(p[valid])
     for part in slices(run.last, system.dimension):
         rows = np.arange(part.start, part.stop) + 1
-        w[rows] = step_maps(system, system.t + rows).scaling(first_p).w(values[rows, -1])
+        maps = step_maps(system, system.t + rows)
+        if maps.marked.all() and is_scalar:
+            values[rows] *= first_p[0, 0] / p[rows, :1].floats()
+        w[rows] = maps.scaling(first_p).w(values[rows, -1])
     return Sharpness(values[:, -1], w, lambda: Spectrum(values, vectors))
 
 
@@ -126,10 +130,19 @@ def _step_by_step(run: "TracedRun", p: Wide) -> Sharpness:
     return Sharpness(top, w, spectrum, every)
 
 
+def _is_scalar(p: Wide) -> bool:
+    """Whether each row is one positive number within float64's range."""
+    is_even = (p.mantissa == p.mantissa[:, :1]).all()
+    return bool(
+        is_even and not p.blocks.any() and (p.mantissa > 0).all() and np.isfinite(p.mantissa).all()
+    )
+
+
 def _is_steady(run: "TracedRun", p: Wide) -> bool:
-    """Whether p, the gains and the shifts are the same at every step."""
+    """Whether the gains and the shifts are the same at every step, and p is too or is a scalar."""
     p = p[1 : run.last + 1]
-    if not ((p.mantissa == p.mantissa[0]) & (p.blocks == p.blocks[0])).all():
+    is_constant = ((p.mantissa == p.mantissa[0]) & (p.blocks == p.blocks[0])).all()
+    if not (is_constant or _is_scalar(p)):
         return False
     if not changes_with_t(run.system):
         return True

@@ -13,6 +13,7 @@ from dynsys.checks import smooth_weights
 from dynsys.checks.admissible import Admissible
 from dynsys.engine.arithmetic.matrices import each, kernel, solve_lyapunov
 from dynsys.engine.frozen.edge import EDGE
+from dynsys.engine.frozen.frozen_map import evaluate
 from dynsys.engine.frozen.linear_step import S
 from dynsys.model.errors import NotApplicable
 
@@ -28,6 +29,10 @@ class Derived:
     @property
     def at_zero(self) -> np.ndarray:
         return each(lambda entry: entry.at({S: Fraction(0)}), self.weight)
+
+    def at(self, w: np.ndarray) -> np.ndarray:
+        """P at each w; NaN where it is not defined."""
+        return np.where((w < EDGE)[..., None, None], evaluate(self.weight, w), np.nan)
 
 
 def derive(problem: Admissible) -> Derived:

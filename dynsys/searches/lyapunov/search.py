@@ -33,6 +33,12 @@ class Searched:
     def reach(self) -> Fraction:
         return Fraction(self.nodes[-1])
 
+    def at(self, w: np.ndarray) -> np.ndarray:
+        """P at each w; NaN where it is not defined."""
+        entries = self.weights.reshape(len(self.nodes), -1).T
+        values = [np.interp(w, self.nodes, entry, right=np.nan) for entry in entries]
+        return np.stack(values, axis=-1).reshape(*w.shape, *self.weights.shape[1:])
+
 
 def search(
     problem: Admissible, floor: float, ceiling: float, target: float | None

@@ -1,0 +1,73 @@
+"""The modes of a quadratic in floating point, and a function summed over them along a run."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from dynsys.checks.decoupling import Block, Modes
+from dynsys.engine.arithmetic.wide_arrays import Wide, columns
+from dynsys.engine.resources import slices
+from dynsys.engine.runs.modes import family_states
+from dynsys.engine.runs.traced_run import TracedRun
+
+HEADROOM = 1e-15  # times the square of a block's size, this share covers the check's rounding
+
+
+class _Basis(NamedTuple):
+    """The eigenvectors of a block's symmetric matrix, without the flat ones."""
+
+    coordinates: list[int]
+    gains: np.ndarray
+    values: np.ndarray
+    vectors: np.ndarray
+
+    @staticmethod
+    def of(block: Block) -> "_Basis":
+        gains = block.gains.astype(float)
+        values, vectors = np.linalg.eigh(_symmetric(block))
+        return _Basis(block.coordinates, gains, values[block.flat :], vectors[:, block.flat :])
+
+    def project(self, state: Wide, power: int) -> Wide:
+        """A state's part along each mode, over that power of the mode's curvature."""
+        values, blocks = state[:, self.coordinates].aligned()
+        parts = values * self.gains ** (power - 0.5) @ self.vectors / self.values**power
+        return Wide(parts, np.broadcast_to(blocks[:, None], parts.shape))
+
+
+def _symmetric(block: Block) -> np.ndarray:
+    roots = block.gains.astype(float) ** 0.5
+    return roots[:, None] * block.floats * roots
+
+
+def propose_ceilings(modes: Modes) -> list[float]:
+    """A number just above the greatest eigenvalue of each coupled block."""
+    return [
+        float(np.linalg.eigvalsh(_symmetric(block))[-1]) * (1 + HEADROOM * (30 + size) ** 2)
+        for block in modes.blocks
+        if (size := len(block.coordinates)) > 1
+    ]
+
+
+@np.errstate(all="ignore")
+def summed_over_modes(
+    run: TracedRun, modes: Modes, weight_at: Callable[[np.ndarray], np.ndarray]
+) -> Wide:
+    """Σ zᵀP(w)z at each step, where each mode has its own z and its own w."""
+    assert run.p is not None
+    bases = [_Basis.of(block) for block in modes.blocks]
+    states = family_states(run)
+    eigenvalues = np.concatenate([basis.values for basis in bases])
+    # Where each mode's p is. A run has one for each coordinate.
+    owners = [basis.coordinates[0] for basis in bases for _ in basis.values]
+    sums = []
+    for rows in slices(run.steps + 1, len(owners) * len(states)):
+        parts = (basis.project(state[rows], power) for state, power in states for basis in bases)
+        z, blocks = columns(parts).aligned()
+        z = z.reshape(len(z), len(states), -1)
+        p = run.p[rows][:, owners]
+        sharpness = Wide(eigenvalues / p.mantissa, -p.blocks).aligned()[0]
+        # The run's w is that of the sharpest mode, and follows a rule's schedule.
+        w = run.sharpness.w[rows, None] * (sharpness / sharpness.max(axis=1, keepdims=True))
+        sums.append([np.einsum("tim,tmij,tjm->t", z, weight_at(w), z), 2 * blocks])
+    return Wide(*np.concatenate(sums, axis=1))
