@@ -19,7 +19,7 @@ from dynsys.engine.arithmetic.float_balls import FloatBalls
 from dynsys.engine.arithmetic.matrices import each, nearest_floats
 from dynsys.engine.frozen.family import Family
 from dynsys.engine.frozen.preconditioner_bounds import Curvatures, marked_registers
-from dynsys.engine.tracing.linearity import AffineRow, affine_rows
+from dynsys.engine.tracing.linearity import AffineRow, gradient_rows, is_quadratic
 from dynsys.engine.tracing.rule import Rule
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.errors import NotApplicable
@@ -118,8 +118,8 @@ def decouple(family: Family, rule: Rule, traced: Trace) -> Modes:
 
 def _gradient(traced: Trace) -> list[AffineRow]:
     assert traced.loss is not None
-    rows = affine_rows(traced.loss, traced.values, slice(1, None))
-    if rows is None and affine_rows(traced.loss, traced.values, slice(1, None), True) is None:
+    rows = gradient_rows(traced)
+    if not is_quadratic(traced):
         raise NotApplicable(
             "the loss is not quadratic, so the frozen map changes with x as well as p"
         )

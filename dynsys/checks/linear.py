@@ -24,7 +24,7 @@ from dynsys.engine.arithmetic.rationals import rationals_or_balls
 from dynsys.engine.arithmetic.schur import schur_margins
 from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.derivatives import jacobian
-from dynsys.engine.tracing.linearity import affine_part
+from dynsys.engine.tracing.linearity import affine_part, is_quadratic
 from dynsys.engine.tracing.rule import reached
 from dynsys.engine.tracing.symbols import node_of
 from dynsys.engine.tracing.trace import Trace
@@ -125,10 +125,8 @@ def linear_map(traced: Trace) -> Linear:
 
 class NotLinear(NotApplicable):
     def __init__(self, traced: Trace) -> None:
-        is_quadratic = traced.loss is None or affine_part(
-            traced.loss, traced.values, slice(1, None), True
-        )
-        cause = "" if is_quadratic else "the loss is not quadratic, so "
+        is_excused = traced.loss is None or is_quadratic(traced)
+        cause = "" if is_excused else "the loss is not quadratic, so "
         super().__init__(f"{cause}the map is not linear")
 
 

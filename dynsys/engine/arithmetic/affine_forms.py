@@ -35,15 +35,20 @@ class Form:
         return Form({atom: Fraction(1)})
 
     def plus(self, other: "Form", factor: Fraction | int = 1) -> "Form":
-        terms = dict(self.terms)
-        for atom, weight in other.terms.items():
-            terms[atom] = terms.get(atom, 0) + factor * weight
+        # A long sum gains one term at a time, so only the shorter side is walked.
+        shorter, longer = sorted((other.times(factor).terms, self.terms), key=len)
+        terms = dict(longer)
+        for atom, weight in shorter.items():
+            terms[atom] = terms[atom] + weight if atom in terms else weight
             if not terms[atom]:
                 del terms[atom]
         return Form(terms, self.constant + factor * other.constant)
 
     def times(self, factor: Fraction | int) -> "Form":
-        return Form().plus(self, factor)
+        if isinstance(factor, int) and factor == 1:
+            return self
+        products = ((atom, factor * weight) for atom, weight in self.terms.items())
+        return Form({atom: weight for atom, weight in products if weight}, factor * self.constant)
 
     def weight(self, atom: Atom | None) -> Fraction:
         """The atom's coefficient; for None, the constant."""

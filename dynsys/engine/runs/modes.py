@@ -7,6 +7,7 @@ from dynsys.engine.frozen.cone import Cone, height
 from dynsys.engine.frozen.frozen_map import frozen
 from dynsys.engine.runs.traced_run import TracedRun
 from dynsys.engine.tracing.linearity import gradient_rows
+from dynsys.engine.tracing.tracer import trace
 from dynsys.model.errors import NotApplicable
 from dynsys.model.system import System
 
@@ -14,7 +15,7 @@ from dynsys.model.system import System
 def require_fixed_minimum(system: System) -> None:
     """The frozen family is about the distance to a point where the rule rests for any p."""
     if not frozen(system).family.sees_only_gradient:
-        rows = gradient_rows(system)
+        rows = gradient_rows(trace(system))
         if rows is None or any(row.constant for row in rows):
             raise NotApplicable(
                 "the rule uses x itself as well as the gradient, as decoupled decay does, so its "

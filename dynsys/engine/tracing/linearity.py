@@ -1,14 +1,17 @@
 """Whether a program is affine, and its exact matrix if so."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
 from dynsys.engine.arithmetic.affine_forms import Atom, Form, Forms
+from dynsys.engine.resources import without_collection
 from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.program import Program, record
+from dynsys.engine.tracing.trace import Trace
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.system import System
 
@@ -18,6 +21,7 @@ class AffineRow(NamedTuple):
     constant: Fraction
 
 
+@without_collection()
 def affine_rows(
     program: Program, values: Sequence[Fraction], outputs: slice | list[int], rounds: bool = False
 ) -> list[AffineRow] | None:
@@ -27,13 +31,27 @@ def affine_rows(
     if not all(node.total for node in chosen):  # √x − √x is not 0
         return None
     position = {Atom(False, frozenset()): k for k in range(len(inputs))}
-    forms = record(inputs, [], chosen).at(Forms(rounds=rounds), [])(map(Form.of, position))
+    forms = _as_forms(record(inputs, [], chosen), position, Forms(rounds=rounds))
     if not all(atom in position for form in forms for atom in form.terms):
         return None
     return [
         AffineRow({position[atom]: slope for atom, slope in form.terms.items()}, form.constant)
         for form in forms
     ]
+
+
+def _as_forms(program: Program, atoms: Iterable[Atom], arithmetic: Forms) -> list[Form]:
+    """The outputs. Partial sums are dropped once used: a dense matrix's would fill the memory."""
+    registers = dict(enumerate([*map(Form.of, atoms), *program.prepared(arithmetic, [])]))
+    body = list(enumerate(program.code[program.setup :], len(registers)))
+    last_use = {operand: index for index, (_, *operands) in body for operand in operands}
+    last_use |= dict.fromkeys(program.outputs, -1)
+    for index, (name, a, b) in body:
+        registers[index] = arithmetic(name, registers[a], registers[b])
+        for operand in {a, b}:
+            if last_use[operand] == index:
+                del registers[operand]
+    return [registers[index] for index in program.outputs]
 
 
 def affine_part(
@@ -51,15 +69,25 @@ def _dense(rows: Sequence[AffineRow], width: int) -> tuple[np.ndarray, np.ndarra
     return matrix, np.array([row.constant for row in rows])
 
 
-def gradient_rows(system: System) -> list[AffineRow] | None:
-    """The loss's gradient, exactly, if it is affine; else None."""
-    traced = trace(system)
+@functools.lru_cache(maxsize=2)  # several steps of a proof ask, and a dense loss takes seconds
+def _gradient_rows(
+    loss: Program, values: tuple[Fraction, ...], rounds: bool
+) -> list[AffineRow] | None:
+    return affine_rows(loss, values, slice(1, None), rounds)
+
+
+def gradient_rows(traced: Trace, rounds: bool = False) -> list[AffineRow] | None:
+    """The loss's gradient if it is affine, else None."""
     assert traced.loss is not None
-    loss = traced.loss
-    return system.derived("quadratic", lambda: affine_rows(loss, traced.values, slice(1, None)))
+    return _gradient_rows(traced.loss, tuple(traced.values), rounds)
+
+
+def is_quadratic(traced: Trace) -> bool:
+    """Whether the loss is, be its constants rational or not."""
+    return bool(gradient_rows(traced) or gradient_rows(traced, rounds=True))
 
 
 def quadratic_part(system: System) -> tuple[np.ndarray, np.ndarray] | None:
     """The exact H and b if the loss's gradient is Hx + b, else None."""
-    rows = gradient_rows(system)
+    rows = gradient_rows(trace(system))
     return None if rows is None else _dense(rows, len(rows))

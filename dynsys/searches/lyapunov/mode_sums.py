@@ -7,11 +7,13 @@ import numpy as np
 
 from dynsys.checks.decoupling import Block, Modes
 from dynsys.engine.arithmetic.wide_arrays import Wide, columns
+from dynsys.engine.frozen.frozen_map import frozen
 from dynsys.engine.resources import slices
 from dynsys.engine.runs.modes import family_states
 from dynsys.engine.runs.traced_run import TracedRun
 
 HEADROOM = 1e-15  # times the square of a block's size, this share covers the check's rounding
+KNOWN_DIGITS = 8  # of the distance to the minimum, below which the function is not given
 
 
 class _Basis(NamedTuple):
@@ -60,10 +62,16 @@ def summed_over_modes(
     eigenvalues = np.concatenate([basis.values for basis in bases])
     # Where each mode's p is. A run has one for each coordinate.
     owners = [basis.coordinates[0] for basis in bases for _ in basis.values]
+    moving = [i for basis in bases for i in basis.coordinates]
+    # Coupled decay is added to the gradient in float64, whatever the run's digits.
+    digits = 16 if run.digits is None or frozen(run.system).family.shifts.any() else run.digits
     sums = []
     for rows in slices(run.steps + 1, len(owners) * len(states)):
         parts = (basis.project(state[rows], power) for state, power in states for basis in bases)
         z, blocks = columns(parts).aligned()
+        distance = Wide(abs(z).max(axis=1), blocks).log10()
+        position = run.state(0)[rows][:, moving].log10().max(axis=1)
+        z[distance < position + KNOWN_DIGITS - digits] = np.nan  # x is at a minimum other than 0
         z = z.reshape(len(z), len(states), -1)
         p = run.p[rows][:, owners]
         sharpness = Wide(eigenvalues / p.mantissa, -p.blocks).aligned()[0]
