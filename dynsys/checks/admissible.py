@@ -1,14 +1,24 @@
 """The hypotheses of a certificate: a frozen family A(w), and a bound on how fast w can rise."""
 
+import operator
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
+from flint import arb_mat, arb_poly
 
 from dynsys.checks.decoupling import Modes, decouple
-from dynsys.engine.arithmetic.matrices import all_positive, characteristic, each, kernel
+from dynsys.engine.arithmetic.balls import ball, precision
+from dynsys.engine.arithmetic.matrices import (
+    all_positive,
+    characteristic,
+    each,
+    kernel,
+    ordered_product,
+)
+from dynsys.engine.arithmetic.rational_functions import univariate
 from dynsys.engine.arithmetic.schur import schur_margins
 from dynsys.engine.frozen.edge import EDGE
 from dynsys.engine.frozen.frozen_map import Frozen, require_nothing_left_out
@@ -16,6 +26,8 @@ from dynsys.engine.frozen.linear_step import S
 from dynsys.engine.frozen.preconditioner_bounds import Buffers
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.errors import NotApplicable
+
+LONGEST_EXACT = 30  # a longer sequence's product is taken in balls
 
 
 @dataclass(frozen=True)
@@ -54,14 +66,28 @@ class Admissible:
     def is_refuted_by(self, floats: np.ndarray) -> bool:
         """Whether a periodic sequence of w is admissible, and its product not Schur stable."""
         sequence = [Fraction(w) for w in floats]
-        if not all(0 < w <= self.top and w < EDGE for w in sequence):
+        if not sequence or not all(0 < w <= self.top and w < EDGE for w in sequence):
             return False
         if any(w < self.lowest_before(u) for w, u in zip(sequence, sequence[1:] + sequence)):
             return False
-        product = self.matrix_at(sequence[0])
-        for w in sequence[1:]:
-            product = self.matrix_at(w) @ product
-        return not all_positive(schur_margins(characteristic(product)))
+        if len(sequence) <= LONGEST_EXACT:
+            product = ordered_product([self.matrix_at(w) for w in sequence])
+            return not all_positive(schur_margins(characteristic(product)))
+        with precision(200):
+            polynomial = ordered_product(self._in_balls(sequence), operator.mul).charpoly()
+            return all_positive(schur_margins(polynomial.coeffs())) is False
+
+    def _in_balls(self, sequence: Sequence[Fraction]) -> list[arb_mat]:
+        """A(w) at each w."""
+        size = len(self.frozen.matrix)
+        entries = [
+            (arb_poly(univariate(entry.top)), arb_poly(univariate(entry.bottom)))
+            for entry in self.frozen.matrix.flat
+        ]
+        return [
+            arb_mat(size, size, [top(w) / bottom(w) for top, bottom in entries])
+            for w in map(ball, sequence)
+        ]
 
 
 def admissible(

@@ -1,8 +1,8 @@
 """A weight P(w) that is linear between nodes, and the finitely many inequalities that prove it.
 
 zᵀP(w)z falls on the step w → u if P(w) ≻ A(u)ᵀP(u)A(u). The left side is linear between nodes, so
-only the nodes and the lowest admissible w matter. The right side is a polynomial in u, so it lies
-in the convex hull of its Bernstein coefficients.
+only the lowest admissible w matters, and the nodes to which P does not rise. The right side is a
+polynomial in u, so it lies in the convex hull of its Bernstein coefficients.
 """
 
 import bisect
@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from math import comb
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from flint import fmpq
@@ -99,25 +99,72 @@ def images(
     return [total / comb(2 * degree + 1, k) for k, total in enumerate(sums)]
 
 
-def weight_at_zero(problem: Admissible) -> np.ndarray | None:
-    """ffᵀ if the step at w = 0 conserves f·z, as P(0) must then be; None if that step contracts."""
+class Neutral(NamedTuple):
+    """At w = 0 the step fixes a vector e, and conserves f·z. So there the function cannot fall."""
+
+    fixed: np.ndarray  # e
+    conserved: np.ndarray  # f
+
+    @property
+    def square(self) -> np.ndarray:
+        return np.outer(self.conserved, self.conserved)
+
+    @property
+    def others(self) -> np.ndarray:
+        """All positions but the first at which e is not 0."""
+        return np.delete(np.arange(len(self.fixed)), np.flatnonzero(self.fixed)[0])
+
+    @property
+    def departures(self) -> np.ndarray:
+        """Covectors that vanish along e, and are the identity at `others`."""
+        return np.array(kernel(self.fixed[None])).reshape(-1, len(self.fixed))
+
+
+def neutral_at_zero(problem: Admissible) -> Neutral | None:
+    """None if the step at w = 0 contracts."""
     matrix = problem.matrix_at(Fraction(0))
     if all_positive(schur_margins(characteristic(matrix))):
         return None
-    conserved = kernel(matrix.T - np.eye(len(matrix), dtype=int))
+    change = matrix - np.eye(len(matrix), dtype=int)
+    conserved = kernel(change.T)
     if len(conserved) != 1:
         raise NotApplicable("at w = 0 the frozen map has more than one neutral direction")
-    vector = conserved[0] / conserved[0][np.flatnonzero(conserved[0])[0]]
-    return np.outer(vector, vector)
+    return Neutral(kernel(change)[0], conserved[0] / conserved[0][np.flatnonzero(conserved[0])[0]])
 
 
 def exact_weights(problem: Admissible, weights: np.ndarray) -> np.ndarray:
-    """Stored floats as the rationals that they are, with P(0) exact where it is forced."""
+    """Stored floats as the rationals that they are, but for the rounding of P(0).
+
+    That must be exactly ffᵀ, plus a form that vanishes along e.
+    """
     exact = each(Fraction, weights.astype(object))
-    forced = weight_at_zero(problem)
-    if forced is not None and np.allclose(forced.astype(float), weights[0], rtol=1e-14, atol=0):
-        exact[0] = forced
+    if (neutral := neutral_at_zero(problem)) is None:
+        return exact
+    rest = (exact[0] - neutral.square)[np.ix_(neutral.others, neutral.others)]
+    widened = neutral.square + neutral.departures.T @ rest @ neutral.departures
+    sizes = abs(weights[0].diagonal()) ** 0.5
+    for weight in (neutral.square, widened):
+        if (abs(weight.astype(float) - weights[0]) <= 1e-12 * np.outer(sizes, sizes)).all():
+            exact[0] = weight
+            break
     return exact
+
+
+def _is_definite(matrix: np.ndarray) -> bool:
+    return bool(all_positive(pivots(matrix)))
+
+
+def _holds_at_zero(problem: Admissible, weight: np.ndarray) -> bool:
+    """Whether P(0) and its fall at w = 0 are semidefinite. No run gets there, so that is enough."""
+    neutral = neutral_at_zero(problem)
+    matrix = problem.matrix_at(Fraction(0))
+    fall = weight - matrix.T @ weight @ matrix
+    if neutral is None:
+        return _is_definite(weight) and _is_definite(fall)
+    if (weight == neutral.square).all():
+        return True
+    rest = fall[np.ix_(neutral.others, neutral.others)]
+    return _is_definite(weight) and not (fall @ neutral.fixed).any() and _is_definite(rest)
 
 
 def holds(problem: Admissible, floats: np.ndarray, weights: np.ndarray) -> bool:
@@ -127,31 +174,34 @@ def holds(problem: Admissible, floats: np.ndarray, weights: np.ndarray) -> bool:
         return False
     if problem.drag * nodes[-1] >= 1:
         return False
-    exact = each(rational, exact_weights(problem, weights))
+    exact = exact_weights(problem, weights)
+    if not _holds_at_zero(problem, exact[0]):
+        return False
+    exact = each(rational, exact)
     powers = each(rational, power_basis(problem))
-    forced = weight_at_zero(problem)
-    is_forced = forced is not None and (each(rational, forced) == exact[0]).all()
 
     def weight(w: Fraction) -> np.ndarray:
         cell, share = locate(nodes, min(w, nodes[-1]))
         return exact[cell] + (exact[cell + 1] - exact[cell]) * rational(share)
 
-    def definite(matrix: np.ndarray) -> bool:
-        return bool(all_positive(pivots(matrix)))
-
-    if not all(map(definite, exact[1:] if is_forced else exact)):
+    if not all(map(_is_definite, exact[1:])):
         return False
+    # Where P rises with w, what holds at the lowest w of a cell holds at the node that ends it.
+    dips = [k for k in range(1, len(nodes)) if not _is_definite(exact[k] - exact[k - 1])]
     for stretch in stretches(problem, nodes):
+        sources = [node for node in dips if node in stretch.nodes]
+        if stretch.line is None and not sources:
+            continue
         low = stretch.low
         high = stretch.high
         found = images(powers, rational(low), rational(high), weight(low), weight(high))
-        if not all(definite(exact[node] - image) for node in stretch.nodes for image in found):
+        if not all(_is_definite(exact[node] - image) for node in sources for image in found):
             return False
         if stretch.line is None:
             continue
         for k, image in enumerate(found):
             w = stretch.line[0] + (stretch.line[1] - stretch.line[0]) * Fraction(k, len(found) - 1)
-            # Only the corner w = u = 0, which no run reaches, may be an equality.
-            if not (definite(weight(w) - image) or (is_forced and not low and not k)):
+            is_corner = not low and not k  # where w = u = 0
+            if not (is_corner or _is_definite(weight(w) - image)):
                 return False
     return True

@@ -57,7 +57,7 @@ def certificate(
     if goal is not None and not 0 < goal <= EDGE:
         raise InputError(f"target must lie in (0, 2], not {target}")
     system = system.starting_at(init)
-    find_certificate(system)  # so that a system is declined before it is run
+    find_certificate(system, fall_back=False)  # so that a system is declined before it is run
     run = follow_states(system, steps, digits=digits)
     found = find_certificate(system, search=search, target=goal)
     result = from_run(

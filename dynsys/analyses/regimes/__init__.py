@@ -114,7 +114,7 @@ def _optimizer_labels(run: Run) -> np.ndarray:
             x, h = cone_coordinates(run, frozen_map(run.system).cone)
             side = alignment(x.mantissa, h.mantissa)
         with suppress(NotApplicable):
-            found = find_certificate(run.system)
+            found = find_certificate(run.system, fall_back=False)
             # A certificate for a rule's limit in t does not cover the real steps.
             cutoff = np.nan if found.traced.timed else found.cutoff
     return optimizer_regime(w, side, w < cutoff)

@@ -1,7 +1,7 @@
 """Small matrices over any field: rationals, rational functions or balls."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -72,6 +72,14 @@ def solve_lyapunov(matrix: np.ndarray, fall: np.ndarray) -> np.ndarray | None:
     if len(solutions) != 1 or not solutions[0][-1]:
         return None
     return np.tensordot(solutions[0][:-1], np.array(units), 1)
+
+
+def ordered_product(steps: Sequence[Any] | np.ndarray, times: Callable = np.matmul) -> Any:
+    """The matrix of these steps taken in turn. Multiplying by halves keeps balls narrow."""
+    if len(steps) == 1:
+        return steps[0]
+    half = len(steps) // 2
+    return times(ordered_product(steps[half:], times), ordered_product(steps[:half], times))
 
 
 def each(function: Callable[[Any], object], array: np.ndarray) -> np.ndarray:

@@ -18,7 +18,10 @@ from dynsys.engine.frozen.linear_step import S
 from dynsys.model.errors import NotApplicable
 
 MOST_VARIABLES = 6  # the exact solution takes minutes for a few more
-_SEARCH = "a search (search=True) may find another"
+
+
+class NoClosedForm(NotApplicable):
+    """The frozen family suggests no weight, however slowly p falls. A search may find one."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ def derive(problem: Admissible) -> Derived:
     if found := reach(problem):
         return Derived(weight, found)
     if not reach(replace(problem, ratio=Fraction(1), drag=Fraction(0))):
-        raise NotApplicable(f"the derived weight is not positive and rising in w; {_SEARCH}")
+        raise NoClosedForm("the derived weight is not positive and rising in w")
     low = problem.ratio
     high = Fraction(1)
     for _ in range(16):
@@ -52,7 +55,8 @@ def derive(problem: Admissible) -> Derived:
         low, high = (low, middle) if reach(replace(problem, ratio=middle)) else (middle, high)
     raise NotApplicable(
         f"the preconditioner may fall by a factor of {float(problem.ratio):.4g} in a step, and the "
-        f"derived function needs a factor above {float(high):.4g}"
+        f"derived function needs a factor above {float(high):.4g}; "
+        "a search (search=True) may find another"
     )
 
 
@@ -75,12 +79,12 @@ def weight_along(critical: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     covectors = np.array(kernel(critical[None]))
     weight = solve_lyapunov(matrix, covectors.T @ covectors)
     if weight is None:
-        raise NotApplicable(f"the frozen Lyapunov equation is singular; {_SEARCH}")
+        raise NoClosedForm("the frozen Lyapunov equation is singular")
     weight = weight / (critical @ weight @ critical)
     if (each(lambda entry: entry.derivative(S), weight) @ critical).any():
-        raise NotApplicable(
+        raise NoClosedForm(
             "the derived function changes with w along the critical eigenvector, where it cannot "
-            f"fall; {_SEARCH}"
+            "fall"
         )
     return weight
 
@@ -88,9 +92,8 @@ def weight_along(critical: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 def _critical_vector(problem: Admissible) -> np.ndarray:
     threshold = problem.frozen.threshold
     if threshold.crossing == "complex" or not threshold.exact:
-        raise NotApplicable(
-            "the frozen map has no rational critical eigenvector to derive a function from; "
-            f"{_SEARCH}"
+        raise NoClosedForm(
+            "the frozen map has no rational critical eigenvector to derive a function from"
         )
     return critical_vector(problem.matrix_at(Fraction(EDGE)), threshold.crossing)
 
