@@ -45,10 +45,9 @@ def test_the_function_is_the_closed_form_and_falls_through_the_dip():
     [
         (adam(0.9, 0.5), "needs a factor above 0.81"),
         (adam(loss="quartic"), "not quadratic"),
-        (adam(spectrum=[1, 2]), "one dimension"),
+        (adam(curvature=[[2, 1], [1, 2]]), "each have a p of their own"),
         (adam(curvature=-1), "not positive"),
         (dynsys.system("adamw", center=1), "minimum is not at 0"),
-        (dynsys.system("nadam"), "search=True"),
         (dynsys.system("torch-rmsprop", centered=True), "how fast the preconditioner can fall"),
         (dynsys.system("sam"), "not linear"),
         (dynsys.system("lion"), "how fast the preconditioner can fall"),
@@ -150,7 +149,6 @@ def test_verify_rejects_a_tampered_certificate():
 
 
 def test_three_verdicts():
-    assert certify(adam(0.9, 0.5, eta=1, eps=0.035), search=True).verdict == "refuted"
     verdicts = [
         certify(adam(0.9, 0.95, eps=0), search=True, target=target).verdict
         for target in (1.8, 1.845, 1.86)
@@ -158,12 +156,10 @@ def test_three_verdicts():
     assert verdicts == ["proved", "unknown", "refuted"]
 
 
-@pytest.mark.parametrize(
-    ("name", "search"), [("adam", False), ("rmsprop", False), ("adamw", False), ("nadam", True)]
-)
-def test_global_convergence_where_w_max_is_below_the_cutoff(name, search):
+@pytest.mark.parametrize("name", ["adam", "rmsprop", "adamw", "nadam"])
+def test_global_convergence_where_w_max_is_below_the_cutoff(name):
     system = dynsys.system(name, eps=1e-3)
-    found = certify(system, search=search)
+    found = certify(system)
     assert found.converges_globally and found.w_max < found.cutoff and verified(found)
     assert abs(dynsys.trajectory(system).x[-1]) < 1e-30
     assert not certify(dynsys.system(name)).converges_globally

@@ -110,7 +110,7 @@ def test_a_scalar_is_one_number_everywhere():
     assert dynsys.frozen_map(system).threshold == pytest.approx(30)
     cycles = dynsys.orbits(system, period=2)
     assert cycles.proved.any() and verified(cycles)
-    assert "in one dimension only" in said(dynsys.certificate(system, steps=5))
+    assert verified(dynsys.certificate(system, steps=5))
     assert "No certificate" in said(dynsys.certificate(dynsys.system(polyak, curvature=[3, 4])))
 
 

@@ -131,8 +131,8 @@ def cutoff_in_brief(result: xr.Dataset) -> Iterator[Finding | str]:
         if "witness" in result:
             percent = bound(float(result["upper_limit"]) * 50, 5, upward=True)
             yield proved(
-                f"No such function reaches {percent}% of the edge{conditions_of(result)}: the bound "
-                "on how fast p falls allows an unstable sequence there, which no run need follow."
+                f"No such function reaches {percent}% of the edge{conditions_of(result)}: the "
+                "bound on how fast p falls allows an unstable sequence, which no run need follow."
             )
     if not result["converges_globally"] and result["verdict"] != "refuted":
         yield "That every run converges is not proved."

@@ -9,6 +9,7 @@ whatever the Hessian H.
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +54,9 @@ class Family:
     sees_only_gradient: bool  # whether moving the minimum leaves the buffers as they are
     exact: bool
     is_rescaled: bool = False  # whether a buffer is in units of a factor of p, and so moves with it
+    # Where states hold earlier values of x: each one's multiple of the minimum at rest. Only for a
+    # marked rule without parameters, and None if that point moves with p.
+    rest: tuple[Fraction, ...] | None = None
 
     @functools.cached_property
     def characteristic(self) -> list[Ratio]:
@@ -96,6 +100,7 @@ def derive_family(rule: Rule, watched: frozenset[int] = frozenset()) -> Family:
         leader = max(moving, key=lambda k: relative[k].at())
     main = shapes[leader]
     matrix, powers, sees_only_gradient = steps[leader].matrix(main)
+    needs_rest = main.marked and not (sees_only_gradient or rule.program.parameters)
 
     def strand(k: int) -> Strand:
         if k not in relative:
@@ -115,6 +120,7 @@ def derive_family(rule: Rule, watched: frozenset[int] = frozenset()) -> Family:
         sees_only_gradient,
         rule.program.exact and all(step.exact for step in steps),
         any(steps[k].has_factor(scale) for k in moving for scale in shapes[k].scales.values()),
+        steps[leader].rest(main) if needs_rest else None,
     )
 
 

@@ -2,11 +2,12 @@
 
 import itertools
 import operator
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dynsys.engine.arithmetic.matrices import each
+from dynsys.engine.arithmetic.matrices import each, kernel
 from dynsys.engine.arithmetic.rational_functions import Ratio
 from dynsys.engine.arithmetic.rationals import on_rationals
 from dynsys.engine.tracing.rule import APART, Rule
@@ -213,6 +214,25 @@ class LinearStep:
 
     def _rests_anywhere(self, shape: Shape) -> bool:
         return all(self._pushes(shape))
+
+    def rest(self, shape: Shape) -> tuple[Fraction, ...] | None:
+        """Each state's multiple of the minimum where the step rests, if that is one for every p."""
+        rows = self.rows(shape.shift, self.q)
+        points = {signal for _, signal in shape.entries if signal >= self.rule.size}
+        # With no gradient each state stays as it is, and each gradient is taken at x.
+        targets = {state: state for state in shape.states} | dict.fromkeys(points, 0)
+        equations = [
+            [rows[row].get(state, 0 * self.one) - int(state == target) for state in shape.states]
+            for row, target in targets.items()
+        ]
+        solutions = kernel(np.array(equations))
+        if len(solutions) != 1 or not solutions[0][0]:
+            return None
+        shares = solutions[0] / solutions[0][0]
+        for share, state in zip(shares, shape.states):
+            if share.names or (share and shape.scales[state].names):
+                return None
+        return tuple(share.at() for share in shares)
 
     def matrix(self, shape: Shape) -> tuple[np.ndarray, tuple[int, ...], bool]:
         """A(S), the power of the curvature in each state, and whether it sees only the gradient."""

@@ -29,7 +29,6 @@ def family_states(run: TracedRun) -> list[tuple[Wide, int]]:
     The distance to the minimum is read from the gradient, which keeps its digits in a dip.
     """
     family = frozen(run.system).family
-    require_fixed_minimum(run.system)
     assert run.gradient is not None
     shifts = family.shifts.astype(float)
     gradient = run.gradient
@@ -47,6 +46,7 @@ def mode_states(run: TracedRun) -> tuple[np.ndarray, np.ndarray]:
     """The vector z of `Family` at each step, as floats and the blocks of their common exponent."""
     system = run.system
     family = frozen(run.system).family
+    require_fixed_minimum(system)
     states, powers = zip(*family_states(run))
     assert run.p is not None
     with np.errstate(all="ignore"):

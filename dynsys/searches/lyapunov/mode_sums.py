@@ -58,21 +58,27 @@ def summed_over_modes(
     """Σ zᵀP(w)z at each step, where each mode has its own z and its own w."""
     assert run.p is not None
     bases = [_Basis.of(block) for block in modes.blocks]
+    family = frozen(run.system).family
     states = family_states(run)
+    # A state that rests at the minimum is measured from x, and x from the minimum.
+    rest = np.array([0, *family.rest[1:]] if family.rest else [0] * len(states), float)
+    for k in np.flatnonzero(rest):
+        states[k] = states[k][0].plus(run.state(0).times(-rest[k])), 0
     eigenvalues = np.concatenate([basis.values for basis in bases])
     # Where each mode's p is. A run has one for each coordinate.
     owners = [basis.coordinates[0] for basis in bases for _ in basis.values]
     moving = [i for basis in bases for i in basis.coordinates]
-    # Coupled decay is added to the gradient in float64, whatever the run's digits.
-    digits = 16 if run.digits is None or frozen(run.system).family.shifts.any() else run.digits
+    # Those states, and coupled decay, are added in float64, whatever the run's digits.
+    digits = 16 if run.digits is None or family.shifts.any() or rest.any() else run.digits
     sums = []
     for rows in slices(run.steps + 1, len(owners) * len(states)):
         parts = (basis.project(state[rows], power) for state, power in states for basis in bases)
         z, blocks = columns(parts).aligned()
-        distance = Wide(abs(z).max(axis=1), blocks).log10()
+        z = z.reshape(len(z), len(states), -1)
+        z += rest[:, None] * z[:, :1]
+        distance = Wide(abs(z).max(axis=(1, 2)), blocks).log10()
         position = run.state(0)[rows][:, moving].log10().max(axis=1)
         z[distance < position + KNOWN_DIGITS - digits] = np.nan  # x is at a minimum other than 0
-        z = z.reshape(len(z), len(states), -1)
         p = run.p[rows][:, owners]
         sharpness = Wide(eigenvalues / p.mantissa, -p.blocks).aligned()[0]
         # The run's w is that of the sharpest mode, and follows a rule's schedule.
