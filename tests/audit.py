@@ -71,7 +71,7 @@ def check_threshold(rule, found):
 
 
 def check_certificate(rule, found):
-    if found.method == "derived":
+    if found.method in ("derived", "searched"):
         yield from check_adaptive_certificate(rule, found)
         return
     size = len(rule.states) * rule.dimension
@@ -92,23 +92,37 @@ def check_adaptive_certificate(rule, found):
     assert rule.unmarked not in ("sign", "trust ratio")  # whose p can fall at any speed
     assert not (rule.unmarked == "in two stages" and rule.momentum)  # whose m moves with p
     threshold = float(dynsys.stability(rule.system, steps=1).threshold)
+    size, rates = rule.dimension, rule.rates / rule.rates.max()
+    top = radius(rates[:, None] * (rule.hessian + rule.decay * np.eye(size)))
+    moving = rates[rates > 0]
+    own = [moving.argmax(), moving.argmax() + len(moving)][: 1 + bool(rule.momentum)]
+    is_diagonal = not np.triu(rule.hessian, 1).any()
+    assert is_diagonal or (np.ndim(rule.divisor(np.ones(size))) == 0)
 
     def w_at(v):
         p = np.max(rule.divisor(v)) * (1 + v if rule.unmarked == "in two stages" else 1)
-        return 2 * (rule.hessian.item() + rule.decay) / threshold / p
+        return 2 * top / threshold / p
 
     assert found.w_max >= w_at(0.0) * (1 - 1e-12)
     vs = np.geomspace(1e8, 1e-12, 2000)
     now, highest_next = ([w_at(factor * v) for v in vs] for factor in (1, rule.memory))
-    table = [(w, found.weight.values[k]) for k, w in enumerate(found.node.values) if w < now[-1]]
+    table = [
+        (w, found.weight.values[k]) for k, w in enumerate(found.node.values) if 0 < w < now[-1]
+    ]
     for u, after in table:
-        step = frozen_matrix(rule, np.array([[1.0 - rule.decay]]), 2 / (u * threshold))
+        step = frozen_matrix(rule, (1.0 - rule.decay) * np.eye(size), 2 / (u * threshold))
+        step = step[np.ix_(own, own)]
         for w, before in table:
             fall = np.linalg.eigvalsh(before - step.T @ after @ step)[0]
             assert u > np.interp(w, now, highest_next) or fall > -1e-9 * abs(before).max()
     if found.converges_globally:
-        assert abs(run(rule, precise(np.full(len(rule.states), 2.0)), 1500)[0]) < 0.1
+        assert abs(run(rule, precise(np.full(len(rule.states) * size, 2.0)), 1500)[0]) < 0.1
+    if not rule.schedule:
+        below = np.maximum(found.w, found.w.shift(t=1)) < found.cutoff
+        assert not (found.contraction[below] > 1 + 1e-9).any()
     yield "adaptive certificates"
+    if size > 1:
+        yield "adaptive certificates in several dimensions"
 
 
 def check_cone(rule, found):

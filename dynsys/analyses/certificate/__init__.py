@@ -39,6 +39,9 @@ def certificate(
 ) -> xr.Dataset:
     """A Lyapunov function zᵀP(w)z, the cutoff below which it is proved to fall, and its values.
 
+    In several dimensions an adaptive rule needs a diagonal Hessian, or one scalar preconditioner.
+    Where the function has no closed form, a brief search takes its place.
+
     Args:
         system: An optimizer on a quadratic, or a linear map.
         steps: How many steps the run takes, along which the function is given.

@@ -65,7 +65,7 @@ def _unstable_teeth(
     if not coarse:
         return
     for _ in range(6 if stride == 1 else 1):
-        first = np.argmax((growth > GROWS).any(axis=(0, 1)))
+        first = int(np.argmax((growth > GROWS).any(axis=(0, 1))))
         levels = np.linspace(levels[max(first - 1, 0)], levels[first], 30)
         growth = _growth(problem, levels, stride)
     yield from itertools.islice(_teeth(levels, growth, stride), TRIES // 2)
