@@ -55,10 +55,10 @@ def novograd(grad, x, m, v):
     return x - RATES / 10 * m, m, v
 
 
-@dynsys.optimizer(b=dynsys.scalar(0.1))
-def adagrad_norm(grad, x, b):
-    b = np.sqrt(b**2 + grad(x) @ grad(x))
-    return x - 0.05 * grad(x) / b, b
+@dynsys.optimizer(m=0, b=dynsys.scalar(0.1))
+def adagrad_norm(grad, x, m, b, *, memory=1.0):
+    m, b = 0.9 * m + grad(x), np.sqrt(memory * b**2 + grad(x) @ grad(x))
+    return x - 0.05 * m / b, m, b
 
 
 @dynsys.optimizer(before=lambda x: x, v=0)
@@ -118,6 +118,12 @@ def test_the_function_falls_along_a_run(rule, parameters, modes):
 def test_the_coordinate_that_forgets_fastest_decides():
     found = certify(by_entry, spectrum=[10, 1], memory=[0.999, 0.9])
     assert found.cutoff == pytest.approx(ADAM, rel=1e-14)
+
+
+@pytest.mark.parametrize("memory", [0.9, 1, 4])
+def test_a_root_of_its_own_square_falls_no_faster_than_stated(memory):
+    found = certify(adagrad_norm, 2, curvature=DENSE, memory=memory)
+    assert min(memory, 1) <= found.fall_ratio <= min(memory**0.5, 1)
 
 
 def test_convergence_needs_every_mode():

@@ -23,6 +23,7 @@ class Atom:
     nonnegative: bool
     needs: frozenset[int]  # it is bounded while these inputs are
     away_from_zero: bool = False
+    root: "Atom | None" = None  # of which it is the square, if that is favoured and ≥ 0
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,10 @@ class Forms:
         needs = a.needs | b.needs if name in _BOUNDED_ON_BOUNDED else UNBOUNDED
         if name == "sqrt" and a.nonnegative:
             needs = a.needs
+            for atom, weight in a.terms.items():
+                if atom.root is not None:  # √(cb² + …) ≥ min(c, 1)·b, as in AdaGrad-Norm
+                    least = Form.of(atom.root).times(min(weight, Fraction(1)))
+                    return least.plus(Form.of(Atom(True, needs)))
         if name == "div" and b.nonnegative and any(atom.away_from_zero for atom in b.terms):
             needs = a.needs
         if name == "max":
@@ -100,6 +105,8 @@ class Forms:
         if name == "mul":
             atom, weight = next(iter(a.terms.items()))
             if b == a.times(ratio := b.weight(atom) / weight):
+                if atom in self.favoured and atom.nonnegative and a == Form({atom: weight}):
+                    return Form.of(Atom(True, needs, root=atom)).times(ratio * weight * weight)
                 return Form.of(Atom(True, needs)).times(ratio)
         keeps_sign = (
             name in ("mul", "div", "min", "keep", "pow") and a.nonnegative and b.nonnegative
