@@ -57,7 +57,8 @@ def novograd(grad, x, m, v):
 
 @dynsys.optimizer(m=0, b=dynsys.scalar(0.1))
 def adagrad_norm(grad, x, m, b, *, memory=1.0):
-    m, b = 0.9 * m + grad(x), np.sqrt(memory * b**2 + grad(x) @ grad(x))
+    g = grad(x)
+    m, b = 0.9 * m + g, np.sqrt(memory * b**2 + g @ g)
     return x - 0.05 * m / b, m, b
 
 

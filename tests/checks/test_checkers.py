@@ -87,6 +87,17 @@ def test_a_weight_that_fails_only_inside_a_cell():
     assert holds(1) and not holds(30)
 
 
+def test_a_weight_that_fails_only_when_w_drops():
+    """From w = 1 to u near 0, x stays as it is, so P(1) must be at least P(0)."""
+    problem = find_certificate(dynsys.system("rmsprop", beta2=0.25, eps=0)).problem
+
+    def holds(last):
+        weights = np.array([1, 1.2, last]).reshape(3, 1, 1)
+        return piecewise.holds(problem, np.array([0, 0.5, 1]), weights)
+
+    assert holds(1.3) and holds(1.1) and not holds(0.9)
+
+
 def test_a_smooth_weight_reaches_no_further_than_it_falls():
     problem = find_certificate(adam(0.9, 0.9, eps=0)).problem
     weight, critical = proposed_weight(problem)
