@@ -10,11 +10,7 @@ import numpy as np
 
 from dynsys.checks import piecewise
 from dynsys.checks.admissible import Admissible
-from dynsys.checks.linear import (
-    Linear,
-    follows_its_limit,
-    rests_at_every_step,
-)
+from dynsys.checks.linear import Linear, follows_its_limit, rests_at_every_step
 from dynsys.engine.arithmetic.wide_arrays import Wide, floats
 from dynsys.engine.frozen.edge import EDGE
 from dynsys.engine.runs.traced_run import TracedRun

@@ -7,10 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from dynsys.checks.admissible import Admissible, admissible
-from dynsys.checks.linear import (
-    NotLinear,
-    linear_map,
-)
+from dynsys.checks.linear import NotLinear, linear_map
 from dynsys.engine.frozen.edge import EDGE
 from dynsys.engine.frozen.frozen_map import frozen, frozen_or_none
 from dynsys.engine.frozen.preconditioner_bounds import buffers_from_zero_up

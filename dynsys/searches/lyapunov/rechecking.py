@@ -7,9 +7,7 @@ import numpy as np
 
 from dynsys.checks import piecewise, smooth_weights
 from dynsys.checks.admissible import admissible
-from dynsys.checks.linear import (
-    linear_map,
-)
+from dynsys.checks.linear import linear_map
 from dynsys.checks.thresholds import threshold_holds
 from dynsys.engine.frozen.edge import EDGE
 from dynsys.engine.frozen.frozen_map import frozen_of
