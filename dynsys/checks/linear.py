@@ -12,13 +12,19 @@ from dynsys.checks.definedness import always_has_a_value
 from dynsys.checks.steps import Jacobian, step_of
 from dynsys.engine.arithmetic.balls import precision, rational
 from dynsys.engine.arithmetic.float_balls import FloatBalls
-from dynsys.engine.arithmetic.matrices import all_positive, characteristic, each, pivots
-from dynsys.engine.arithmetic.operations import JUMPS, to_float
+from dynsys.engine.arithmetic.matrices import (
+    all_positive,
+    characteristic,
+    each,
+    nearest_floats,
+    pivots,
+)
+from dynsys.engine.arithmetic.operations import JUMPS
 from dynsys.engine.arithmetic.rationals import rationals_or_balls
 from dynsys.engine.arithmetic.schur import schur_margins
 from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.derivatives import jacobian
-from dynsys.engine.tracing.linearity import affine_part
+from dynsys.engine.tracing.linearity import affine_part, is_quadratic
 from dynsys.engine.tracing.rule import reached
 from dynsys.engine.tracing.symbols import node_of
 from dynsys.engine.tracing.trace import Trace
@@ -44,10 +50,7 @@ class Linear:
     @functools.cached_property
     def floats(self) -> np.ndarray:
         """A, to the nearest float64."""
-        found = np.zeros(self.matrix.shape)
-        nonzero = self.matrix.astype(bool)
-        found[nonzero] = list(map(to_float, self.matrix[nonzero]))
-        return found
+        return nearest_floats(self.matrix)
 
     def holds(self, weight: np.ndarray) -> bool:
         """Whether P and P − AᵀPA are positive definite, in ball arithmetic."""
@@ -122,10 +125,8 @@ def linear_map(traced: Trace) -> Linear:
 
 class NotLinear(NotApplicable):
     def __init__(self, traced: Trace) -> None:
-        is_quadratic = traced.loss is None or affine_part(
-            traced.loss, traced.values, slice(1, None), True
-        )
-        cause = "" if is_quadratic else "the loss is not quadratic, so "
+        is_excused = traced.loss is None or is_quadratic(traced)
+        cause = "" if is_excused else "the loss is not quadratic, so "
         super().__init__(f"{cause}the map is not linear")
 
 

@@ -39,6 +39,9 @@ def certificate(
 ) -> xr.Dataset:
     """A Lyapunov function zᵀP(w)z, the cutoff below which it is proved to fall, and its values.
 
+    In several dimensions an adaptive rule needs a diagonal Hessian, or one scalar preconditioner.
+    Where the function has no closed form, a brief search takes its place.
+
     Args:
         system: An optimizer on a quadratic, or a linear map.
         steps: How many steps the run takes, along which the function is given.
@@ -57,7 +60,7 @@ def certificate(
     if goal is not None and not 0 < goal <= EDGE:
         raise InputError(f"target must lie in (0, 2], not {target}")
     system = system.starting_at(init)
-    find_certificate(system)  # so that a system is declined before it is run
+    find_certificate(system, fall_back=False)  # so that a system is declined before it is run
     run = follow_states(system, steps, digits=digits)
     found = find_certificate(system, search=search, target=goal)
     result = from_run(

@@ -1,12 +1,14 @@
 """Small matrices over any field: rationals, rational functions or balls."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 from flint import arb, fmpq, fmpq_mat
+
+from dynsys.engine.arithmetic.operations import to_float
 
 
 def characteristic(matrix: np.ndarray) -> list[Any]:
@@ -74,6 +76,14 @@ def solve_lyapunov(matrix: np.ndarray, fall: np.ndarray) -> np.ndarray | None:
     return np.tensordot(solutions[0][:-1], np.array(units), 1)
 
 
+def ordered_product(steps: Sequence[Any] | np.ndarray, times: Callable = np.matmul) -> Any:
+    """The matrix of these steps taken in turn. Multiplying by halves keeps balls narrow."""
+    if len(steps) == 1:
+        return steps[0]
+    half = len(steps) // 2
+    return times(ordered_product(steps[half:], times), ordered_product(steps[:half], times))
+
+
 def each(function: Callable[[Any], object], array: np.ndarray) -> np.ndarray:
     """`function` of each entry of an object array."""
     return np.frompyfunc(function, 1, 1)(array)
@@ -109,3 +119,11 @@ def is_positive_definite(matrix: fmpq_mat) -> bool:
     """For a symmetric one, whose characteristic polynomial then has alternating signs."""
     coefficients = matrix.charpoly().coeffs()[::-1]
     return all((-1) ** k * value > 0 for k, value in enumerate(coefficients))
+
+
+def nearest_floats(array: np.ndarray) -> np.ndarray:
+    """An array of rationals, most of which may be 0, to the nearest float64."""
+    found = np.zeros(array.shape)
+    nonzero = array.astype(bool)
+    found[nonzero] = list(map(to_float, array[nonzero]))
+    return found
