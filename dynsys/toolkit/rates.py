@@ -100,7 +100,7 @@ class Rate:
         losses: The class.
         tuned: The values that replace some of the system's parameters, by name.
         is_cut_short: Whether tuning spent its budget.
-        dimension: 0, or the only dimension in which the rule is known to take this step.
+        dimension: The system's own, if the rule takes another step in another; else 0.
         windows: Those that were to be tried.
     """
 
@@ -184,6 +184,12 @@ class Rate:
         return list(map(text, self.method.form.conserved))
 
     @property
+    def clock_starts(self) -> list[str]:
+        """Where each state that only keeps time must start, as in "k is 0"."""
+        starts = dict(zip(self.graph.layout.names, self.method.rule.starts))
+        return [f"{name} is {typed(starts[name])}" for name in self.method.clocks]
+
+    @property
     def parts(self) -> dict[str, Any]:
         """The evidence, as `recheck_rate` takes it."""
         low, high, curvature = self.evidence.quadratics
@@ -209,6 +215,8 @@ class Rate:
         """
         if self._orbit:
             start = each(fraction, self.method.form.lift @ self._orbit.start)
+            spare = np.zeros((len(start), max(self.dimension - start.shape[1], 0)), int)
+            start = np.hstack([start, spare])
             assert self.evidence.cycle
             loss: Any = cycle_loss(self.evidence.cycle, *self.losses[:2], start[0])
             given = {}
@@ -275,11 +283,13 @@ def find_rate(
     if tune:
         tuned, is_cut_short = _tuned(system, losses, tune, windows)
         method = _method(graph, tuned, losses)
-    is_general = _is_alike_elsewhere(
-        system.with_parameters(tuned), _rule_with(graph, tuned), losses
+    evidence = search(Loop.of(method.form, losses.mu, losses.L), windows, quick)
+    other = evidence.cycle.slopes.shape[1] if evidence.cycle else system.dimension
+    other = other if other != system.dimension else 5 if other == 4 else 4
+    is_general = _is_alike_in(
+        other, system.with_parameters(tuned), _rule_with(graph, tuned), losses
     )
     dimension = 0 if is_general else system.dimension
-    evidence = search(Loop.of(method.form, losses.mu, losses.L), windows, quick)
     evidence = _within(dimension, evidence)
     return Rate(graph, losses, method, evidence, tuned, dimension, is_cut_short, windows)
 
@@ -346,12 +356,11 @@ def _method(graph: Trace, changes: Mapping[str, Fraction], losses: LossClass) ->
     return method_of(_rule_with(graph, changes), losses.p)
 
 
-def _is_alike_elsewhere(system: System, rule: Rule, losses: LossClass) -> bool:
+def _is_alike_in(dimension: int, system: System, rule: Rule, losses: LossClass) -> bool:
     """Whether the rule takes the same step on another number of coordinates.
 
     On one alone, a mean or a division by len(x) looks like no coupling at all.
     """
-    dimension = 2 if system.dimension == 3 else 3
     with suppress(DynsysError):
         if system.definition.origin:  # an import is written for its dimension
             system = replace(system, definition=system.definition.origin.definition(dimension))
@@ -363,12 +372,18 @@ def _tuned(
     system: System, losses: LossClass, given: Sequence[str], windows: Sequence[int]
 ) -> tuple[dict[str, Fraction], bool]:
     graph = trace(system)
+    if not np.iterable(given):
+        raise InputError(f"tune takes the names of parameters, as in ['eta'], not {given!r}")
     names = list(dict.fromkeys(map(system.parameter_name, given)))
     for name in names:
         if name not in system.definition.parameters:
             raise InputError(f"{name} is no parameter of the rule, so it has no effect on a rate")
         if len(graph.slots_of(name)) > 1:
             raise InputError(f"{name} is an array, and only single numbers are tuned")
+    clocks = _method(graph, {}, losses).clocks
+    for state, sources in graph.in_starts:
+        for name in set(names) & set(sources) if state in clocks else ():
+            raise InputError(f"{name} sets where {state} starts, so it cannot be tuned")
     if len(names) > MOST_TUNED:
         raise InputError(f"at most {MOST_TUNED} parameters are tuned at once")
     if not windows:

@@ -197,9 +197,57 @@ def test_what_the_verdict_is_about_is_said():
     assert "The frozen map at p = 2 converges" in says(dynsys.system("adam"), p=2)
     assert "limit of the frozen map at p = 2" in says(dynsys.system("torch-adam"), p=2)
     centred = dynsys.optimizer(lambda grad, x: x - 0.1 * np.mean(grad(x)))
-    assert "in 1 dimension and" in says(dynsys.system(centred))
+    assert "in 1 dimension, and" in says(dynsys.system(centred))
     rooted = dynsys.optimizer(lambda grad, x, *, k=200: x - grad(x) / np.sqrt(k))
     assert says(dynsys.system(rooted)) == ""
+
+
+@pytest.mark.parametrize(("eta", "rate"), [(0.1, 3**0.25), (0.01, 0.96**0.25)])
+def test_a_state_that_reaches_x_only_in_some_steps(eta, rate):
+    @dynsys.optimizer(total=0)
+    def accumulating(grad, x, total, *, t):
+        total = total + grad(x)
+        return np.where(t % 4 == 0, x - eta * total, x), np.where(t % 4 == 0, 0, total)
+
+    found = dynsys.rate(dynsys.system(accumulating), mu=1, L=10)
+    assert found.quadratic_rate == pytest.approx(rate) and verified(found)
+    assert (found.verdict == "converges") == (rate < 1)
+
+
+def test_a_clock_must_start_where_it_usually_does():
+    @dynsys.optimizer(s=dynsys.scalar(lambda size: size))
+    def flipping(grad, x, s, *, size=0.02):
+        return x - (0.1 + s) * grad(x), -s
+
+    system = dynsys.system(flipping)
+    assert "every start at which s is 0.02" in proved(dynsys.rate(system, mu=1, L=10))
+    with pytest.raises(dynsys.InputError, match="size sets where s starts"):
+        dynsys.rate(system, mu=1, L=10, tune="size")
+
+
+def test_a_cycle_is_in_the_only_dimension_that_has_this_step():
+    @dynsys.optimizer(m=0)
+    def by_length(grad, x, m):
+        m = 4 / 9 * m + grad(x)
+        return x - 5 * m / (9 * len(x)), m
+
+    found = dynsys.rate(dynsys.system(by_length, curvature=[1] * 5), mu=1, L=25)
+    assert "3-cycle" in proved(found) and "in 5 dimensions" in proved(found)
+    example = dynsys.counterexample(found)
+    own = dynsys.system(by_length, loss=example.loss).starting_at(dict(example.start))
+    x = dynsys.trajectory(own, steps=30).x.values
+    assert np.allclose(x[30], x[0]) and not np.allclose(x[29], x[0])
+
+
+@dynsys.optimizer(y=0, last=0)
+def warming_tracker(grad, x, y, last, *, t):
+    y = y + np.minimum(t / 5, 1) * (grad(x) - last)
+    return x - 0.1 * y, y, grad(x)
+
+
+@dynsys.optimizer(n=dynsys.scalar(0))
+def wrapping(grad, x, n):
+    return x - np.where(n == 0, 0.1, 0.2) * grad(x), (n + 1) % 3
 
 
 def test_a_limit_on_the_edge_says_nothing_of_the_rule():
@@ -230,6 +278,9 @@ def test_an_imported_optimizer():
         ("sam", {}, "not linear in the gradient"),
         ("adam", {}, "adaptive; give p"),
         ("adamw", {"p": 1}, "weight decay"),
+        ("gd", {"tune": True}, "names of parameters"),
+        (warming_tracker, {}, "depends on its early steps"),
+        (wrapping, {}, "in terms of t"),
         ("henon", {}, "plain map"),
         (dynsys.optimizer(lambda grad, x: x - np.clip(grad(x), -1, 1)), {}, "clip"),
         (dynsys.optimizer(lambda grad, x: x - grad(x) + 1), {}, "adds a constant"),

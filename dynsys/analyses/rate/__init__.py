@@ -52,7 +52,7 @@ def rate(
         ('converges', 0.9279, 0.9)
     """
     losses = LossClass.of(mu, L, p)
-    names = re.findall(r"[^\s,;'\"\[\]()]+", tune) if isinstance(tune, str) else tune or ()
+    names = re.findall(r"[^\s,;'\"]+", tune.strip("[]()")) if isinstance(tune, str) else tune or ()
     found = find_rate(system, losses, tune=names, window=window, quick=truth(quick, "quick"))
     result = xr.Dataset(
         variables.claims(found) | variables.observations(found) | variables.evidence(found),

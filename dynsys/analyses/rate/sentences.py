@@ -22,7 +22,9 @@ class _Words:
         self.subject = f"with {tuned}, {self['scope']}" if tuned else self["scope"]
         self.subject = self.subject[0].upper() + self.subject[1:]
         self.loss = f"{number(self['L'], 15)}-smooth, {number(self['mu'], 15)}-strongly convex loss"
-        self.starts = f" at which {self['conserved']} is 0" if self["conserved"] else ""
+        needs = [self["conserved"] and f"{self['conserved']} is 0", self["clocks"]]
+        self.starts = f" at which {' and '.join(filter(None, needs))}" if any(needs) else ""
+        self.dimension = self["dimension"] and plural(self["dimension"], "dimension")
 
     def __getitem__(self, name: str) -> Any:
         return self.result.variables[name].values.item()
@@ -36,12 +38,10 @@ def _verdict(words: _Words) -> Finding | str:
     subject = words.subject
     match words["verdict"]:
         case "converges":
-            where = (
-                plural(words["dimension"], "dimension") if words["dimension"] else "any dimension"
-            )
+            where = words.dimension or "any dimension in which it takes this step"
             rate = bound(words["rate"], words.digits(words["rate"]), upward=True)
             return words.claim(
-                f"{subject} converges on every {words.loss}, in {where} and from every "
+                f"{subject} converges on every {words.loss}, in {where}, and from every "
                 f"start{words.starts}: after t steps its distance to the minimiser is at most a "
                 f"constant times {rate}ᵗ."
             )
@@ -51,7 +51,8 @@ def _verdict(words: _Words) -> Finding | str:
                 f"a {words.loss}."
             )
         case "cycles":
-            where = plural(words.result[CYCLE].shape[1], "dimension")
+            width = plural(words.result[CYCLE].shape[1], "dimension")
+            where = words.dimension or f"{width}, with this step in each"
             return words.claim(
                 f"{subject} has an attracting {words['counterexample_period']}-cycle on a "
                 f"{words.loss} in {where}, though it converges on every such quadratic."
@@ -73,8 +74,8 @@ def _verdict(words: _Words) -> Finding | str:
         f"none was found with a window of up to {window}" if window >= 0 else "none was sought"
     )
     cycle = f"none was found of up to {plural(longest, 'step')}" if longest else "none was sought"
-    if words["dimension"]:
-        cycle += f" in {plural(words['dimension'], 'dimension')}"
+    if words.dimension:
+        cycle += f" in {words.dimension}"
     return (
         f"{subject} may or may not converge on every {words.loss}. Of Lyapunov functions, "
         f"{function}; of cycles, {cycle}."
@@ -117,7 +118,9 @@ def _notes(words: _Words) -> Iterator[str]:
         yield "A frozen map's verdict is not the optimizer's, since p moves."
     if words["conserved"]:
         yield f"The rule never changes {words['conserved']}; all of this takes that to be 0."
-    if words["dimension"]:
+    if words["clocks"]:
+        yield f"All of this is about runs that start where {words['clocks']}."
+    if words.dimension:
         yield "On another number of coordinates the rule takes another step, or cannot be traced."
     if not words["proved"]:
         yield "The rule has an irrational constant, which was rounded, so nothing is called proved."

@@ -48,7 +48,8 @@ def claims(found: Rate) -> dict[str, xr.Variable]:
         "proved": described("false if an irrational constant was rounded", method.is_exact),
         "scope": described("what the verdict is about", _subject(found)),
         "conserved": described("what must start at 0", ", ".join(found.conserved)),
-        "dimension": described("the only one that this is about; 0 for any", found.dimension),
+        "clocks": described("where what keeps time must start", ", ".join(found.clock_starts)),
+        "dimension": described("the only one that this is about; else 0", found.dimension),
     }
     if method.is_frozen and p is not None:
         stated["p"] = described("the preconditioner of the frozen map", float(p))

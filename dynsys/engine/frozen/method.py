@@ -17,6 +17,7 @@ from dynsys.engine.frozen.linear_step import LinearStep, S
 from dynsys.engine.frozen.minimal_form import Form, minimal
 from dynsys.engine.frozen.preconditioner import is_abrupt
 from dynsys.engine.tracing import expressions
+from dynsys.engine.tracing.clocks import clocks, undriven
 from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.rule import Rule
@@ -45,6 +46,7 @@ class Method:
     is_exact: bool  # false if an irrational constant was rounded
     is_timed: bool
     is_reached: bool  # whether the rule equals its limit from some t on
+    clocks: tuple[str, ...]  # states that only keep time, and are taken from their usual start
 
     @property
     def period(self) -> int:
@@ -62,7 +64,26 @@ class _Phase(NamedTuple):
 
 def method_of(rule: Rule, p: Fraction | None) -> Method:
     """The rule itself if it is linear, and else its frozen map at p."""
-    rule = replace(rule, given=None)
+    try:
+        return _own_or_frozen(replace(rule, given=None), p)
+    except NotLinear:
+        if names := _schedules_in_states(rule):
+            raise NotApplicable(
+                f"the rule is not linear in its states; if {names} only keeps a schedule, write "
+                "that in terms of t"
+            ) from None
+        raise
+
+
+def _schedules_in_states(rule: Rule) -> str:
+    """Those that x never affects, that act on it, and that are no formula in t."""
+    inputs, _, outputs = graph = rule.graph()
+    needed = rule.feedback(inputs, outputs, rule.layout.entries(0))
+    entries = sorted(needed & undriven(rule, graph) - clocks(rule, graph).keys())
+    return ", ".join(dict.fromkeys(rule.layout.names[rule.layout.owners[k]] for k in entries))
+
+
+def _own_or_frozen(rule: Rule, p: Fraction | None) -> Method:
     try:
         method = _read(core_of(_with_real_p(rule), keeps_forcing=True), None)
     except NotApplicable:
@@ -138,7 +159,9 @@ def _read(core: Core, p: Fraction | None) -> Method:
             f"the rule takes {calls:,} gradients before it repeats, and a rate is found for at "
             f"most {MOST_CALLS}"
         )
-    phases = [_phase(replace(rule, program=step), p) for step in late.steps]
+    steps = [replace(rule, program=step) for step in late.steps]
+    watched = _reaching_x(steps)
+    phases = [_phase(step, watched, p) for step in steps]
     if rule.factors and p is not None:
         derive_family(rule.whole_period[0])  # which declines a step that depends on the factors
     whole = _joined(phases)
@@ -151,6 +174,11 @@ def _read(core: Core, p: Fraction | None) -> Method:
             f"{form.size} of the rule's states reach x, and a rate is found for at most "
             f"{MOST_STATES}"
         )
+    if len(form.conserved) and rule.program.timed:
+        raise NotApplicable(
+            "the rule's late steps keep a combination of its states constant, so where it ends "
+            "depends on its early steps"
+        )
     return Method(
         form,
         core.rule,
@@ -158,12 +186,26 @@ def _read(core: Core, p: Fraction | None) -> Method:
         all(phase.is_exact for phase in phases),
         rule.program.timed or bool(core.clocks),
         late.is_reached and not core.clocks,
+        core.clocks,
     )
 
 
-def _phase(rule: Rule, p: Fraction | None) -> _Phase:
+def _reaching_x(steps: Sequence[Rule]) -> frozenset[int]:
+    """The states that do so in any number of steps, as a sum of gradients does only in some."""
+    layout = steps[0].layout
+    needed = set(layout.entries(0))
+    graphs = [step.graph() for step in steps]
+    while True:
+        count = len(needed)
+        for step, (inputs, _, outputs) in zip(steps, graphs):
+            needed |= {k for k in step.feedback(inputs, outputs, needed) if k < layout.size}
+        if len(needed) == count or len(steps) == 1:
+            return frozenset(layout.owners[k] for k in needed)
+
+
+def _phase(rule: Rule, watched: frozenset[int], p: Fraction | None) -> _Phase:
     try:
-        strands = dict.fromkeys(strands_of(replace(rule, obstacle=""), frozenset()))
+        strands = dict.fromkeys(strands_of(replace(rule, obstacle=""), watched))
     except NotApplicable:
         if rule.obstacle:
             raise NotLinear(rule.obstacle) from None

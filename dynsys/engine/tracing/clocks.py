@@ -32,7 +32,7 @@ class _Line(NamedTuple):
 def clocks(rule: Rule, graph: Graph) -> dict[int, Clock]:
     """By position, each entry s that x never affects and that goes to a(t)·s + b(t)."""
     leaves = graph.inputs.state
-    waiting = _undriven(rule, graph)
+    waiting = undriven(rule, graph)
     known: dict[Node, Node] = {}
     found: dict[int, Clock] = {}
     while True:
@@ -49,7 +49,7 @@ def clocks(rule: Rule, graph: Graph) -> dict[int, Clock]:
             return found
 
 
-def _undriven(rule: Rule, graph: Graph) -> set[int]:
+def undriven(rule: Rule, graph: Graph) -> set[int]:
     """The entries on which neither x nor any call ever has an effect."""
     program = rule.program
     driven = {*rule.layout.entries(0), *range(rule.size, rule.layout.t)}

@@ -43,7 +43,7 @@ def cycle_loss(cycle: Cycle, mu: Fraction, L: Fraction, start: np.ndarray) -> De
     @loss(x0=first_point)
     def cycling(x: Any, *, scale: Annotated[float, Range("(0, inf)")] = 1) -> Any:
         """A smooth, strongly convex loss on which a method cycles, at a size set by `scale`."""
-        y = x / scale
+        y = x[: cycle.slopes.shape[1]] / scale
         phi = np.max(np.stack([corner(y)[0] for corner in corners]))
         for face in faces:
             value, is_inside = face(y)

@@ -19,7 +19,7 @@ FLAT = 1e-9  # a smaller margin is the solver's noise
 
 def windows_for(calls: int) -> list[int]:
     """Those that are tried by default, for a method that takes this many gradients in a period."""
-    windows = [0] if MANY_CALLS <= calls <= 2 * MOST_POINTS else []
+    windows = [0] if MANY_CALLS <= calls <= MOST_POINTS else []
     for window in WINDOWS:
         if (window + 1) * calls <= (MOST_POINTS if window == 1 else MOST_POINTS_OF_LONGER):
             windows.append(window)
