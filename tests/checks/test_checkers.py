@@ -4,7 +4,6 @@ import json
 from fractions import Fraction
 
 import numpy as np
-import pytest
 from helpers import adam, verified
 
 import dynsys
@@ -12,7 +11,6 @@ from dynsys.checks import completeness, piecewise, smooth_weights
 from dynsys.checks.cycles import Box, prove_cycle
 from dynsys.checks.linear import linear_map
 from dynsys.checks.thresholds import cone_holds, threshold_holds
-from dynsys.engine.arithmetic.intervals import intervals
 from dynsys.engine.frozen.frozen_map import evaluate, frozen
 from dynsys.engine.frozen.threshold import Threshold
 from dynsys.engine.tracing.tracer import trace
@@ -49,29 +47,6 @@ def test_completeness_finds_the_roots_beside_a_known_one():
     assert not len(left.undecided)
     assert set(left.missed.mean(axis=(1, 2)).round(1)) == {-0.1, 0.1}
     assert not len(completeness.remainder(rule, np.array([[-0.05, 0.05]]), 1, known, 1000).boxes)
-
-
-@pytest.mark.parametrize(
-    ("name", "truth"),
-    [
-        ("add", lambda a, b: a + b),
-        ("sub", lambda a, b: a - b),
-        ("mul", lambda a, b: a * b),
-        ("div", lambda a, b: a / b),
-    ],
-)
-def test_intervals_hold_the_exact_result(name, truth):
-    a, b = np.random.default_rng(0).uniform(0.001, 9, (2, 200))
-    low, high = intervals(name, np.array([a, a]), np.array([b, b]))
-    for k in range(len(a)):
-        assert Fraction(low[k]) <= truth(Fraction(a[k]), Fraction(b[k])) <= Fraction(high[k])
-
-
-def test_intervals_hold_roots_and_constants():
-    (low,), (high,) = intervals("sqrt", *[np.array([[2.0], [2.0]])] * 2)
-    assert Fraction(low) ** 2 < 2 < Fraction(high) ** 2
-    (low,), (high,) = intervals("const", Fraction(1, 10), None)
-    assert Fraction(low) < Fraction(1, 10) < Fraction(high)
 
 
 def test_a_weight_that_fails_only_inside_a_cell():

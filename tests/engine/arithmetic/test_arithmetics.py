@@ -9,8 +9,8 @@ from helpers import without_floats
 
 import dynsys
 from dynsys.engine.arithmetic.balls import ball, balls, precision
-from dynsys.engine.arithmetic.intervals import intervals
 from dynsys.engine.kernels import machine
+from dynsys.engine.kernels.boxes import OnBoxes
 from dynsys.engine.tracing.tracer import trace
 
 # Each takes two operands and a library, and is defined everywhere.
@@ -74,8 +74,8 @@ def test_every_back_end_agrees_with_mpmath(seed):
                 )
 
     box = np.array([[[0.2], [0.4]], [[-0.8], [-0.5]]])
-    with np.errstate(all="ignore"):
-        enclosure = traced.program.at(intervals, traced.values)([*box, None])
+    ends = OnBoxes(traced.program, traced.values)(np.array([*box, [[0], [0]]]).swapaxes(0, 1)).ends
+    enclosure = ends.swapaxes(0, 1)
     samples = step(*np.random.default_rng(0).uniform(box[:, 0], box[:, 1], (2, 200)), 0.6, np)
     for (low, high), values in zip(enclosure, samples):
         assert low - 1e-15 <= values.min() and values.max() <= high + 1e-15
