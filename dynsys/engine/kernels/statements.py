@@ -74,6 +74,11 @@ class Indices(Array):
     kind = WHOLE
 
 
+class Wholes(Array):
+    dtype = np.int64
+    stored = kind = WHOLE
+
+
 class Variable:
     """A value that a loop or a branch may change."""
 

@@ -1,0 +1,83 @@
+"""The evidence for a trapping region, and all that follows from it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dynsys.checks.trapping.enclosures import BoxMap
+from dynsys.checks.trapping.grid import Grid
+from dynsys.checks.trapping.stages import MOST_LINKS, Bounds, Cells, Lineage, Stage, cells_of_box
+from dynsys.model.errors import NotApplicable
+
+REST = -1  # in place of an anchor: all the components that remain, as one part
+# From a part's cells and the costs for each of its two means, to the potentials.
+Potentials = Callable[[Cells, np.ndarray], np.ndarray]
+
+
+class Plan(NamedTuple):
+    """How the cells were refined. A stage's components are all either parts or halved."""
+
+    axes: Sequence[int]  # along which each stage is halved
+    stages: Sequence[int]  # of each part
+    anchors: Sequence[int]  # the least key of each part
+
+
+class Part(NamedTuple):
+    grid: Grid
+    keys: np.ndarray
+    bounds: Bounds
+    mean_low: float
+    mean_high: float
+    potentials: np.ndarray  # on (for the low or the high mean, cell)
+    lineage: Lineage
+
+    def may_lead_to(self, other: "Part") -> bool:
+        """An orbit that does so has a path at the first stage that tells the two apart."""
+        shared = min(len(self.lineage.marks), len(other.lineage.marks))
+        is_reached = (self.lineage.reached[:shared] & other.lineage.marks[:shared]).any()
+        return other is not self and bool(is_reached)
+
+
+def region_of(step: BoxMap, grid: Grid, keys: np.ndarray, box: np.ndarray) -> tuple[Stage, Bounds]:
+    """The first stage, and what holds at every step. Declines cells that do not trap the box."""
+    is_listed = grid.is_valid and len(keys) and (np.diff(keys) > 0).all()
+    starts = cells_of_box(step, grid, box, MOST_LINKS) if is_listed else None
+    if starts is None or not np.isin(starts, keys).all():
+        raise NotApplicable("the cells do not cover the box")
+    stage = Stage.of(step, grid, keys)
+    if not stage.is_closed:
+        raise NotApplicable("the image of some cell leaves the others")
+    return stage, stage.cells.bounds(stage.cells.reading(), box)
+
+
+def part_of(stage: Stage, is_chosen: np.ndarray, potentials_for: Potentials) -> Part:
+    cells, lineage = stage.part(is_chosen)
+    reading = cells.reading()
+    costs = np.array([reading.low, -reading.high])
+    potentials = potentials_for(cells, costs)
+    low, high = map(cells.least_mean, costs, potentials)
+    return Part(cells.grid, cells.keys, cells.bounds(reading), low, -high, potentials, lineage)
+
+
+def parts_of(stage: Stage, plan: Plan, potentials: np.ndarray) -> Iterator[Part]:
+    """Those of a stored plan, whose parts' potentials lie end to end."""
+    used = 0
+
+    def stored(cells: Cells, costs: np.ndarray) -> np.ndarray:
+        nonlocal used
+        used += len(cells.keys)
+        return potentials[:, used - len(cells.keys) : used]
+
+    for number, axis in enumerate([*plan.axes, None]):
+        is_left = np.ones(len(stage.anchors), bool)
+        for anchor in (a for own, a in zip(plan.stages, plan.anchors) if own == number):
+            is_chosen = is_left & ((stage.anchors == anchor) | (anchor == REST))
+            if not is_chosen.any():
+                raise NotApplicable("a part is no component of its stage")
+            yield part_of(stage, is_chosen, stored)
+            is_left &= ~is_chosen
+        if axis is not None:
+            stage = stage.halved(is_left, axis)
+        elif is_left.any():
+            raise NotApplicable("orbits may end in cells that belong to no part")

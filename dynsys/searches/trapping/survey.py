@@ -1,0 +1,98 @@
+"""Coordinates and grids that suit a system, from some runs in floats."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from dynsys.checks.steps import next_state
+from dynsys.checks.trapping.grid import Grid
+from dynsys.engine.kernels.batches import batched
+from dynsys.engine.kernels.boxes import OnBoxes
+from dynsys.engine.tracing.trace import Trace
+
+STARTS = 128
+STEPS = 1500
+ROOM = 12  # the grid reaches this many times as far as any run
+COARSEST = 0.2  # a cell's width far from the centre, as a share of its distance
+CORRELATED = 0.3
+
+
+@dataclass(frozen=True)
+class Survey:
+    box: np.ndarray  # on (low or high, entry)
+    states: np.ndarray  # on (step, run, entry); NaN once a run has no value
+    is_square: np.ndarray  # for each entry: whether it stays at or above 0, as a mean square does
+
+    @property
+    def late(self) -> np.ndarray:
+        late = self.states[len(self.states) // 2 :].reshape(-1, len(self.is_square))
+        late = late[np.isfinite(late).all(axis=1)]
+        return late if len(late) else self.states[0]
+
+    def frames(self) -> Iterator[np.ndarray]:
+        """Each entry less what the earlier ones predict of it, if that is much; and as it is."""
+        frame = np.eye(len(self.is_square))
+        moves = self.late - self.late.mean(axis=0)
+        signed = np.flatnonzero(~self.is_square & (moves.std(axis=0) > 1e-6 * self._reach()))
+        for place, entry in enumerate(signed[1:], 1):
+            earlier = moves[:, signed[:place]]
+            slopes = np.linalg.lstsq(earlier, moves[:, entry], rcond=1e-6)[0]
+            if (earlier @ slopes).std() > CORRELATED * moves[:, entry].std():
+                frame[entry, signed[:place]] = -slopes.astype(np.float32)
+        if np.count_nonzero(frame) > len(frame):
+            yield frame
+        yield np.eye(len(frame))
+
+    def _reach(self) -> np.ndarray:
+        return np.nanmax(self.states, axis=(0, 1)) - np.nanmin(self.states, axis=(0, 1))
+
+    def grids(self, frame: np.ndarray) -> Iterator[Grid]:
+        """Each √2 times as fine as the last. Cells are even on the attractor, and widen beyond it."""
+        every = self.states.reshape(-1, len(frame)) @ frame.T
+        axes = list(zip(every.T, (self.late @ frame.T).T, self.late.T, self.is_square))
+        for fineness in itertools.count():
+            halvings, is_between = divmod(fineness, 2)
+            spacing = COARSEST / 2 ** (is_between / 2)
+            grid = Grid(tuple(_edges(*axis, spacing) for axis in axes), (halvings,) * len(frame))
+            if not grid.is_valid:
+                return
+            yield grid
+
+
+def _edges(
+    every: np.ndarray, late: np.ndarray, plain: np.ndarray, is_square: bool, spacing: float
+) -> np.ndarray:
+    """`plain` is the entry on the attractor before its change of coordinates."""
+    centre = 0.0 if is_square else late.mean()
+    reach = np.nanmax(abs(every - centre))
+    reach = max(reach, 1e-9 * abs(centre)) or 1.0
+    if is_square:
+        reach, scale = np.sqrt(reach), np.sqrt(late.clip(min=0).mean())
+    else:
+        scale = plain.std()
+    scale = scale if scale > 1e-4 * reach else reach / 10
+    count = int(np.arcsinh(ROOM * reach / scale) / spacing) + 1
+    distances = scale * np.sinh(spacing * np.arange(count + 1))
+    return distances**2 if is_square else centre + np.concatenate([-distances[:0:-1], distances])
+
+
+@np.errstate(all="ignore")
+def survey(traced: Trace, box: np.ndarray) -> Survey:
+    corners = np.array(list(itertools.product(*box.T)))
+    inside = np.random.default_rng(0).uniform(*box, (STARTS - len(corners), traced.size))
+    program = next_state(traced)
+    step = batched(program, traced.values)
+    states = [np.vstack([corners, inside])]
+    for _ in range(STEPS):
+        states.append(step(states[-1]))
+        if np.isinf(states[-1]).any():
+            break
+    runs = np.array(states)
+    low, high = np.nanmin(runs, axis=(0, 1)), np.nanmax(runs, axis=(0, 1))
+    wide = np.array([np.where(low < 0, 2 * low, 0), 2 * abs(high)])
+    wide[0, 0] = -max(abs(wide[:, 0]))
+    is_square = (low >= 0) & (OnBoxes(program, traced.values)(wide[..., None]).ends[0, :, 0] >= 0)
+    is_square[: traced.positions if traced.loss else 1] = False
+    return Survey(box, runs, is_square)
