@@ -120,6 +120,33 @@ def checked_data(
     return data
 
 
+def own_start(
+    definition: Definition,
+    loss: Definition | Network | None,
+    values: Mapping[str, Any],
+    data: Data | None,
+) -> tuple[dict[str, np.ndarray], dict[str, Shape]]:
+    """Each state's start as the definitions give it, and the shape that this fixes."""
+    start: dict[str, np.ndarray] = {}
+    shapes: dict[str, Shape] = {}
+    x = definition.states[0].name
+    if loss is not None:
+        start[x] = first_point(loss, values, data)
+        shapes[x] = start[x].shape
+    for state in definition.states[len(start) :]:
+        made = state.default
+        if callable(made):
+            made = made_start(state, known_to_starts(values, start, shapes))
+        if state.form == "number":
+            shapes[state.name] = ()
+        elif loss is not None:
+            shapes[state.name] = shapes[x]
+        else:
+            shapes[state.name] = shape_of(state, made)
+        start[state.name] = own_entries(state, made, shapes[state.name], loss)
+    return start, shapes
+
+
 def known_to_starts(
     values: Mapping[str, Any], start: Mapping[str, np.ndarray], shapes: Mapping[str, Shape]
 ) -> dict[str, Any]:

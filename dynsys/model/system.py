@@ -1,6 +1,5 @@
 """A definition bound to its loss, its parameters and its start."""
 
-import html
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -9,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dynsys.model import registry
+from dynsys.model import notebook, registry, restarts
 from dynsys.model.data import Data
 from dynsys.model.definitions import Definition, GivenThreshold, Variable
 from dynsys.model.errors import InputError, NotApplicable, unknown
@@ -29,24 +28,12 @@ from dynsys.model.parameters import (
     resolved,
     values_of,
 )
-from dynsys.model.starts import (
-    Shape,
-    checked_data,
-    entries_of,
-    first_point,
-    known_to_starts,
-    made_start,
-    one_if_alike,
-    own_entries,
-    shape_of,
-)
-from dynsys.model.values import flat_index, indexed, tidy, typed, whole
+from dynsys.model.starts import Shape, checked_data, first_point, one_if_alike, own_start
+from dynsys.model.values import tidy, typed
 
 T = TypeVar("T")
 
 DEFAULT_STEPS = 30_000
-LATEST_START = 10**12
-MOST_SHOWN = 8  # entries of an array, in a notebook
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,7 +192,7 @@ class System:
         changed = replace(
             changed, data=checked_data(self.loss, changed.noise_settings, parameters, data)
         )
-        return changed._following(values, {})
+        return restarts.following(changed, values, {})
 
     def with_threshold(self, threshold: Any) -> "System":
         """A copy whose S* is given by hand. w follows from it, and nothing is proved from it.
@@ -280,39 +267,7 @@ class System:
             >>> dynsys.system("adam").starting_at({"v": 0.25}).state
             [Fraction(1, 1), Fraction(0, 1), Fraction(1, 4)]
         """
-        if init is None:
-            return self
-        if not isinstance(init, Mapping):
-            raise InputError(f"a state is given by name, as in {{'{next(iter(self.start))}': 0.5}}")
-        start = dict(self.start)
-        t = self.t
-        changed = set()
-        entries: dict[tuple[str, int], Fraction] = {}
-        for name, value in init.items():
-            if tidy(str(name)) in ("t", "t0") and "t" not in start and name not in start:
-                t = whole(value, "t", 0, LATEST_START)
-                continue
-            base, index = indexed(str(name))
-            state = self.state_variable(base)
-            shape = self.shapes[state.name]
-            if index and state.follows and state.name not in self.given:
-                raise InputError(f"{state.name} is made from other values, so give all of it")
-            if 0 < len(index) < len(shape):
-                raise InputError(
-                    f"{state.name} has the shape {shape}, so an entry has {len(shape)} indices"
-                )
-            if index:
-                entries[state.name, flat_index(base, index, shape)] = entries_of(state, value, ())[
-                    0
-                ]
-            else:
-                start[state.name] = entries_of(state, value, shape)
-                changed.add(state.name)
-        moved = replace(self, start=MappingProxyType(start), t=t, given=self.given | changed)
-        for name in changed | {name for name, _ in entries}:
-            if name not in changed or any(start[name] != self.start[name]):
-                moved.require_own_start(name)
-        return moved._following(changed, entries)
+        return self if init is None else restarts.started_at(self, init)
 
     def require_own_start(self, name: str) -> None:
         """Refuse to start a state elsewhere if that would have no effect.
@@ -347,25 +302,6 @@ class System:
                 moved.add(state.name)
         return found
 
-    def _following(
-        self, changed: Collection[str], entries: Mapping[tuple[str, int], Fraction]
-    ) -> "System":
-        """With what follows the changes made again, and then single entries put in."""
-        start = dict(self.start)
-        edited = {name for name, _ in entries}
-        remade = self.followers({*changed, *edited})
-        for state in self.definition.states:
-            name = state.name
-            if state in remade:
-                made = made_start(state, known_to_starts(self.parameters, start, self.shapes))
-                start[name] = own_entries(state, made, self.shapes[name], self.loss)
-            if name in edited:
-                start[name] = start[name].copy()
-                for (owner, entry), value in entries.items():
-                    if owner == name:
-                        start[name][entry] = value
-        return replace(self, start=MappingProxyType(start), given=self.given | edited)
-
     def state_variable(self, name: str) -> Variable:
         """The declaration of a state, with its `name`, `default` and `range`.
 
@@ -392,25 +328,7 @@ class System:
         return f"{self.name} on {self.loss.name}" if self.loss else self.name
 
     def _repr_html_(self) -> str:
-        """For a notebook: the parameters, the start, and the source of the rule and the loss."""
-        start = {f"{name} at the start": values for name, values in self.start.items()}
-        rows = "".join(
-            f"<tr><th>{html.escape(name)}</th><td>{html.escape(_brief(value))}</td></tr>"
-            for name, value in {**self.parameters, **start}.items()
-        )
-        sources = "".join(
-            f"<pre>{html.escape(part.source)}</pre>"
-            for part in (self.definition, self.loss)
-            if part is not None and part.source
-        )
-        return f"<p><b>{html.escape(self._title)}</b></p><table>{rows}</table>{sources}"
-
-
-def _brief(value: object) -> str:
-    if not isinstance(value, np.ndarray):
-        return typed(value)
-    shown = ", ".join(typed(entry) for entry in value.flat[:MOST_SHOWN])
-    return shown if value.size <= MOST_SHOWN else f"{shown}, … ({value.size:,} entries)"
+        return notebook.as_html(self, self._title)
 
 
 def system(
@@ -472,26 +390,10 @@ def bind(definition: Any, loss: Any, given: Mapping[str, Any]) -> System:
 def _started(
     definition: Definition, loss: Definition | Network | None, values: Mapping[str, Any]
 ) -> System:
-    """The system at its own start, which also fixes the shape of each state."""
-    start: dict[str, np.ndarray] = {}
-    shapes: dict[str, Shape] = {}
-    x = definition.states[0].name
+    """The system at its own start."""
     settings = noise_variables(definition.parameters, loss)
     data = checked_data(loss, {k: v for k, v in values.items() if k in settings}, values)
-    if loss is not None:
-        start[x] = first_point(loss, values, data)
-        shapes[x] = start[x].shape
-    for state in definition.states[len(start) :]:
-        made = state.default
-        if callable(made):
-            made = made_start(state, known_to_starts(values, start, shapes))
-        if state.form == "number":
-            shapes[state.name] = ()
-        elif loss is not None:
-            shapes[state.name] = shapes[x]
-        else:
-            shapes[state.name] = shape_of(state, made)
-        start[state.name] = own_entries(state, made, shapes[state.name], loss)
+    start, shapes = own_start(definition, loss, values, data)
     return System(
         definition, loss, values, MappingProxyType(start), 0, MappingProxyType(shapes), data=data
     )
