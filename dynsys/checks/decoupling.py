@@ -12,11 +12,10 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
-from flint import fmpq_mat
 
 from dynsys.engine.arithmetic.balls import rational
 from dynsys.engine.arithmetic.float_balls import FloatBalls
-from dynsys.engine.arithmetic.matrices import each, nearest_floats
+from dynsys.engine.arithmetic.matrices import each, echelon, nearest_floats
 from dynsys.engine.frozen.family import Family
 from dynsys.engine.frozen.preconditioner_bounds import Curvatures, marked_registers
 from dynsys.engine.tracing.linearity import AffineRow, gradient_rows, is_quadratic
@@ -169,8 +168,8 @@ def _flat_directions(block: Block) -> int:
         is_positive = block.curvature.item() > 0
     elif (is_positive := FloatBalls.nearest(block.floats).definiteness()) is None:
         # A symmetric matrix is semidefinite if it is definite on columns that span it.
-        echelon, rank = fmpq_mat(each(rational, block.curvature).tolist()).rref()
-        spanning = [next(j for j in range(i, size) if echelon[i, j]) for i in range(rank)]
+        _, spanning = echelon(each(rational, block.curvature))
+        rank = len(spanning)
         is_positive = FloatBalls.nearest(block.floats[np.ix_(spanning, spanning)]).definiteness()
     if is_positive is None:
         raise NotApplicable("the Hessian is too nearly singular to prove the sign of its curvature")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from flint import arb, arb_mat, fmpq, fmpq_mat
+from flint import arb, arb_mat, fmpq
 
 from dynsys.checks import stein
 from dynsys.checks.definedness import always_has_a_value
@@ -16,6 +16,8 @@ from dynsys.engine.arithmetic.matrices import (
     all_positive,
     characteristic,
     each,
+    identity,
+    in_flint,
     nearest_floats,
     pivots,
 )
@@ -134,10 +136,10 @@ def rests_at_every_step(traced: Trace, linear: Linear) -> bool:
     """Whether a period's fixed point is fixed by each of its steps, and is no cycle."""
     if linear.traced.period == 1:
         return True
-    shifted = each(rational, np.eye(len(linear.matrix), dtype=int) - linear.matrix)
+    shifted = each(rational, identity(len(linear.matrix)) - linear.matrix)
     offset = each(rational, linear.offset[:, None])
     try:
-        solution = fmpq_mat(shifted.tolist()).solve(fmpq_mat(offset.tolist()))
+        solution = in_flint(shifted).solve(in_flint(offset))
     except ZeroDivisionError:  # a multiplier is 1, so there is no one fixed point
         return False
     point = [fmpq(0)] * traced.layout.inputs

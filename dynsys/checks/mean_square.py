@@ -19,7 +19,14 @@ import numpy as np
 from flint import fmpq, fmpq_mat, fmpq_poly
 
 from dynsys.engine.arithmetic.balls import fraction, precision, rational
-from dynsys.engine.arithmetic.matrices import all_positive, pivots
+from dynsys.engine.arithmetic.matrices import (
+    all_positive,
+    echelon,
+    from_flint,
+    identity,
+    in_flint,
+    pivots,
+)
 from dynsys.engine.arithmetic.rational_functions import Ratio, names_in, univariate
 from dynsys.engine.arithmetic.rationals import on_rationals
 from dynsys.engine.frozen.core import core_of
@@ -76,18 +83,18 @@ class SecondMoments:
         count, powers, size, _ = layers.shape
         flat = layers.reshape(count, -1)
         weighted = flat * np.array([rational(weight) for weight in weights])[:, None]
-        products = fmpq_mat(flat.T.tolist()) * fmpq_mat(weighted.tolist())
-        moments = np.array(products.tolist(), object).reshape((powers, size, size) * 2)
+        products = in_flint(flat.T) * in_flint(weighted)
+        moments = from_flint(products).reshape((powers, size, size) * 2)
         left, right = np.array(self.pairs).T
         i = left[:, None]
         j = right[:, None]
-        identity = np.eye(len(self.pairs), dtype=int).astype(object)
+        unit = identity(len(self.pairs))
         scale = self.denominator**2
-        found = [identity * scale[power] for power in range(2 * powers - 1)]
+        found = [unit * scale[power] for power in range(2 * powers - 1)]
         for k, m in itertools.product(range(powers), repeat=2):
             mirrored = np.where(left < right, moments[k, i, right, m, j, left], 0)
             found[k + m] = found[k + m] - moments[k, i, left, m, j, right] - mirrored
-        return [fmpq_mat(layer.tolist()) for layer in found]
+        return [in_flint(layer) for layer in found]
 
     def _at(self, value: fmpq) -> fmpq_mat:
         return functools.reduce(lambda total, layer: total * value + layer, self.layers[::-1])
@@ -109,9 +116,9 @@ class SecondMoments:
         """For a value at which neither the determinant nor the denominator is 0."""
         if self.determinant(value) < 0:  # then a real eigenvalue lies above 1
             return False
-        identity = fmpq_mat([[int(i == j)] for i, j in self.pairs])
+        unit = fmpq_mat([[int(i == j)] for i, j in self.pairs])
         solution = np.zeros((self.size, self.size), object)
-        for (i, j), entry in zip(self.pairs, self._at(value).solve(identity).entries()):
+        for (i, j), entry in zip(self.pairs, self._at(value).solve(unit).entries()):
             solution[i, j] = solution[j, i] = entry
         return bool(all_positive(pivots(solution)))
 
@@ -231,7 +238,7 @@ class _Steps:
         if not self.problem.replacement and self.problem.batch_size == len(by_row):
             by_row = by_row.sum(axis=0, keepdims=True)
         _, layers = _by_power(by_row)
-        return _span_of(layers)[1] > _span_of(layers[:, :, :size])[1]
+        return len(_span_of(layers)[0]) > len(_span_of(layers[:, :, :size])[0])
 
     def batches(self) -> Iterator[tuple[Fraction, np.ndarray]]:
         """Weighted Hessians over which the mean of A⊗A is its expectation."""
@@ -300,10 +307,10 @@ def _by_power(matrices: np.ndarray) -> tuple[fmpq_poly, np.ndarray]:
     return denominator, np.moveaxis(layers.reshape(*matrices.shape, -1), -1, 1)
 
 
-def _span_of(rows: np.ndarray) -> tuple[fmpq_mat, int]:
-    """A reduced basis of what the vectors along the last axis span, and its rank."""
-    stacked = fmpq_mat(rows.reshape(-1, rows.shape[-1]).tolist())
-    return (stacked.transpose() * stacked).rref()
+def _span_of(rows: np.ndarray) -> tuple[np.ndarray, list[int]]:
+    """The `echelon` of the vectors along the last axis."""
+    stacked = in_flint(rows.reshape(-1, rows.shape[-1]))
+    return echelon(from_flint(stacked.transpose() * stacked))
 
 
 def _without_resting(layers: np.ndarray, denominator: fmpq_poly) -> np.ndarray:
@@ -315,11 +322,9 @@ def _without_resting(layers: np.ndarray, denominator: fmpq_poly) -> np.ndarray:
     equations = layers.copy()
     for power, i in itertools.product(range(layers.shape[1]), range(size)):
         equations[:, power, i, i] -= denominator[power]
-    reduced, rank = _span_of(equations)
-    if not rank:
+    distance, leading = _span_of(equations)
+    if not leading:
         raise NotApplicable("no step moves any state")
-    if rank == size:
+    if len(leading) == size:
         return layers[:, :, :size]
-    distance = np.array(reduced.tolist()[:rank], object)
-    leading = [next(k for k, entry in enumerate(row) if entry) for row in distance]
     return distance @ layers[:, :, :size][..., leading]

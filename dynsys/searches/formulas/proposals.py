@@ -7,7 +7,7 @@ import numpy as np
 
 from dynsys.checks.formulas import Claim, monic_factors, semidefinite_pivots
 from dynsys.engine.arithmetic import roots
-from dynsys.engine.arithmetic.matrices import each
+from dynsys.engine.arithmetic.matrices import each, identity
 from dynsys.engine.arithmetic.notation import INFINITY, plain_text, symbol_text
 from dynsys.engine.arithmetic.positivity import Interval, Known
 from dynsys.engine.arithmetic.rational_functions import Ratio
@@ -18,12 +18,7 @@ from dynsys.engine.frozen.cone import cone_of, critical_covector, in_cone_coordi
 from dynsys.engine.frozen.edge import EDGE
 from dynsys.engine.frozen.frozen_map import Frozen
 from dynsys.engine.frozen.region_rule import RegionRule
-from dynsys.engine.frozen.region_steps import (
-    curvature_of,
-    matrix_in_w,
-    require_whole_step,
-    rise_of,
-)
+from dynsys.engine.frozen.region_steps import curvature_of, matrix_in_w, require_whole_step, rise_of
 from dynsys.engine.frozen.threshold import boundaries
 from dynsys.model.errors import NotApplicable
 from dynsys.searches.lyapunov.derived import critical_vector, weight_along
@@ -216,7 +211,7 @@ def _sum_of_squares(
     """zᵀPz, with the square completed first along e, where it does not depend on w."""
     z = _state_variables(rule)
     terms = []
-    for direction in [critical, *np.eye(len(z), dtype=int).astype(object)]:
+    for direction in [critical, *identity(len(z))]:
         row = weight @ direction
         if not (size := direction @ row):
             continue

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dynsys.checks.linear import LARGEST_EXACT, Linear
-from dynsys.engine.arithmetic.matrices import solve_lyapunov
+from dynsys.engine.arithmetic.matrices import identity, solve_lyapunov
 
 
 def solve(linear: Linear) -> tuple[str, np.ndarray | None]:
@@ -14,7 +14,7 @@ def solve(linear: Linear) -> tuple[str, np.ndarray | None]:
     if linear.rational and size <= LARGEST_EXACT:
         if not linear.is_stable():
             return "refuted", None
-        weight = solve_lyapunov(linear.matrix, np.eye(size, dtype=int).astype(object))
+        weight = solve_lyapunov(linear.matrix, identity(size))
         assert weight is not None
         if abs(weight).max() > 1e300:
             return "unknown", None

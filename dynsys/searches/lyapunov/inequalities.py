@@ -17,7 +17,7 @@ from dynsys.engine.frozen.edge import EDGE
 from dynsys.engine.frozen.frozen_map import evaluate
 from dynsys.model.errors import NotApplicable
 from dynsys.progress import Budget
-from dynsys.searches.conic import Cones, flattened, maximise_last
+from dynsys.searches.conic import Cones, flattened, maximise_last, symmetric_units
 
 SLIGHT = 1e-3  # the share of the margin that is asked of what only has to be positive
 WORK_OF_A_BLOCK = 50  # the solver spends as much on each matrix as on this many entries
@@ -46,10 +46,7 @@ class Inequalities:
         if self.neutral is not None:
             self.frames[0] = _neutral_frame(self.neutral, weights[0] / weights[0, 0, 0])
         self.rulers = weights[:, :1, 0] ** 0.5 * sizes
-        upper = np.triu_indices(len(sizes))
-        units = np.zeros((len(upper[0]), len(sizes), len(sizes)))
-        for unit, i, j in zip(units, *upper):
-            unit[i, j] = unit[j, i] = 1
+        units = symmetric_units(len(sizes))
         self.basis = self.frames[:, None] @ units @ self.frames[:, None].transpose(0, 1, 3, 2)
         anchor = max(len(nodes) - 1 - free, 1)  # P at the free nodes has to exceed P here
         self.falls = list(self._falls(problem, anchor))
