@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
 
+from dynsys.model.closures import enclosed_by
 from dynsys.model.errors import InputError
 
 _TORCHS = frozenset(vars(torch.nn.Module()))  # the attributes that every module has
@@ -101,10 +102,7 @@ def _held_by(holder: object) -> list[object]:
     if not isinstance(holder, types.FunctionType):
         return list(getattr(holder, "__dict__", {}).values())
     named = [holder.__globals__.get(name) for name in holder.__code__.co_names]
-    for cell in holder.__closure__ or ():
-        with suppress(ValueError):  # it is not yet set
-            named.append(cell.cell_contents)
-    return [*named, *(holder.__defaults__ or ())]
+    return [*named, *enclosed_by(holder).values(), *(holder.__defaults__ or ())]
 
 
 def participants(model: torch.nn.Module, loss: Callable[[], object]) -> torch.nn.Module:

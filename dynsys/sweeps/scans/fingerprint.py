@@ -16,6 +16,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespac
 import numpy as np
 
 from dynsys.model.analysis import Analysis
+from dynsys.model.closures import enclosed_by
 from dynsys.model.definitions import Definition
 from dynsys.model.errors import is_library
 from dynsys.model.system import System
@@ -100,10 +101,7 @@ def _parts(thing: object) -> list[object]:
 
 
 def _of_function(function: FunctionType) -> list[object]:
-    enclosed = []
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # it is not yet set
-            enclosed.append(cell.cell_contents)
+    enclosed = list(enclosed_by(function).values())
     if is_library(function.__code__.co_filename):
         return [function.__qualname__, enclosed]
     names = list(dict.fromkeys(_names(function.__code__)))
