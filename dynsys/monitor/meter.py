@@ -1,5 +1,6 @@
 """Taking one reading of a model and its optimizer."""
 
+import functools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -161,7 +162,8 @@ class Meter:
 
     def _read_w(self, reading: Reading, hessian: Hessian, is_reached: list[bool]) -> bool:
         """Gives whether the preconditioned Hessian is the plain one, which is then read too."""
-        frozen = FrozenStep(self.weights, self.groups.members(), is_reached)
+        freeze = functools.partial(FrozenStep, self.weights, self.groups.members(), is_reached)
+        frozen = freeze()
         scaling = frozen.scaling(hessian.gradient, self.earlier and self.earlier.p)
         reading.values["p_change"] = scaling.mean_change
         if frozen.is_abrupt and not frozen.is_stored:
@@ -188,18 +190,22 @@ class Meter:
             reading.values["hessian_sharpness"] = float(found.top[0] - shift)
         del found, scaling  # before another search makes its own
         factor = frozen.factor_to_edge(w, reading.shares)
-        reading.values["lr_factor"] = self._refined(factor, reading, hessian, is_reached)
+        reading.values["lr_factor"] = self._refined(factor, reading, hessian, freeze)
         return shift is not None
 
     def _refined(
-        self, factor: Factor, reading: Reading, hessian: Hessian, is_reached: list[bool]
+        self,
+        factor: Factor,
+        reading: Reading,
+        hessian: Hessian,
+        freeze: Callable[[float], FrozenStep],
     ) -> float:
         """By reading w again at the learning rates that it suggests, while that is in doubt."""
         total = factor.value
         for _ in range(MOST_REFINEMENTS):
             if factor.is_final:
                 break
-            frozen = FrozenStep(self.weights, self.groups.members(), is_reached, total)
+            frozen = freeze(total)
             found = Lanczos(self.weights)(frozen.scaling(hessian.gradient, None).of(hessian.times))
             reading.products += found.products
             factor = frozen.factor_to_edge(
