@@ -140,15 +140,20 @@ def alike(*operands: Operand, width: int = 1) -> list[ir.Value]:
     return [spread(operand, width, kind).value for operand in operands]
 
 
+def called(name: str, result: ir.Type, values: Sequence[ir.Value]) -> Lanes:
+    """A call of an outside function, which is declared at its first use."""
+    builder = building.get()
+    signature = ir.FunctionType(result, [value.type for value in values])
+    function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
+    return Lanes(builder.call(function, values))
+
+
 def intrinsic(name: str, *operands: Operand) -> Lanes:
     """One of LLVM's functions of floats."""
-    builder = building.get()
     values = alike(*operands)
     result = Lanes(values[0])
     name = f"llvm.{name}.{f'v{result.width}' if result.width > 1 else ''}f64"
-    signature = ir.FunctionType(values[0].type, [value.type for value in values])
-    function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
-    return Lanes(builder.call(function, values))
+    return called(name, values[0].type, values)
 
 
 def where(condition: Lanes, chosen: Operand, otherwise: Operand) -> Lanes:
@@ -188,9 +193,7 @@ def gathered(address: Lanes, index: Lanes) -> Lanes:
         result(ir.Undefined),
     ]
     name = f"llvm.masked.gather.v{index.width}f64.v{index.width}p0"
-    signature = ir.FunctionType(result, [value.type for value in values])
-    function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
-    return Lanes(builder.call(function, values))
+    return called(name, result, values)
 
 
 def folded(step: Callable[[Lanes, Lanes], Lanes], count: int, first: Lanes) -> Lanes:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,7 +61,6 @@ ELEMENTARY = frozenset({"pow", "exp", "expm1", "log", "log1p", "sin", "cos", "ta
 # An arithmetic applies an operation, by name, to its own kind of number. Operations of one
 # argument receive it twice, and "const" receives a Fraction twice.
 Arithmetic = Callable[[str, Any, Any], Any]
-Floats: TypeAlias = np.ndarray | float
 
 
 def to_float(value: Fraction) -> float:

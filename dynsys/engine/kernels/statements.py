@@ -14,6 +14,7 @@ from dynsys.engine.arithmetic.lanes import (
     Lanes,
     Operand,
     building,
+    called,
     spread,
     type_of,
 )
@@ -97,11 +98,8 @@ class Variable:
 
 def c_function(name: str, argument: int) -> Lanes:
     """A call of one in the C library that takes an `int` and gives one."""
-    builder = building.get()
     c_int = ir.IntType(32)
-    signature = ir.FunctionType(c_int, [c_int])
-    function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
-    return Lanes(builder.call(function, [c_int(argument)]))
+    return called(name, c_int, [c_int(argument)])
 
 
 def whole(number: Operand) -> Lanes:
