@@ -64,9 +64,7 @@ def forked(job: Callable[[int], str], cores: int) -> Process:
     with _starting:
         theirs, requests = _pipe()
         replies, answers = _pipe()
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(Exception):
-                stream.flush()  # or the worker would print it again
+        worker.flush_output()  # or the worker would print it again
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             pid = os.fork()
         _pipes.update((requests, replies))

@@ -30,11 +30,15 @@ INTERRUPTED = "interrupted"  # in place of a record
 THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):  # it is closed, or None
+            stream.flush()
+
+
 def serve(job: Callable[[int], str], requests: BinaryIO, replies: BinaryIO, cores: int) -> NoReturn:
     def reply(line: str) -> None:
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(Exception):  # it is closed, or None
-                stream.flush()
+        flush_output()
         replies.write(f"{line}\n".encode())
         replies.flush()
 
