@@ -12,6 +12,7 @@ _LIBRARIES = (
     sysconfig.get_path("purelib"),
     "<frozen",
 )
+NO_FROZEN_MAP = "a plain map has no frozen map; that belongs to optimizers"
 
 
 class DynsysError(ValueError):

@@ -14,7 +14,7 @@ from dynsys.engine.frozen.sharpness import Scaling
 from dynsys.engine.frozen.step_thresholds import Case, Edges
 from dynsys.engine.tracing.symbols import Symbolic, Symbols, node_of, wrapped
 from dynsys.engine.tracing.trace import Trace
-from dynsys.model.errors import NotApplicable
+from dynsys.model.errors import NO_FROZEN_MAP, NotApplicable
 from dynsys.sweeps.records import Entry
 
 MOST_CHOICES = 5
@@ -38,7 +38,7 @@ class Thresholds:
     def of(traced: Trace, varied: tuple[int, ...]) -> "Thresholds":
         """Raises NotApplicable if no step of any cell can have a w."""
         if traced.rule is None:
-            raise NotApplicable("a plain map has no frozen map; that belongs to optimizers")
+            raise NotApplicable(NO_FROZEN_MAP)
         found = Thresholds(Edges(core_of(replace(traced.rule, values=traced.values)), varied))
         if len(found.edges.choices.outputs) > MOST_CHOICES:
             raise NotApplicable(

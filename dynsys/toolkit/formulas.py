@@ -23,7 +23,7 @@ from dynsys.engine.tracing.linearity import affine_part
 from dynsys.engine.tracing.trace import Trace
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.analysis import require_system
-from dynsys.model.errors import InputError, NotApplicable
+from dynsys.model.errors import NO_FROZEN_MAP, InputError, NotApplicable
 from dynsys.model.network import Network
 from dynsys.model.parameters import LOSS
 from dynsys.model.provenance import as_json
@@ -243,7 +243,7 @@ def _settings(parameters: Mapping[str, object], slots: Collection[str]) -> list[
 
 def _subject_of(traced: Trace) -> Subject:
     if traced.rule is None or traced.loss is None:
-        raise NotApplicable("a plain map has no frozen map; that belongs to optimizers")
+        raise NotApplicable(NO_FROZEN_MAP)
     curvature = Fraction(1)
     if traced.rule.dimension == 1 and traced.loss.exact:
         quadratic = affine_part(traced.loss, traced.values, slice(1, None))

@@ -22,7 +22,7 @@ from dynsys.engine.resources import require_memory
 from dynsys.engine.tracing.trace import Trace
 from dynsys.engine.tracing.tracer import trace
 from dynsys.model.analysis import require_system
-from dynsys.model.errors import InputError, NotApplicable
+from dynsys.model.errors import NO_FROZEN_MAP, InputError, NotApplicable
 from dynsys.model.network import Network
 from dynsys.model.system import System
 from dynsys.model.values import exact_array
@@ -302,7 +302,7 @@ def frozen_map(system: System | Trace) -> FrozenMap:
     """
     if isinstance(system, Trace):
         if system.rule is None:
-            raise NotApplicable("a plain map has no frozen map; that belongs to optimizers")
+            raise NotApplicable(NO_FROZEN_MAP)
         found = frozen_from(core_of(system.rule))
         names = system.layout.names
         describe = functools.partial(preconditioner_of, system.rule, system.slots)

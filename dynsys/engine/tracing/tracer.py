@@ -13,11 +13,7 @@ from dynsys.engine.arithmetic.operations import on_floats
 from dynsys.engine.arithmetic.wide_arrays import floats
 from dynsys.engine.resources import require_room_to_trace, without_collection
 from dynsys.engine.tracing import expressions
-from dynsys.engine.tracing.calling import (
-    call_loss,
-    call_rule,
-    call_threshold,
-)
+from dynsys.engine.tracing.calling import call_loss, call_rule, call_threshold
 from dynsys.engine.tracing.circles import Circles, find_circles
 from dynsys.engine.tracing.cross_check import around_start, check_around_start, check_rows
 from dynsys.engine.tracing.derivatives import gradient
@@ -32,7 +28,7 @@ from dynsys.engine.tracing.schedules import LATE
 from dynsys.engine.tracing.symbols import Scalar, Symbolic, Symbols, on_concrete, symbols
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.definitions import Definition, Variable
-from dynsys.model.errors import InputError, NotApplicable, blame
+from dynsys.model.errors import NO_FROZEN_MAP, InputError, NotApplicable, blame
 from dynsys.model.network import Network
 from dynsys.model.parameters import LOSS, arguments
 from dynsys.model.system import System
@@ -114,7 +110,7 @@ def trace(system: System) -> Trace:
 def traced_rule(system: System) -> Rule:
     """An optimizer's rule. A network's may stand on fewer coordinates than the network has."""
     if not system.is_optimizer:
-        raise NotApplicable("a plain map has no frozen map; that belongs to optimizers")
+        raise NotApplicable(NO_FROZEN_MAP)
     if isinstance(system.loss, Network):
         return system.derived("rule", lambda: network_rule(system, _traced_dimension(system)))
     rule = trace(system).rule

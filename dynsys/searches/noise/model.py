@@ -21,7 +21,7 @@ from dynsys.engine.resources import require_memory
 from dynsys.engine.tracing.rule import Rule
 from dynsys.engine.tracing.trace import Trace
 from dynsys.engine.tracing.tracer import trace
-from dynsys.model.errors import InputError, NotApplicable
+from dynsys.model.errors import NO_FROZEN_MAP, InputError, NotApplicable
 from dynsys.model.noise import SETTINGS
 from dynsys.model.system import System
 from dynsys.searches.noise.landscape import SLIGHT, Landscape
@@ -58,7 +58,7 @@ class Model:
 
     def __init__(self, system: System, parameter: str | None = None) -> None:
         if not system.is_optimizer:
-            raise NotApplicable("a plain map has no frozen map; that belongs to optimizers")
+            raise NotApplicable(NO_FROZEN_MAP)
         self.system = system
         self.lean = _with_one_row(system)
         self.traced = traced = trace(self.lean)
