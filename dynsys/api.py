@@ -11,6 +11,8 @@ from dynsys.analyses.regimes import regimes
 from dynsys.analyses.regimes.graph import regime_graph
 from dynsys.analyses.stability import stability
 from dynsys.analyses.trajectory import trajectory
+from dynsys.analyses.trap import trap
+from dynsys.analyses.trap.graph import part_graph
 from dynsys.bridges.models import jax_loss, torch_loss
 from dynsys.defining import (
     DynsysError,
@@ -77,6 +79,7 @@ __all__ = [
     "optimizer",
     "orbits",
     "overview",
+    "part_graph",
     "passages",
     "plot",
     "preconditioner",
@@ -92,6 +95,7 @@ __all__ = [
     "system",
     "torch_loss",
     "trajectory",
+    "trap",
     "uniform",
     "verify",
     "watch",

@@ -105,6 +105,7 @@ from dynsys.toolkit.proofs import (
     limit_is_noted,
 )
 from dynsys.toolkit.rates import LossClass, Rate, find_rate, recheck_rate
+from dynsys.toolkit.trapping import Trapped, find_trap, recheck_trap
 
 __all__ = [
     "ABOVE_EDGE",
@@ -148,6 +149,7 @@ __all__ = [
     "Table",
     "Trace",
     "TracedRun",
+    "Trapped",
     "Typeset",
     "W",
     "Wide",
@@ -178,6 +180,7 @@ __all__ = [
     "find_cycles",
     "find_formulas",
     "find_rate",
+    "find_trap",
     "follow",
     "follow_cycles",
     "follow_states",
@@ -211,6 +214,7 @@ __all__ = [
     "proved",
     "recheck_certificate",
     "recheck_rate",
+    "recheck_trap",
     "require_no_noise",
     "require_w",
     "row_losses",

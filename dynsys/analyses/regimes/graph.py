@@ -2,18 +2,19 @@
 
 import io
 import itertools
+import json
 from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
-from dynsys.toolkit import InputError
+from dynsys.toolkit import BELOW_EDGE, InputError, exact
 
 if TYPE_CHECKING:
     import networkx as nx
 
 
-def regime_graph(result: xr.Dataset) -> "nx.DiGraph":
+def regime_graph(result: xr.Dataset, trap: xr.Dataset | None = None) -> "nx.DiGraph":
     """A `regimes` result as a directed graph, with a loop for the steps that stay in a regime.
 
     Nodes carry `occupancy`, `visits`, `mean_dwell` and `longest_dwell`; edges carry `count`,
@@ -21,6 +22,9 @@ def regime_graph(result: xr.Dataset) -> "nx.DiGraph":
 
     Args:
         result: What `dynsys.regimes` returned.
+        trap: What `dynsys.trap` returned for a box that holds this run's start. The graph's
+            attribute `never` then lists the transitions that are proved to happen on no orbit from
+            that box, and `never_in_part` those that stop once an orbit is in each part.
 
     Examples:
         >>> found = dynsys.regimes(dynsys.system("henon"), predicates={"right": lambda r: r.x > 0})
@@ -48,7 +52,35 @@ def regime_graph(result: xr.Dataset) -> "nx.DiGraph":
             probability=probability,
             dominant=(labels[i], labels[j]) in on_cycle,
         )
+    if trap is not None:
+        _require_same_start(result, trap)
+        graph.graph["never"] = _absences(trap["may_follow"])
+        graph.graph["never_in_part"] = list(map(_absences, trap["part_may_follow"]))
     return graph
+
+
+def _absences(may_follow: xr.DataArray) -> list[tuple[str, str]]:
+    """A trap does not tell a certified step from any other below the edge."""
+    own = [
+        BELOW_EDGE if name in BELOW_EDGE else [name] for name in may_follow["label"].values.tolist()
+    ]
+    absent = np.argwhere(~may_follow.values)
+    return [pair for i, j in absent for pair in itertools.product(own[i], own[j])]
+
+
+def _require_same_start(result: xr.Dataset, trap: xr.Dataset) -> None:
+    if not isinstance(trap, xr.Dataset) or "may_follow" not in trap:
+        raise InputError("trap must be a result of dynsys.trap that bounds the regimes")
+    keys = ("map", "map_source", "loss", "loss_source", "parameters")
+    if any(result.attrs.get(key) != trap.attrs.get(key) for key in keys) or "limit" in trap.attrs:
+        raise InputError("the trap is about another map than this run's")
+    if "predicates" in json.loads(result.attrs["options"]):
+        raise InputError("a trap says nothing of your own labels")
+    given = json.loads(result.attrs["start"]).values()
+    start = np.array([float(exact(entry)) for state in given for entry in np.ravel(state)])
+    start = start[: trap.sizes["entry"]]
+    if not ((trap["box_low"] <= start) & (start <= trap["box_high"])).all():
+        raise InputError("this run starts outside the trap's box")
 
 
 def as_graphml(result: xr.Dataset) -> bytes:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +17,12 @@ from dynsys.engine.kernels.newton import Solver, Starts
 from dynsys.engine.runs.simulate import simulate
 from dynsys.engine.tracing.circles import Space
 from dynsys.engine.tracing.derivatives import jacobian
+from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.symbols import Symbolic, Symbols
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.errors import InputError
 from dynsys.model.system import System
-from dynsys.model.values import span
+from dynsys.model.values import flat_index, indexed, span
 
 SIZES = 10.0 ** np.arange(-140, 140, 0.5)
 MOST_CENTRES = 12
@@ -31,14 +33,28 @@ class Patches(NamedTuple):
     scales: np.ndarray  # the size of each entry of the state there
 
 
-def read_box(system: System, box: Mapping[str, Any]) -> np.ndarray:
-    """A (low, high) row for each entry of the state; infinite for states that `box` omits."""
+def box_ends(system: System, box: Mapping[str, Any]) -> dict[int, tuple[Fraction, Fraction]]:
+    """The exact ends that a box gives, by position in the state. It names states, or entries."""
     if not isinstance(box, Mapping):
         raise InputError("a box gives (low, high) by state, as in {'x': (-2, 2)}")
-    ends = dict.fromkeys(system.start, (-np.inf, np.inf))
-    for name, value in box.items():
-        ends[system.state_variable(name).name] = tuple(floats(span(value, f"the box for {name}")))
-    return np.repeat(list(ends.values()), system.sizes, axis=0)
+    ends = {}
+    for name, value in sorted(box.items(), key=lambda item: "[" in str(item[0])):
+        base, index = indexed(str(name))
+        state = system.state_variable(base).name
+        entries = Layout.of(system).entries(state)
+        chosen = (
+            [entries[flat_index(base, index, system.shapes[state] or (1,))]] if index else entries
+        )
+        ends |= dict.fromkeys(chosen, span(value, f"the box for {name}"))
+    return ends
+
+
+def read_box(system: System, box: Mapping[str, Any]) -> np.ndarray:
+    """A (low, high) row for each entry of the state; infinite for those that `box` omits."""
+    rows = np.tile([-np.inf, np.inf], (sum(system.sizes), 1))
+    for entry, ends in box_ends(system, box).items():
+        rows[entry] = floats(ends)
+    return rows
 
 
 class Seeds:

@@ -15,6 +15,7 @@ from dynsys.searches.trapping.survey import Survey
 
 ROUND_COST = 10_000  # in links, for what a round takes however few its cells are
 OPERATIONS_PER_LINK = 12
+SHARE_ONCE_TRAPPED = 0.15  # of the budget; the rest is for the parts
 TOO_FINE = "too fine"
 UNDEFINED = "undefined"
 ESCAPES = "escapes"
@@ -78,33 +79,36 @@ def _distinct(keys: np.ndarray) -> np.ndarray:
 
 
 def finest_region(measures: Measures, survey: Survey, most: float, budget: Budget) -> Grown:
+    """In the first frame in which some grid traps the box. Failing takes the whole budget."""
+    frames = list(survey.frames())
+    attempts = []
+    for remaining, frame in zip(range(len(frames), 0, -1), frames):
+        last = budget.spent + (budget.limit - budget.spent) * (0.7 if remaining > 1 else 1)
+        attempts.append(_finest(BoxMap(measures, frame), survey, most, last, budget))
+        if not attempts[-1].failure:
+            return attempts[-1]
+    return attempts[0]
+
+
+def _finest(step: BoxMap, survey: Survey, most: float, last: float, budget: Budget) -> Grown:
     """Finer and finer grids are tried until one traps the box, and then while they stay cheap.
 
-    The frame that does so on the coarsest grid is kept. A failure is that of the finest grid that
-    was not simply too fine.
+    A failure is that of the finest grid that was not simply too fine.
     """
-    steps = [BoxMap(measures, frame) for frame in survey.frames()]
-    ladders = {step: survey.grids(step.frame) for step in steps}
     found = failed = None
-    while ladders and not budget.is_spent:
-        tried = []
-        for step, grids in list(ladders.items()):
-            room = min(most, budget.limit - budget.spent)
-            grid = next(grids, None)
-            attempt = grid and grown(step, grid, survey.box, room, budget)
-            if not attempt or attempt.failure == TOO_FINE:
-                del ladders[step]
-                failed = failed or attempt
-            elif attempt.failure:
-                failed = attempt
-            else:
-                tried.append(attempt)
-        if tried:
-            found = min(tried, key=lambda attempt: attempt.links)
-            ladders = {found.step: ladders[found.step]}
-            work = work_of(found.step, len(found.keys), found.links)
-            if work * 2 ** (found.step.size / 2) > most / 3:
-                break
+    for grid in survey.grids(step.frame):
+        attempt = grown(step, grid, survey.box, min(most, last - budget.spent), budget)
+        if attempt.failure == TOO_FINE:
+            failed = failed or attempt
+            break
+        if attempt.failure:
+            failed = attempt
+            continue
+        found = attempt
+        last = min(last, budget.limit * SHARE_ONCE_TRAPPED)
+        finer = work_of(step, len(found.keys), found.links) * 2 ** (step.size / 2)
+        if budget.spent + finer > last:
+            break
     result = found or failed
     assert result
     return result

@@ -12,11 +12,13 @@ from dynsys.engine.kernels.batches import batched
 from dynsys.engine.kernels.boxes import OnBoxes
 from dynsys.engine.tracing.trace import Trace
 
-STARTS = 128
+STARTS = 100
 STEPS = 1500
-ROOM = 12  # the grid reaches this many times as far as any run
+ROOM = 30  # the grid reaches this many times as far as any run
 COARSEST = 0.2  # a cell's width far from the centre, as a share of its distance
 CORRELATED = 0.3
+ESCAPED = 1e100
+HALVINGS = 45
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,11 @@ class Survey:
         late = self.states[len(self.states) // 2 :].reshape(-1, len(self.is_square))
         late = late[np.isfinite(late).all(axis=1)]
         return late if len(late) else self.states[0]
+
+    @property
+    def escaping_start(self) -> np.ndarray | None:
+        is_gone = (abs(self.states[-1]) > ESCAPED).any(axis=1)
+        return self.states[0, is_gone.argmax()] if is_gone.any() else None
 
     def frames(self) -> Iterator[np.ndarray]:
         """Each entry less what the earlier ones predict of it, if that is much; and as it is."""
@@ -79,15 +86,18 @@ def _edges(
 
 
 @np.errstate(all="ignore")
-def survey(traced: Trace, box: np.ndarray) -> Survey:
-    corners = np.array(list(itertools.product(*box.T)))
-    inside = np.random.default_rng(0).uniform(*box, (STARTS - len(corners), traced.size))
+def survey(traced: Trace, box: np.ndarray, start: np.ndarray) -> Survey:
+    """The first run is from `start` if that is in the box. Extreme steps come from corners and 0."""
+    inside = np.random.default_rng(0).uniform(*box, (STARTS, traced.size))
+    if ((box[0] <= start) & (start <= box[1])).all():
+        inside[0] = start
+    lattice = itertools.product(*({low, np.clip(0, low, high), high} for low, high in box.T))
     program = next_state(traced)
     step = batched(program, traced.values)
-    states = [np.vstack([corners, inside])]
+    states = [np.vstack([inside, sorted(lattice)])]
     for _ in range(STEPS):
         states.append(step(states[-1]))
-        if np.isinf(states[-1]).any():
+        if (abs(states[-1]) > ESCAPED).any():
             break
     runs = np.array(states)
     low, high = np.nanmin(runs, axis=(0, 1)), np.nanmax(runs, axis=(0, 1))
@@ -96,3 +106,18 @@ def survey(traced: Trace, box: np.ndarray) -> Survey:
     is_square = (low >= 0) & (OnBoxes(program, traced.values)(wide[..., None]).ends[0, :, 0] >= 0)
     is_square[: traced.positions if traced.loss else 1] = False
     return Survey(box, runs, is_square)
+
+
+def undefined_place(traced: Trace, box: np.ndarray) -> np.ndarray | None:
+    """A state of the box around which no box, however small, is shown to have an image."""
+    step = OnBoxes(next_state(traced), traced.values)
+    boxes = box[..., None]
+    for axis in np.tile(np.arange(traced.size), HALVINGS):
+        boxes = boxes[..., ~step(boxes).is_defined][..., :STARTS]
+        if not boxes.size:
+            return None
+        lower, upper = boxes.copy(), boxes.copy()
+        lower[1, axis] = upper[0, axis] = boxes[:, axis].mean(axis=0)
+        boxes = np.concatenate([lower, upper], axis=2)
+    place = boxes[..., 0].mean(axis=0)
+    return np.where(abs(place) < 1e-9 * (box[1] - box[0]), 0, place)
