@@ -32,7 +32,7 @@ from dynsys.searches.trapping.refinement import refined
 from dynsys.searches.trapping.survey import ESCAPED, survey, undefined_place
 
 MOST_STATES = 6
-BUDGET = 400_000_000
+BUDGET = 300_000_000
 LARGEST_STAGE = 400_000_000  # in links, whatever the budget
 BYTES_PER_LINK = 16
 SETTLING = 20_000  # steps of the run, if no box is given
@@ -211,9 +211,7 @@ def _near_the_attractor(system: System) -> np.ndarray:
     run = follow_states(system, SETTLING)
     states = run.states.floats()
     if not (abs(states) < ESCAPED).all():
-        raise NotApplicable(
-            f"the run is {run.status}, so it has no attractor to start near; give a box"
-        )
+        raise NotApplicable(f"the run is {run.status}, so it has no attractor; give a box")
     radii = NEARBY * np.where(np.ptp(states, axis=0) > 0, np.ptp(states, axis=0), 1)
     low = states[-1] - radii
     is_square = (states >= 0).all(axis=0) & (np.arange(len(low)) >= system.positions)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_NUMBERED = 12
-TINY = 0.01  # a part that is narrower than this share of the picture gets a ring
+TINY = 0.002  # a part with less than this share of the pixels gets rings
 
 
 def _run(result: xr.Dataset, ax: "Axes") -> None:

@@ -19,7 +19,7 @@ from dynsys.toolkit import (
 
 DIGITS = 5
 MOST_TOLD = 8  # parts that get a sentence
-MOST_ABSENCES = 4
+MOST_ABSENCES = 3
 
 
 def _range(low: xr.DataArray, high: xr.DataArray) -> str:
@@ -70,8 +70,8 @@ def summary(result: xr.Dataset) -> Iterator[Finding | str]:
         part = result.isel(part=k)
         absent = _absences(part["part_may_follow"]) if "may_follow" in result else ""
         yield proved(
-            f"Once an orbit stays in part {k}, {quantity} stays in {_range(part['low'], part['high'])}"
-            f" and its mean in the long run in {_range(part['mean_low'], part['mean_high'])}"
+            f"Once an orbit stays in part {k}, {quantity} is in {_range(part['low'], part['high'])}"
+            f" and its long-run mean in {_range(part['mean_low'], part['mean_high'])}"
             + (f"; {absent}." if absent else ".")
         )
     if count > MOST_TOLD:
@@ -80,8 +80,8 @@ def summary(result: xr.Dataset) -> Iterator[Finding | str]:
     if np.isfinite(result["run_mean"]):
         steps = result.sizes["t"] - result.sizes["t"] // 2
         yield observed(
-            f"Over the last {plural(steps, 'step')} of one run from the box, the mean of {quantity} "
-            f"is {number(result['run_mean'], DIGITS)}."
+            f"Over the last {plural(steps, 'step')} of one run from the box, the mean of "
+            f"{quantity} is {number(result['run_mean'], DIGITS)}."
         )
 
 
@@ -92,12 +92,15 @@ def _absences(may_follow: xr.DataArray) -> str:
     if occurs.sum() == 1:
         return f"every step is '{labels[occurs][0]}'"
     phrases = []
-    if not occurs.all():
-        # Alone, that label is for the cone's boundary, and its absence would be misread.
-        is_plain = (labels != "supercritical") | ("supercritical aligned" not in labels)
-        names = " or ".join(f"'{label}'" for label in labels[~occurs & is_plain])
-        phrases += [f"no step is {names}"] if names else []
+    # Beside a cone that label is for its boundary alone, and would be misread.
+    is_plain = (labels != "supercritical") | ("supercritical aligned" not in labels)
+    if names := " or ".join(f"'{label}'" for label in labels[~occurs & is_plain]):
+        phrases.append(f"no step is {names}")
+    occurs &= is_plain
+    # The labels for boundaries would bury the transitions that matter, so they go last.
+    is_boundary = np.isin(labels, ("on the edge", "neutral"))
     absent = np.argwhere(~matrix & occurs & occurs[:, None])
+    absent = absent[np.argsort(is_boundary[absent].sum(axis=1), kind="stable")]
     pairs = [f"'{labels[i]}' → '{labels[j]}'" for i, j in absent[:MOST_ABSENCES]]
     if pairs:
         others = len(absent) - len(pairs)

@@ -16,7 +16,8 @@ EVIDENCE = {
     "keys": ("the region's cells", ("cell",)),
     "axes": ("along which each stage is halved", ("stage",)),
     "stages": ("the stage of each part, in the order of finding", ("found",)),
-    "anchors": ("its least cell", ("found",)),
+    "sizes": ("how many components it has", ("found",)),
+    "anchors": ("the least cell of each of those", ("component",)),
     "potentials": ("for the two means, over the cells of those parts", ("side", "part_cell")),
 }
 
@@ -90,7 +91,7 @@ def observations(found: Trapped) -> dict[str, xr.Variable]:
 
 
 def _shown(found: Trapped) -> dict[str, xr.Variable]:
-    """The parts as pixels, seen along all but the first and the last entry. Small ones are on top."""
+    """The parts as pixels, over the first and the last entry. Small ones are on top."""
     cells = [found.cells_of(part)[:, [0, -1]] for part in found.parts]
     low = np.min([boxes[0].min(axis=1) for boxes in cells], axis=0)
     high = np.max([boxes[1].max(axis=1) for boxes in cells], axis=0)

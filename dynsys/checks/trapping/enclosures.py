@@ -1,4 +1,4 @@
-"""What one step does to a cell: its image, the w that it gives, and the regimes that it may be in."""
+"""What one step does to a cell: its image, its w, and the regimes that it may be in."""
 
 import functools
 import math
@@ -18,7 +18,7 @@ from dynsys.engine.tracing.trace import Trace
 
 
 class Narrowed:
-    """A function on boxes: its plain enclosure, met with its mean-value form where that is valid."""
+    """A function on boxes: its plain enclosure, met with its mean-value form if that is valid."""
 
     def __init__(self, function: Callable[[Symbols], Iterable[Symbolic]], size: int) -> None:
         box, centre = symbols(2 * size).reshape(2, size)

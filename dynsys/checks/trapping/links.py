@@ -68,7 +68,7 @@ def rows_of(grid: Grid, spans: np.ndarray, keys: np.ndarray) -> Rows:
 
 @dataclass(frozen=True)
 class Links:
-    """Cell i leads to range(starts[r], stops[r]) for each r in range(offsets[i], offsets[i + 1])."""
+    """Cell i leads to range(starts[r], stops[r]) for r in range(offsets[i], offsets[i + 1])."""
 
     offsets: np.ndarray
     starts: np.ndarray

@@ -10,17 +10,17 @@ from dynsys.checks.trapping.grid import Grid
 from dynsys.checks.trapping.stages import MOST_LINKS, Bounds, Cells, Lineage, Stage, cells_of_box
 from dynsys.model.errors import NotApplicable
 
-REST = -1  # in place of an anchor: all the components that remain, as one part
 # From a part's cells and the costs for each of its two means, to the potentials.
 Potentials = Callable[[Cells, np.ndarray], np.ndarray]
 
 
 class Plan(NamedTuple):
-    """How the cells were refined. A stage's components are all either parts or halved."""
+    """How the cells were refined. Each component of a stage is halved, or else joins a part."""
 
     axes: Sequence[int]  # along which each stage is halved
     stages: Sequence[int]  # of each part
-    anchors: Sequence[int]  # the least key of each part
+    sizes: Sequence[int]  # how many components each part has
+    anchors: Sequence[int]  # the least key of each of those, part after part
 
 
 class Part(NamedTuple):
@@ -69,10 +69,11 @@ def parts_of(stage: Stage, plan: Plan, potentials: np.ndarray) -> Iterator[Part]
         used += len(cells.keys)
         return potentials[:, used - len(cells.keys) : used]
 
+    groups = np.split(np.array(plan.anchors), np.cumsum(plan.sizes)[:-1])
     for number, axis in enumerate([*plan.axes, None]):
         is_left = np.ones(len(stage.anchors), bool)
-        for anchor in (a for own, a in zip(plan.stages, plan.anchors) if own == number):
-            is_chosen = is_left & ((stage.anchors == anchor) | (anchor == REST))
+        for anchors in (group for own, group in zip(plan.stages, groups) if own == number):
+            is_chosen = is_left & np.isin(stage.anchors, anchors)
             if not is_chosen.any():
                 raise NotApplicable("a part is no component of its stage")
             yield part_of(stage, is_chosen, stored)

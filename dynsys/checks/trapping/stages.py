@@ -4,6 +4,7 @@ An orbit's cells form a path in the graph of links, so from some step on they st
 connected component. That component can then be halved and treated alike, without the other cells.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -162,19 +163,25 @@ class Stage:
         anchors = keys[recurrent[firsts[order]]]
         return Stage(Cells(step, grid, keys, links), is_closed, labels, anchors, lineage, weights)
 
-    def _holding(self, is_chosen: np.ndarray) -> np.ndarray:
+    @functools.cached_property
+    def sizes(self) -> np.ndarray:
+        """How many cells each component has."""
+        return np.bincount(self.labels[self.labels != TRANSIENT], minlength=len(self.anchors))
+
+    def holding(self, is_chosen: np.ndarray) -> np.ndarray:
+        """For each cell, whether it is in one of these components."""
         return np.append(is_chosen, False)[self.labels]
 
     def part(self, is_chosen: np.ndarray) -> tuple[Cells, Lineage]:
         """Some components together."""
-        is_kept = self._holding(is_chosen)
+        is_kept = self.holding(is_chosen)
         cells = self.cells
         kept = Cells(cells.step, cells.grid, cells.keys[is_kept], cells.links.among(is_kept))
         return kept, Lineage(*(np.bitwise_or.reduce(bits[is_chosen]) for bits in self.lineage))
 
     def halved(self, is_chosen: np.ndarray, axis: int, most: float = MOST_LINKS) -> "Stage":
         """The next stage, for some components."""
-        is_kept = self._holding(is_chosen)
+        is_kept = self.holding(is_chosen)
         grid = self.cells.grid
         if not grid.halved(axis).is_valid:
             raise TooManyLinks

@@ -1,6 +1,7 @@
 """Growing a box into cells that no orbit leaves, on the finest grid that is affordable."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from dynsys.searches.trapping.survey import Survey
 ROUND_COST = 10_000  # in links, for what a round takes however few its cells are
 OPERATIONS_PER_LINK = 12
 SHARE_ONCE_TRAPPED = 0.15  # of the budget; the rest is for the parts
+GROWTH = 2.3  # of the work, when an axis is halved
+SAMPLED = 2000
+GREATEST_LEAD = 6  # in halvings, of one axis over another
 TOO_FINE = "too fine"
 UNDEFINED = "undefined"
 ESCAPES = "escapes"
@@ -30,13 +34,13 @@ class Grown(NamedTuple):
     place: np.ndarray | None = None  # a state at which it failed
 
 
-def work_of(step: BoxMap, cells: int, links: float) -> float:
+def work_of(step: BoxMap, cells: Any, links: Any) -> Any:
     """In links, which is the budget's unit."""
     return ROUND_COST + links + cells * step.images.evaluate.cost / OPERATIONS_PER_LINK
 
 
 def grown(step: BoxMap, grid: Grid, box: np.ndarray, most: float, budget: Budget) -> Grown:
-    """The box's cells, with every cell that an image touches, unless that is more work than `most`."""
+    """The box's cells and all that their images touch, unless that is more work than `most`."""
     try:
         keys = fresh = cells_of_box(step, grid, box, most / 8)
     except TooManyLinks:
@@ -78,6 +82,32 @@ def _distinct(keys: np.ndarray) -> np.ndarray:
     return keys[np.diff(keys, prepend=-1) > 0]
 
 
+def cheapest_axis(step: BoxMap, grid: Grid, keys: np.ndarray) -> int | None:
+    """The one whose halving leaves these cells the fewest links; None if the grid is at its finest.
+
+    That makes cells thin where a step moves little, or where the others are sensitive to it.
+    """
+    keys = keys[:: len(keys) // SAMPLED + 1]
+    links = {}
+    for axis, count in enumerate(grid.halvings):
+        finer = grid.halved(axis)
+        if finer.is_valid and count < min(grid.halvings) + GREATEST_LEAD:
+            spans = finer.spans(step.images(finer.boxes(grid.halves(keys, axis).ravel())))
+            sizes = volumes(spans)[finer.holds(spans)]
+            links[axis] = (sizes.mean() if len(sizes) else np.inf, count)
+    return min(links, key=links.__getitem__, default=None)
+
+
+def _ladder(step: BoxMap, survey: Survey) -> Iterator[Grid]:
+    grid = survey.coarsest_grid(step.frame)
+    while grid.is_valid:
+        yield grid
+        axis = cheapest_axis(step, grid, survey.visited(step.frame, grid))
+        if axis is None:
+            return
+        grid = grid.halved(axis)
+
+
 def finest_region(measures: Measures, survey: Survey, most: float, budget: Budget) -> Grown:
     """In the first frame in which some grid traps the box. Failing takes the whole budget."""
     frames = list(survey.frames())
@@ -96,7 +126,7 @@ def _finest(step: BoxMap, survey: Survey, most: float, last: float, budget: Budg
     A failure is that of the finest grid that was not simply too fine.
     """
     found = failed = None
-    for grid in survey.grids(step.frame):
+    for grid in _ladder(step, survey):
         attempt = grown(step, grid, survey.box, min(most, last - budget.spent), budget)
         if attempt.failure == TOO_FINE:
             failed = failed or attempt
@@ -104,11 +134,10 @@ def _finest(step: BoxMap, survey: Survey, most: float, last: float, budget: Budg
         if attempt.failure:
             failed = attempt
             continue
+        if not found:
+            last = min(last, budget.spent + budget.limit * SHARE_ONCE_TRAPPED)
         found = attempt
-        last = min(last, budget.limit * SHARE_ONCE_TRAPPED)
-        finer = work_of(step, len(found.keys), found.links) * 2 ** (step.size / 2)
+        finer = work_of(step, len(found.keys), found.links) * GROWTH
         if budget.spent + finer > last:
             break
-    result = found or failed
-    assert result
-    return result
+    return found or failed or Grown(step, Grid((), ()), np.zeros(0, int), 0, TOO_FINE)

@@ -1,58 +1,91 @@
 """Halving the components in which orbits end, for as long as the budget allows."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from dynsys.checks.trapping.proof import REST, Part, Plan, part_of
+from dynsys.checks.trapping.links import rows_of
+from dynsys.checks.trapping.proof import Part, Plan, part_of
 from dynsys.checks.trapping.stages import Cells, Stage, TooManyLinks
 from dynsys.engine.kernels.cell_graphs import potential
 from dynsys.engine.resources import in_threads
 from dynsys.progress import Budget, stage
-from dynsys.searches.trapping.growth import work_of
+from dynsys.searches.trapping.growth import GROWTH, cheapest_axis, work_of
 
 MOST_PARTS = 40
-GROWTH = 2.3  # of the work, from one stage to the next
 ROUNDS = 400
+CRUMB = 5000  # cells
+NEARBY = 8  # cells
+MOST_ROWS = 3_000_000  # of cells around crumbs
 
 
 def refined(current: Stage, most: float, budget: Budget) -> tuple[Plan, list[Part]]:
-    """A component becomes a part once halving it would be more work than `most`, or than is left."""
+    """A component joins a part once halving it is more work than `most`, or than is left."""
     axes: list[int] = []
-    taken: list[tuple[int, int]] = []
+    stages: list[int] = []
+    groups: list[np.ndarray] = []
     parts: list[Part] = []
     step = current.cells.step
 
-    def take(is_chosen: np.ndarray) -> None:
-        """The heaviest first; those for which there is no room become one part."""
-        chosen = np.flatnonzero(is_chosen)
-        for label in chosen[np.argsort(-current.weights[chosen], kind="stable")]:
-            is_last = len(parts) == MOST_PARTS - 1
-            own = is_left.copy() if is_last else np.arange(len(is_left)) == label
-            taken.append((len(axes), REST if is_last else int(current.anchors[label])))
-            parts.append(part_of(current, own, _potentials))
-            is_left[own] = False
-            if is_last:
-                return
+    def take(is_chosen: np.ndarray, room: int) -> None:
+        for is_own in _grouped(current, is_chosen, room):
+            stages.append(len(axes))
+            groups.append(current.anchors[is_own])
+            parts.append(part_of(current, is_own, _potentials))
 
     while True:
-        is_left = np.ones(len(current.anchors), bool)
-        sizes = np.bincount(current.labels[current.labels >= 0], minlength=len(is_left))
-        works = GROWTH * (work_of(step, sizes, current.weights) - work_of(step, 0, 0))
-        order = np.argsort(works, kind="stable")
-        is_dear = np.zeros(len(order), bool)
-        is_dear[order] = np.cumsum(works[order]) > min(most, budget.limit - budget.spent)
-        take(is_dear)
-        if not is_left.any():
+        is_cheap = _cheapest(current, min(most, budget.limit - budget.spent))
+        take(~is_cheap, (MOST_PARTS - len(parts)) // 2)
+        keys = current.cells.keys[current.holding(is_cheap)]
+        axis = cheapest_axis(step, current.cells.grid, keys) if len(keys) else None
+        if axis is None:
             break
-        axis = len(axes) % step.size
         try:
-            following = current.halved(is_left, axis, 1.5 * most)
+            current = current.halved(is_cheap, axis, 1.5 * most)
         except TooManyLinks:
-            take(is_left.copy())
             break
-        current = following
         axes.append(axis)
         budget.spend(work_of(step, len(current.labels), current.weights.sum()))
-    return Plan(axes, *zip(*taken)), parts
+    take(is_cheap, MOST_PARTS - len(parts))
+    return Plan(axes, stages, list(map(len, groups)), np.concatenate(groups).tolist()), parts
+
+
+def _cheapest(current: Stage, most: float) -> np.ndarray:
+    """As many components as can be halved with this much work."""
+    step = current.cells.step
+    works = GROWTH * (work_of(step, current.sizes, current.weights) - work_of(step, 0, 0))
+    order = np.argsort(works, kind="stable")
+    is_cheap = np.zeros(len(order), bool)
+    is_cheap[order] = np.cumsum(works[order]) <= most
+    return is_cheap
+
+
+def _grouped(current: Stage, is_chosen: np.ndarray, room: int) -> Iterator[np.ndarray]:
+    """Components that nearly touch form one part, since a slow orbit leaves crumbs around it.
+
+    Those for which there is no room form the last.
+    """
+    from scipy.sparse import coo_array, csgraph
+
+    if not is_chosen.any():
+        return
+    grid = current.cells.grid
+    keys = current.cells.keys[current.holding(is_chosen)]
+    labels = current.labels[current.holding(is_chosen)]
+    reach = NEARBY if len(grid.shape) <= 3 else 1
+    small = np.flatnonzero(current.sizes[labels] <= CRUMB)
+    small = small[:: len(small) * (2 * reach + 1) ** (len(grid.shape) - 1) // MOST_ROWS + 1]
+    around = np.array(grid.indices(keys[small])) + np.array([-reach, reach])[:, None, None]
+    rows = rows_of(grid, around.clip(0, np.array(grid.shape)[:, None] - 1), keys)
+    is_used = rows.starts < rows.stops
+    own = np.repeat(labels[small], rows.counts)[is_used]
+    others = labels[np.concatenate([rows.starts[is_used], rows.stops[is_used] - 1])]
+    near = coo_array((np.ones(len(others)), (np.tile(own, 2), others)), (len(is_chosen),) * 2)
+    _, clusters = csgraph.connected_components(near, directed=False)
+    sizes = np.bincount(clusters, current.sizes * is_chosen)
+    ranks = np.argsort(np.argsort(-sizes, kind="stable"))[clusters].clip(max=max(room - 1, 0))
+    for rank in np.unique(ranks[is_chosen]):
+        yield is_chosen & (ranks == rank)
 
 
 @stage("bounding the means")

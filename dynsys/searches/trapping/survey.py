@@ -9,7 +9,7 @@ import numpy as np
 from dynsys.checks.steps import next_state
 from dynsys.checks.trapping.grid import Grid
 from dynsys.engine.kernels.batches import batched
-from dynsys.engine.kernels.boxes import OnBoxes
+from dynsys.engine.kernels.boxes import OnBoxes, thin
 from dynsys.engine.tracing.trace import Trace
 
 STARTS = 100
@@ -55,22 +55,19 @@ class Survey:
     def _reach(self) -> np.ndarray:
         return np.nanmax(self.states, axis=(0, 1)) - np.nanmin(self.states, axis=(0, 1))
 
-    def grids(self, frame: np.ndarray) -> Iterator[Grid]:
-        """Each √2 times as fine as the last. Cells are even on the attractor, and widen beyond it."""
+    def coarsest_grid(self, frame: np.ndarray) -> Grid:
+        """Its cells are even on the attractor, and widen beyond it."""
         every = self.states.reshape(-1, len(frame)) @ frame.T
-        axes = list(zip(every.T, (self.late @ frame.T).T, self.late.T, self.is_square))
-        for fineness in itertools.count():
-            halvings, is_between = divmod(fineness, 2)
-            spacing = COARSEST / 2 ** (is_between / 2)
-            grid = Grid(tuple(_edges(*axis, spacing) for axis in axes), (halvings,) * len(frame))
-            if not grid.is_valid:
-                return
-            yield grid
+        axes = zip(every.T, (self.late @ frame.T).T, self.late.T, self.is_square)
+        return Grid(tuple(_edges(*axis) for axis in axes), (0,) * len(frame))
+
+    def visited(self, frame: np.ndarray, grid: Grid) -> np.ndarray:
+        """The keys of some cells in which runs begin, and of some in which they end."""
+        states = np.vstack([self.states[0], self.late[:: len(self.late) // STARTS + 1]])
+        return np.array(grid.strides) @ grid.spans(thin(frame @ states.T))[0]
 
 
-def _edges(
-    every: np.ndarray, late: np.ndarray, plain: np.ndarray, is_square: bool, spacing: float
-) -> np.ndarray:
+def _edges(every: np.ndarray, late: np.ndarray, plain: np.ndarray, is_square: bool) -> np.ndarray:
     """`plain` is the entry on the attractor before its change of coordinates."""
     centre = 0.0 if is_square else late.mean()
     reach = np.nanmax(abs(every - centre))
@@ -80,14 +77,14 @@ def _edges(
     else:
         scale = plain.std()
     scale = scale if scale > 1e-4 * reach else reach / 10
-    count = int(np.arcsinh(ROOM * reach / scale) / spacing) + 1
-    distances = scale * np.sinh(spacing * np.arange(count + 1))
+    count = int(np.arcsinh(ROOM * reach / scale) / COARSEST) + 1
+    distances = scale * np.sinh(COARSEST * np.arange(count + 1))
     return distances**2 if is_square else centre + np.concatenate([-distances[:0:-1], distances])
 
 
 @np.errstate(all="ignore")
 def survey(traced: Trace, box: np.ndarray, start: np.ndarray) -> Survey:
-    """The first run is from `start` if that is in the box. Extreme steps come from corners and 0."""
+    """The first run is from `start`, if the box holds it. Corners and 0 give the extreme steps."""
     inside = np.random.default_rng(0).uniform(*box, (STARTS, traced.size))
     if ((box[0] <= start) & (start <= box[1])).all():
         inside[0] = start
