@@ -36,7 +36,7 @@ BUDGET = 300_000_000
 LARGEST_STAGE = 400_000_000  # in links, whatever the budget
 BYTES_PER_LINK = 16
 SETTLING = 20_000  # steps of the run, if no box is given
-NEARBY = 1e-5  # the default box's radius, as a share of the run's range
+NEARBY = 1e-5  # the default box's radius, as a share of the attractor's size
 MOST_DRAWN = 200_000
 
 
@@ -212,7 +212,11 @@ def _near_the_attractor(system: System) -> np.ndarray:
     states = run.states.floats()
     if not (abs(states) < ESCAPED).all():
         raise NotApplicable(f"the run is {run.status}, so it has no attractor; give a box")
-    radii = NEARBY * np.where(np.ptp(states, axis=0) > 0, np.ptp(states, axis=0), 1)
+    # An entry that comes to rest is measured by its value, or else by the way that it came.
+    whole_range = np.ptp(states, axis=0)
+    sizes = [np.ptp(states[len(states) // 2 :], axis=0), abs(states[-1]), whole_range]
+    least = 1e-12 * np.maximum(whole_range, abs(states[-1]))
+    radii = NEARBY * np.select([size > least for size in sizes], sizes, 1)
     low = states[-1] - radii
     is_square = (states >= 0).all(axis=0) & (np.arange(len(low)) >= system.positions)
     return np.array([np.where(is_square, low.clip(min=0), low), states[-1] + radii])

@@ -1,7 +1,7 @@
 """The parts with a run over them, and the bounds in each."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -41,7 +41,7 @@ def _parts(result: xr.Dataset, ax: "Axes") -> None:
     draw.dots(ax, across, up, color=draw.INK, markersize=2.5, label="a run")
     for k in range(min(count, MOST_NUMBERED)):
         rows, columns = np.nonzero(pixels == k)
-        marks = ([], [])
+        marks: tuple[Any, Any] = ([], [])
         if len(names) > 1 and len(rows) < TINY * pixels.size:
             some = np.linspace(0, len(rows) - 1, min(len(rows), 40)).astype(int)
             shares = (np.array([columns[some], rows[some]]) + 0.5) / len(pixels)
@@ -58,7 +58,7 @@ def _bounds(result: xr.Dataset, ax: "Axes") -> None:
         part = result.isel(part=k)
         for ends, width, shade in ((("low", "high"), 3, 0.45), (("mean_low", "mean_high"), 8, 1)):
             values = draw.drawable([part[end] for end in ends])
-            style = {"linewidth": width, "alpha": shade, "solid_capstyle": "butt"}
+            style: dict[str, Any] = {"linewidth": width, "alpha": shade, "solid_capstyle": "butt"}
             ax.plot(values, [k, k], color=draw.colour(k), marker="|", markersize=width + 3, **style)
     if result["quantity"] == "w" and "w" not in result["entry"].values:
         draw.edge(ax, vertical=True)

@@ -19,7 +19,7 @@ from dynsys.toolkit import (
 
 DIGITS = 5
 MOST_TOLD = 8  # parts that get a sentence
-MOST_ABSENCES = 3
+MOST_ABSENCES = 4
 
 
 def _range(low: xr.DataArray, high: xr.DataArray) -> str:
@@ -56,23 +56,27 @@ def summary(result: xr.Dataset) -> Iterator[Finding | str]:
         yield f"No region was found that traps {_starts(result)}: {result['reason'].item()}."
         return
     quantity = result["quantity"].item()
+
+    def claim(sentence: str) -> Finding:
+        return proved(f"{sentence}{conditions_of(result)}.")
+
     states = zip(result["entry"].values, result["state_low"], result["state_high"])
     kept = [f"{name} in {_range(low, high)}" for name, low, high in states]
     if quantity not in result["entry"].values:
         kept.append(f"{quantity} in {_range(result['always_low'], result['always_high'])}")
-    yield proved(f"Every orbit from {_starts(result)} keeps {', '.join(kept)} for ever.")
+    yield claim(f"Every orbit from {_starts(result)} keeps {', '.join(kept)} for ever")
     if "may_follow" in result and (absent := _absences(result["may_follow"])):
-        yield proved(f"On those orbits {absent}.")
+        yield claim(f"On those orbits {absent}")
     count = result.sizes["part"]
     where = "one part" if count == 1 else f"one of {count} parts"
-    yield proved(f"Each ends in {where} of that region, and on each {_mean(result)}.")
+    yield claim(f"Each ends in {where} of that region, and on each {_mean(result)}")
     for k in range(min(count, MOST_TOLD)):
         part = result.isel(part=k)
         absent = _absences(part["part_may_follow"]) if "may_follow" in result else ""
-        yield proved(
+        yield claim(
             f"Once an orbit stays in part {k}, {quantity} is in {_range(part['low'], part['high'])}"
             f" and its long-run mean in {_range(part['mean_low'], part['mean_high'])}"
-            + (f"; {absent}." if absent else ".")
+            + (f"; {absent}" if absent else "")
         )
     if count > MOST_TOLD:
         yield f"The table has the other {plural(count - MOST_TOLD, 'part')}."

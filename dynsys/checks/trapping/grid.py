@@ -1,8 +1,10 @@
 """A product of intervals, cut into cells. Only the cells in use are ever listed, by their keys."""
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -12,7 +14,7 @@ MOST_KEYS = 2**62
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """A cell holds its lower faces and not its upper ones, so each point has just one."""
+    """Cells are closed, so neighbours share a face."""
 
     bases: tuple[np.ndarray, ...]  # the edges on each axis, before any halving
     halvings: tuple[int, ...]
@@ -53,11 +55,23 @@ class Grid:
             found[1, axis] = edges[index + 1]
         return found
 
-    def spans(self, boxes: np.ndarray) -> np.ndarray:
-        """The first and last index that each box touches; −1 or the axis's length beyond it."""
+    def covering(self, boxes: np.ndarray) -> np.ndarray:
+        """The first and last index of cells that hold each box; beyond the grid if none do."""
+        spans = self._spans(boxes, "right", "left")
+        return np.maximum(spans, spans[0])
+
+    def touching(self, boxes: np.ndarray) -> np.ndarray:
+        """The same for every cell that shares a point with each box."""
+        return self._spans(boxes, "left", "right").clip(
+            0, np.array(self.shape, np.int32)[:, None] - 1
+        )
+
+    def _spans(self, boxes: np.ndarray, *sides: Literal["left", "right"]) -> np.ndarray:
         found = np.empty(boxes.shape, np.int32)
-        for axis, edges in enumerate(self.edges):
-            found[:, axis] = np.searchsorted(edges, boxes[:, axis], "right") - 1
+        for (axis, edges), (end, side) in itertools.product(
+            enumerate(self.edges), enumerate(sides)
+        ):
+            found[end, axis] = np.searchsorted(edges, boxes[end, axis], side) - 1
         return found
 
     def holds(self, spans: np.ndarray) -> np.ndarray:

@@ -27,10 +27,10 @@ class Rows(NamedTuple):
     stops: np.ndarray
 
     @property
-    def unlisted(self) -> np.ndarray:
+    def lacking(self) -> np.ndarray:
         """The keys of each row that lacks any."""
-        lacking = self.stops - self.starts < self.lengths
-        return ranges(self.firsts[lacking], self.lengths[lacking])
+        is_short = self.stops - self.starts < self.lengths
+        return ranges(self.firsts[is_short], self.lengths[is_short])
 
 
 def ranges(firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -66,6 +66,22 @@ def rows_of(grid: Grid, spans: np.ndarray, keys: np.ndarray) -> Rows:
     return Rows(counts, firsts, lengths, starts.astype(np.int32), stops.astype(np.int32))
 
 
+def unlisted(grid: Grid, spans: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """The cells of some boxes within the grid that are not among some sorted keys."""
+    parts = list(batches(spans))
+    run = in_threads if len(parts) > 1 else map
+    found = _distinct(
+        np.concatenate(list(run(lambda part: _distinct(rows_of(grid, part, keys).lacking), parts)))
+    )
+    return found[keys[np.searchsorted(keys, found).clip(max=len(keys) - 1)] != found]
+
+
+def _distinct(keys: np.ndarray) -> np.ndarray:
+    """As `np.unique`, whose hashing is several times as slow here."""
+    keys = np.sort(keys)
+    return keys[np.diff(keys, prepend=-1) > 0]
+
+
 @dataclass(frozen=True)
 class Links:
     """Cell i leads to range(starts[r], stops[r]) for r in range(offsets[i], offsets[i + 1])."""
@@ -75,20 +91,17 @@ class Links:
     stops: np.ndarray
 
     @staticmethod
-    def of(grid: Grid, spans: np.ndarray, keys: np.ndarray) -> tuple["Links", bool]:
-        """From each cell's image; and whether every cell that those touch is listed."""
-        limits = np.array(grid.shape, np.int32)[:, None] - 1
-        is_inside = grid.holds(spans).all()
+    def of(grid: Grid, spans: np.ndarray, keys: np.ndarray) -> "Links":
+        """From the cells that each one's image touches."""
 
-        def linked(batch: np.ndarray) -> tuple[Links, bool]:
-            rows = rows_of(grid, batch if is_inside else batch.clip(0, limits), keys)
-            is_whole = (rows.stops - rows.starts == rows.lengths).all()
-            return _without_empty(rows.counts, rows.starts, rows.stops), is_whole
+        def linked(batch: np.ndarray) -> Links:
+            rows = rows_of(grid, batch, keys)
+            return _without_empty(rows.counts, rows.starts, rows.stops)
 
-        parts, are_whole = zip(*in_threads(linked, batches(spans)))
+        parts = list(in_threads(linked, batches(spans)))
         counts = np.concatenate([np.diff(part.offsets) for part in parts])
         starts, stops = (np.concatenate([getattr(p, end) for p in parts]) for end in _ENDS)
-        return Links(_offsets(counts), starts, stops), bool(is_inside and all(are_whole))
+        return Links(_offsets(counts), starts, stops)
 
     @property
     def cells(self) -> int:

@@ -7,7 +7,16 @@ import numpy as np
 
 from dynsys.checks.trapping.enclosures import BoxMap
 from dynsys.checks.trapping.grid import Grid
-from dynsys.checks.trapping.stages import MOST_LINKS, Bounds, Cells, Lineage, Stage, cells_of_box
+from dynsys.checks.trapping.links import unlisted, volumes
+from dynsys.checks.trapping.stages import (
+    MOST_LINKS,
+    Bounds,
+    Cells,
+    Lineage,
+    Stage,
+    by_batches,
+    cells_of_box,
+)
 from dynsys.model.errors import NotApplicable
 
 # From a part's cells and the costs for each of its two means, to the potentials.
@@ -45,9 +54,11 @@ def region_of(step: BoxMap, grid: Grid, keys: np.ndarray, box: np.ndarray) -> tu
     starts = cells_of_box(step, grid, box, MOST_LINKS) if is_listed else None
     if starts is None or not np.isin(starts, keys).all():
         raise NotApplicable("the cells do not cover the box")
-    stage = Stage.of(step, grid, keys)
-    if not stage.is_closed:
+    spans = by_batches(lambda boxes: grid.covering(step.images(boxes)), grid, keys)
+    is_within = grid.holds(spans).all() and volumes(spans).max() <= len(keys)
+    if not is_within or len(unlisted(grid, spans, keys)):
         raise NotApplicable("the image of some cell leaves the others")
+    stage = Stage.of(step, grid, keys)
     return stage, stage.cells.bounds(stage.cells.reading(), box)
 
 

@@ -41,8 +41,8 @@ def by_batches(
 
 
 def cells_of_box(step: BoxMap, grid: Grid, box: np.ndarray, most: float) -> np.ndarray | None:
-    """The keys of those that a box of states may touch; None if it leaves the grid."""
-    spans = grid.spans(step.as_coordinates(box[..., None]))
+    """The keys of cells that hold a box of states; None if it leaves the grid."""
+    spans = grid.covering(step.as_coordinates(box[..., None]))
     if not grid.holds(spans).all():
         return None
     if volumes(spans)[0] > most:
@@ -120,7 +120,6 @@ class Stage:
     """Cells of one grid, with each one's component."""
 
     cells: Cells
-    is_closed: bool  # whether no image leaves them
     labels: np.ndarray  # `TRANSIENT` for a cell that no path comes back to
     anchors: np.ndarray  # each component's least key, in order
     lineage: Lineage
@@ -135,11 +134,11 @@ class Stage:
         parents: tuple[np.ndarray, Lineage] | None = None,
     ) -> "Stage":
         """`parents` has each cell's component in the stage before."""
-        spans = by_batches(lambda boxes: grid.spans(step.images(boxes)), grid, keys)
+        spans = by_batches(lambda boxes: grid.touching(step.images(boxes)), grid, keys)
         sizes = volumes(spans)
         if sizes.sum() > min(most, MOST_LINKS):
             raise TooManyLinks
-        links, is_closed = Links.of(grid, spans, keys)
+        links = Links.of(grid, spans, keys)
         del spans
         components, has_loop = links.components()
         recurrent = np.flatnonzero(has_loop[components])
@@ -161,7 +160,7 @@ class Stage:
             lineage = Lineage(*map(np.hstack, zip(inherited, lineage)))
         weights = np.bincount(labels[recurrent], sizes[recurrent], len(looped))
         anchors = keys[recurrent[firsts[order]]]
-        return Stage(Cells(step, grid, keys, links), is_closed, labels, anchors, lineage, weights)
+        return Stage(Cells(step, grid, keys, links), labels, anchors, lineage, weights)
 
     @functools.cached_property
     def sizes(self) -> np.ndarray:

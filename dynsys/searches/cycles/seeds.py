@@ -37,7 +37,7 @@ def box_ends(system: System, box: Mapping[str, Any]) -> dict[int, tuple[Fraction
     """The exact ends that a box gives, by position in the state. It names states, or entries."""
     if not isinstance(box, Mapping):
         raise InputError("a box gives (low, high) by state, as in {'x': (-2, 2)}")
-    ends = {}
+    ends: dict[int, tuple[Fraction, Fraction]] = {}
     for name, value in sorted(box.items(), key=lambda item: "[" in str(item[0])):
         base, index = indexed(str(name))
         state = system.state_variable(base).name

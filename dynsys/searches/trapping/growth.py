@@ -7,10 +7,9 @@ import numpy as np
 
 from dynsys.checks.trapping.enclosures import BoxMap
 from dynsys.checks.trapping.grid import Grid
-from dynsys.checks.trapping.links import batches, rows_of, volumes
+from dynsys.checks.trapping.links import unlisted, volumes
 from dynsys.checks.trapping.measures import Measures
 from dynsys.checks.trapping.stages import TooManyLinks, by_batches, cells_of_box
-from dynsys.engine.resources import in_threads
 from dynsys.progress import Budget
 from dynsys.searches.trapping.survey import Survey
 
@@ -50,7 +49,7 @@ def grown(step: BoxMap, grid: Grid, box: np.ndarray, most: float, budget: Budget
     links = 0.0
     last = budget.spent + most
     while len(fresh):
-        spans = by_batches(lambda boxes: grid.spans(step.images(boxes)), grid, fresh)
+        spans = by_batches(lambda boxes: grid.covering(step.images(boxes)), grid, fresh)
         if not (is_inside := grid.holds(spans)).all():
             boxes = grid.boxes(fresh[~is_inside][:1])
             failure = ESCAPES if np.isfinite(step.images(boxes)).all() else UNDEFINED
@@ -61,25 +60,9 @@ def grown(step: BoxMap, grid: Grid, box: np.ndarray, most: float, budget: Budget
             return Grown(step, grid, keys, links, TOO_FINE)
         budget.spend(work)
         links += more
-        fresh, keys = _with_touched(grid, spans, keys)
+        fresh = unlisted(grid, spans, keys)
+        keys = np.insert(keys, np.searchsorted(keys, fresh), fresh)
     return Grown(step, grid, keys, links)
-
-
-def _with_touched(grid: Grid, spans: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The keys that these images add, and then all."""
-    parts = list(batches(spans))
-    run = in_threads if len(parts) > 1 else map
-    touched = list(run(lambda part: _distinct(rows_of(grid, part, keys).unlisted), parts))
-    fresh = _distinct(np.concatenate(touched))
-    places = np.searchsorted(keys, fresh)
-    is_new = keys[places.clip(max=len(keys) - 1)] != fresh
-    return fresh[is_new], np.insert(keys, places[is_new], fresh[is_new])
-
-
-def _distinct(keys: np.ndarray) -> np.ndarray:
-    """As `np.unique`, whose hashing is several times as slow here."""
-    keys = np.sort(keys)
-    return keys[np.diff(keys, prepend=-1) > 0]
 
 
 def cheapest_axis(step: BoxMap, grid: Grid, keys: np.ndarray) -> int | None:
@@ -92,7 +75,7 @@ def cheapest_axis(step: BoxMap, grid: Grid, keys: np.ndarray) -> int | None:
     for axis, count in enumerate(grid.halvings):
         finer = grid.halved(axis)
         if finer.is_valid and count < min(grid.halvings) + GREATEST_LEAD:
-            spans = finer.spans(step.images(finer.boxes(grid.halves(keys, axis).ravel())))
+            spans = finer.covering(step.images(finer.boxes(grid.halves(keys, axis).ravel())))
             sizes = volumes(spans)[finer.holds(spans)]
             links[axis] = (sizes.mean() if len(sizes) else np.inf, count)
     return min(links, key=links.__getitem__, default=None)

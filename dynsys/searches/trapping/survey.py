@@ -64,7 +64,7 @@ class Survey:
     def visited(self, frame: np.ndarray, grid: Grid) -> np.ndarray:
         """The keys of some cells in which runs begin, and of some in which they end."""
         states = np.vstack([self.states[0], self.late[:: len(self.late) // STARTS + 1]])
-        return np.array(grid.strides) @ grid.spans(thin(frame @ states.T))[0]
+        return np.array(grid.strides) @ grid.covering(thin(frame @ states.T))[0]
 
 
 def _edges(every: np.ndarray, late: np.ndarray, plain: np.ndarray, is_square: bool) -> np.ndarray:
@@ -85,7 +85,7 @@ def _edges(every: np.ndarray, late: np.ndarray, plain: np.ndarray, is_square: bo
 @np.errstate(all="ignore")
 def survey(traced: Trace, box: np.ndarray, start: np.ndarray) -> Survey:
     """The first run is from `start`, if the box holds it. Corners and 0 give the extreme steps."""
-    inside = np.random.default_rng(0).uniform(*box, (STARTS, traced.size))
+    inside = np.random.default_rng(0).uniform(box[0], box[1], (STARTS, traced.size))
     if ((box[0] <= start) & (start <= box[1])).all():
         inside[0] = start
     lattice = itertools.product(*({low, np.clip(0, low, high), high} for low, high in box.T))
