@@ -164,6 +164,15 @@ def test_w_on_a_loss_of_ones_own_and_a_state_that_never_falls():
     assert 0.2 < found.always_low <= 0.25 and 0.5 <= found.always_high < 0.501
 
 
+@pytest.mark.parametrize("matrix", [[[2, 1], [1, 3]], np.diag([1, 3, 2]), np.eye(3) + 0.5])
+def test_w_in_several_dimensions(matrix):
+    found = dynsys.trap(
+        dynsys.system("gd", curvature=matrix, eta=0.3), box={"x": (-1, 1)}, budget=2e6
+    )
+    w = 0.3 * np.linalg.eigvalsh(matrix)[-1]
+    assert found.always_low - 1e-15 <= w and found.always_high == pytest.approx(w)
+
+
 def test_each_claim_about_a_rule_in_t_is_about_its_limit():
     found = dynsys.trap(dynsys.system("torch-adam", lr=1, betas=(0.2, 0.5), eps=0.1), budget=2e7)
     claims = [text for basis, text in dynsys.findings(found) if basis == "proved"]

@@ -20,9 +20,8 @@ from dynsys.engine.frozen.regimes import (
     SUBCRITICAL,
     SUPERCRITICAL,
 )
-from dynsys.engine.frozen.sharpness import Scaling
 from dynsys.engine.kernels.boxes import widened
-from dynsys.engine.tracing.symbols import Symbolic, Symbols, vector
+from dynsys.engine.tracing.symbols import Symbolic, Symbols, is_zero, vector
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.errors import NotApplicable
 
@@ -68,14 +67,9 @@ class Measures:
         x = following[: len(p)]
         hessian = traced.hessian(x, traced.values).reshape(len(x), len(x))
         divisors = (p if family.marked else vector([1] * len(x))) / family.gains
-        scaling = Scaling(divisors, family.shifts, 1 / (frozen.threshold.lower or Fraction(1)))
-        if len(x) <= 2:
-            low = high = scaling.traced_top(hessian)
-        else:  # by Gershgorin's discs
-            centres = scaling.of_diagonal(vector(hessian.diagonal()))
-            radii = np.sum(abs(hessian * (1 - np.eye(len(x), dtype=int))), axis=1) / divisors
-            low, high = np.max(centres), np.max(centres + radii)
-        found = [scaling.w(low), scaling.w(high), np.min(divisors)]
+        sharpness = _top_eigenvalue(hessian + np.diag(family.shifts), divisors)
+        assert frozen.threshold.lower
+        found = [*(end * (EDGE / frozen.threshold.lower) for end in sharpness), np.min(divisors)]
         if self.cone and len(x) == 1 and family.sees_only_gradient:
             shift = family.shifts[0]
             curvature = hessian[0, 0] + shift
@@ -110,6 +104,19 @@ class Measures:
         for bit, label in enumerate(self.labels):
             regimes |= possible[label].astype(np.uint8) << bit
         return Reading(low, high, regimes)
+
+
+def _top_eigenvalue(matrix: Symbols, divisors: Symbols) -> tuple[Symbolic, Symbolic]:
+    """Bounds on that of a symmetric matrix whose rows have positive divisors."""
+    centres = vector(matrix.diagonal()) / divisors
+    if len(centres) == 2 and not is_zero(matrix[0, 1]):
+        half = (centres[0] - centres[1]) / 2
+        top = np.mean(centres) + np.sqrt(half**2 + matrix[0, 1] ** 2 / np.prod(divisors))
+        return top, top
+    # Gershgorin's discs, which are points for a diagonal matrix.
+    others = ([abs(entry) for j, entry in enumerate(row) if j != i] for i, row in enumerate(matrix))
+    radii = [sum(row) / divisor if row else 0 for row, divisor in zip(others, divisors)]
+    return np.max(centres), np.max(centres + vector(radii))
 
 
 def _optimizer_regimes(
