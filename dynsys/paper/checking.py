@@ -11,6 +11,7 @@ from dynsys.model.presentation import Presentation
 from dynsys.model.provenance import provenance
 from dynsys.model.system import system
 from dynsys.model.wording import plural
+from dynsys.paper import beyond  # noqa: F401  (adds its claims after the paper's)
 from dynsys.paper.claims import CLAIMS, Claim
 from dynsys.progress import progress, stage
 from dynsys.toolkit.datasets import described, texts

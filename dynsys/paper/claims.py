@@ -202,7 +202,7 @@ def _climbs(random: Random) -> Cases:
         )
 
 
-def _proved_cycle(
+def has_proved_cycle(
     adam: Adam, period: int, guess: dict[str, float] | None = None, stable: bool | None = None
 ) -> bool:
     """Whether a subcritical cycle of this prime period is proved, and the stored proof rechecks."""
@@ -221,7 +221,7 @@ def _four_cycles(random: Random) -> Cases:
         for b1 in random.uniform(0.42, 0.95, RANDOM_CASES).round(3)
     ]
     for adam in [FIGURE_3, *(Adam(1, *pair, 0) for pair in pairs)]:
-        yield _proved_cycle(adam, 4, adam.four_cycle())
+        yield has_proved_cycle(adam, 4, adam.four_cycle())
 
 
 def _supercritical_steps(random: Random) -> Iterator[tuple[Adam, xr.Dataset, xr.Dataset]]:
@@ -379,48 +379,7 @@ def _convergence(random: Random) -> Cases:
 
 @claim("Remark G.2", proves=True)
 def _cycle_below_the_edge(random: Random) -> Cases:
-    """With momentum, w_max < 2 alone is not enough: at (0.9, 0.5) and w_max = 1.504 a four-
-    cycle attracts.
+    """With momentum, w_max < 2 alone is not enough: at (0.9, 0.5) and w_max = 1.504 a
+    four-cycle attracts.
     """
-    yield _proved_cycle(Adam(1, 0.9, 0.5, 0.035), 4, stable=True)
-
-
-@claim("Beyond: the cutoff W₂", proves=True, is_for_all=True)
-def _second_cutoff(random: Random) -> Cases:
-    """For β₂ > β₁⁴ and w_max > 2, x² + θ(w)h² falls up to W₂, which is W̄ with β₁² for β₁, and is
-    higher.
-    """
-    yield for_all.energy_falls_up_to_the_second_cutoff() and for_all.second_cutoff_is_higher()
-
-
-@claim("Beyond: searched cutoffs", proves=True)
-def _searched_cutoffs(random: Random) -> Cases:
-    """Cutoffs of 1.9999, 1.58 and 1.825 hold at betas (0.9, 0.999), (0.9, 0.9) and (0.9, 0.95),
-    where W̄ is 1.991, 1.026 and 1.532.
-    """
-    for beta2, goal in ((0.999, 1.9999), (0.9, 1.58), (0.95, 1.825)):
-        found = certificate(bound(Adam(1, 0.9, beta2, 0)), steps=10, search=True, target=goal)
-        yield found["verdict"] == "proved" and all(check.holds for check in verify(found))
-
-
-@claim("Beyond: four-cycles at ε > 0", proves=True)
-def _positive_eps(random: Random) -> Cases:
-    """The four-cycle of Figure 3 attracts, and still does at ε = 1e-8, 1e-3 and 0.046."""
-    for eps in (0, 1e-8, 1e-3, 0.046):
-        yield _proved_cycle(replace(FIGURE_3, eps=eps), 4, stable=True)
-
-
-@claim("Beyond: outside region (9)", proves=True)
-def _outside(random: Random) -> Cases:
-    """Subcritical four-cycles exist at betas (0.3, 0.05), (0.5, 0.255) and (0.9, 0.8101)."""
-    for betas in ((0.3, 0.05), (0.5, 0.255), (0.9, 0.8101)):
-        yield _proved_cycle(Adam(1, *betas, 0), 4)
-
-
-@claim("Beyond: period 3", proves=True)
-def _three_cycles(random: Random) -> Cases:
-    """Subcritical three-cycles attract at betas (0.6, 0.324), and at (0.8, 0.6432), where β₂ >
-    β₁².
-    """
-    for betas in ((0.6, 0.324), (0.8, 0.6432)):
-        yield _proved_cycle(Adam(1, *betas, 0), 3, stable=True)
+    yield has_proved_cycle(Adam(1, 0.9, 0.5, 0.035), 4, stable=True)

@@ -33,8 +33,8 @@ from dynsys.searches.trapping.survey import ESCAPED, survey, undefined_place
 
 MOST_STATES = 6
 BUDGET = 300_000_000
-LARGEST_STAGE = 400_000_000  # in links, whatever the budget
-BYTES_PER_LINK = 16
+LARGEST_STAGE = 1_300_000_000  # in links, whatever the budget, since they are counted in 32 bits
+BYTES_PER_LINK = 12
 SETTLING = 20_000  # steps of the run, if no box is given
 NEARBY = 1e-5  # the default box's radius, as a share of the attractor's size
 MOST_DRAWN = 200_000

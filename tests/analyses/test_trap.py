@@ -167,7 +167,7 @@ def test_w_on_a_loss_of_ones_own_and_a_state_that_never_falls():
 @pytest.mark.parametrize("matrix", [[[2, 1], [1, 3]], np.diag([1, 3, 2]), np.eye(3) + 0.5])
 def test_w_in_several_dimensions(matrix):
     found = dynsys.trap(
-        dynsys.system("gd", curvature=matrix, eta=0.3), box={"x": (-1, 1)}, budget=2e6
+        dynsys.system("gd", curvature=matrix, eta=0.3), box={"x": (-1, 1)}, budget=1e7
     )
     w = 0.3 * np.linalg.eigvalsh(matrix)[-1]
     assert found.always_low - 1e-15 <= w and found.always_high == pytest.approx(w)

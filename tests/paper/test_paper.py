@@ -6,10 +6,30 @@ import pytest
 import dynsys
 from dynsys.catalog import DEFINITIONS
 from dynsys.model import registry
-from dynsys.paper import figures, for_all
+from dynsys.paper import checking, figures, for_all
 
 
-def test_every_claim_has_its_expected_outcome(cli, folder):
+def without_global_proofs(monkeypatch):
+    """They take most of the time."""
+    quick = [
+        each
+        for each in checking.CLAIMS
+        if {"_trapped", "chaos"}.isdisjoint(each.check.__code__.co_names)
+    ]
+    monkeypatch.setattr(checking, "CLAIMS", quick)
+
+
+@pytest.mark.slow
+def test_the_global_proofs_hold(monkeypatch):
+    every = checking.CLAIMS
+    without_global_proofs(monkeypatch)
+    monkeypatch.setattr(checking, "CLAIMS", [each for each in every if each not in checking.CLAIMS])
+    outcomes = checking.check_claims().outcome
+    assert len(outcomes) >= 3 and (outcomes == "holds").all()
+
+
+def test_every_other_claim_has_its_expected_outcome(cli, folder, monkeypatch):
+    without_global_proofs(monkeypatch)
     assert cli("reproduce --out paper").exit_code == 0
     claims = dynsys.load("paper/claims.nc")
     assert list(claims.claim[claims.outcome != "holds"]) == ["Corollary 3.5, as printed"]
@@ -47,6 +67,7 @@ def test_a_planted_error_makes_it_fail(cli, monkeypatch):
     wrong = replace(DEFINITIONS["adam"], function=uses_the_old_v)
     monkeypatch.setitem(DEFINITIONS, "adam", wrong)
     monkeypatch.setitem(registry._registered["optimizer"], "adam", wrong)
+    without_global_proofs(monkeypatch)
     monkeypatch.delitem(figures.FIGURES, "figure1")  # slow, and no part of the verdict
     assert cli("reproduce --out paper").exit_code == 1
     assert dynsys.load("paper/claims.nc").outcome.sel(claim="Equations 6 and 39") == "fails"

@@ -15,7 +15,7 @@ from dynsys.engine.tracing.trace import Trace
 STARTS = 100
 STEPS = 1500
 ROOM = 30  # the grid reaches this many times as far as any run
-COARSEST = 0.2  # a cell's width far from the centre, as a share of its distance
+COARSEST = 0.2  # a cell's width far from the centre, as a share of its distance; more in 4-D
 CORRELATED = 0.3
 ESCAPED = 1e100
 HALVINGS = 45
@@ -59,7 +59,11 @@ class Survey:
         """Its cells are even on the attractor, and widen beyond it."""
         every = self.states.reshape(-1, len(frame)) @ frame.T
         axes = zip(every.T, (self.late @ frame.T).T, self.late.T, self.is_square)
-        return Grid(tuple(_edges(*axis) for axis in axes), (0,) * len(frame))
+        spacing = COARSEST * 2 ** np.clip(len(frame) - 3, 0, 2)
+        bases = (
+            _edges(every, late, plain, is_square, spacing) for every, late, plain, is_square in axes
+        )
+        return Grid(tuple(bases), (0,) * len(frame))
 
     def visited(self, frame: np.ndarray, grid: Grid) -> np.ndarray:
         """The keys of some cells in which runs begin, and of some in which they end."""
@@ -67,7 +71,9 @@ class Survey:
         return np.array(grid.strides) @ grid.covering(thin(frame @ states.T))[0]
 
 
-def _edges(every: np.ndarray, late: np.ndarray, plain: np.ndarray, is_square: bool) -> np.ndarray:
+def _edges(
+    every: np.ndarray, late: np.ndarray, plain: np.ndarray, is_square: bool, spacing: float
+) -> np.ndarray:
     """`plain` is the entry on the attractor before its change of coordinates."""
     centre = 0.0 if is_square else late.mean()
     reach = np.nanmax(abs(every - centre))
@@ -77,8 +83,8 @@ def _edges(every: np.ndarray, late: np.ndarray, plain: np.ndarray, is_square: bo
     else:
         scale = plain.std()
     scale = scale if scale > 1e-4 * reach else reach / 10
-    count = int(np.arcsinh(ROOM * reach / scale) / COARSEST) + 1
-    distances = scale * np.sinh(COARSEST * np.arange(count + 1))
+    count = int(np.arcsinh(ROOM * reach / scale) / spacing) + 1
+    distances = scale * np.sinh(spacing * np.arange(count + 1))
     return distances**2 if is_square else centre + np.concatenate([-distances[:0:-1], distances])
 
 
