@@ -1,5 +1,6 @@
 """The public names, which `import dynsys` offers. Importing this registers all that is built in."""
 
+from dynsys.analyses.chaos import chaos
 from dynsys.analyses.cones import cones
 from dynsys.analyses.continuation import continuation
 from dynsys.analyses.exponents import exponents
@@ -58,6 +59,7 @@ __all__ = [
     "analysis",
     "basins",
     "certificate",
+    "chaos",
     "cones",
     "continuation",
     "counterexample",

@@ -79,6 +79,7 @@ from dynsys.toolkit.formulas import (
     find_formulas,
     setting_of,
 )
+from dynsys.toolkit.horseshoes import Chaos, find_chaos, recheck_chaos
 from dynsys.toolkit.linearisation import FrozenMap, frozen_map, jacobian
 from dynsys.toolkit.noise import (
     RowLosses,
@@ -119,6 +120,7 @@ __all__ = [
     "Analysis",
     "Bursts",
     "Certificate",
+    "Chaos",
     "Check",
     "Claim",
     "Cone",
@@ -175,6 +177,7 @@ __all__ = [
     "entry_dims",
     "exact",
     "find_certificate",
+    "find_chaos",
     "find_cycles",
     "find_formulas",
     "find_rate",
@@ -210,6 +213,7 @@ __all__ = [
     "progress",
     "proved",
     "recheck_certificate",
+    "recheck_chaos",
     "recheck_rate",
     "require_no_noise",
     "require_w",

@@ -76,6 +76,11 @@ def _named_by(function: Callable, seen: set[Callable]) -> Iterator[object]:
                 yield from _named_by(value, seen)
 
 
+def most_points(traced: Trace) -> int:
+    """How many of its states one call of `check` compares."""
+    return max(4, WORK // (len(traced.program.code) + 50))
+
+
 @np.errstate(all="ignore")
 def check(
     system: System, traced: Trace, states: np.ndarray, times: Iterable[int], strict: int = 0
@@ -88,7 +93,7 @@ def check(
     sizes = abs(np.where(states == 0, 1, states))
     usable = np.all((sizes < SAFE) & (sizes > 1 / SAFE), axis=1).tolist()
     chosen = [(state, int(t)) for state, t, use in zip(states, times, usable) if use]
-    chosen = chosen[: max(4, WORK // (len(traced.program.code) + 50))]
+    chosen = chosen[: most_points(traced)]
     program = traced.rule.program if traced.rule else traced.program
     of_loss = _any_loss(traced)
     seed = traced.sampling.seed_of(traced.values)

@@ -1,0 +1,71 @@
+"""Ever finer nets, and then loops if no net proves anything."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from dynsys.checks.horseshoes.covering import hull_of, inverses
+from dynsys.checks.horseshoes.entropy import Horseshoe, Pairs, pairs_of, verdict_on
+from dynsys.engine.tracing.trace import Trace
+from dynsys.progress import Budget, watched
+from dynsys.searches.horseshoes import chances
+from dynsys.searches.horseshoes.dynamics import Dynamics
+from dynsys.searches.horseshoes.loops import loops
+from dynsys.searches.horseshoes.net import net
+from dynsys.searches.horseshoes.population import sample
+from dynsys.searches.horseshoes.radii import Graph
+
+REFINEMENT = 5  # each net has this many times the boxes of the last
+COARSEST = 2000
+BOXES_FOR_A_WALKER = 5
+FEWEST_WALKERS = 1000
+MOST_MOVES = 12_000_000  # of pairs of walkers
+LOOP_WORK = 4e6  # points of Newton's steps
+
+
+class Found(NamedTuple):
+    horseshoe: Horseshoe | None = None
+    entropy: float = 0.0
+
+
+@np.errstate(all="ignore")
+def search(traced: Trace, run: np.ndarray, boxes: int, with_loops: bool) -> Found:
+    """The best horseshoe that passes its check, near a run of an autonomous map."""
+    dynamics = Dynamics(traced)
+    best = Found()
+    sizes = list(_sizes(int(boxes / dynamics.cost)))[::-1]
+    with watched(Budget("boxes", sum(sizes))) as budget:
+        for most in sizes:
+            points = sample(dynamics, run, max(FEWEST_WALKERS, most // BOXES_FOR_A_WALKER))
+            if points is None:
+                break
+            graph, is_final = net(dynamics, points, most)
+            best = _better(best, traced, graph, chances.tuned)
+            budget.spend(most)
+            if is_final:
+                break
+    if with_loops and not best.entropy:
+        with watched(Budget("points of loops", LOOP_WORK)) as budget:
+            best = _better(best, traced, loops(dynamics, run, budget), chances.solved)
+    return best
+
+
+def _sizes(most: int) -> Iterator[int]:
+    while most:
+        yield most
+        most = most // REFINEMENT if most >= REFINEMENT * COARSEST else 0
+
+
+def _better(
+    best: Found, traced: Trace, graph: Graph | None, weighed: Callable[[Graph, Pairs], Horseshoe]
+) -> Found:
+    if graph is None:
+        return best
+    centre, frame, radius, _ = graph.boxes
+    pairs = pairs_of(hull_of(centre, inverses(frame), radius)[0], graph.edges, MOST_MOVES)
+    if pairs is None:
+        return best
+    horseshoe = weighed(graph, pairs)
+    entropy = verdict_on(traced, horseshoe).entropy
+    return Found(horseshoe, entropy) if entropy > best.entropy else best
