@@ -55,7 +55,7 @@ def find_chaos(
         system: A deterministic one with a small state.
         steps: The length of the run.
         boxes: The most boxes in a net, which are fewer for a large rule. 0 tries no net.
-        loops: Whether to try long loops through one cycle, if no net proves anything.
+        loops: Whether to try long loops through one cycle, if the nets prove little.
 
     Raises:
         NotApplicable: If the system is noisy or too large, or its first step has no value.

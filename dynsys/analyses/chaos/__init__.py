@@ -39,7 +39,7 @@ def chaos(
     Args:
         system: A deterministic one, whose state has at most 9 entries.
         boxes: The most boxes in a net, which are fewer for a large rule. 0 tries no net.
-        loops: Whether to try long loops through one cycle, if no net proves anything.
+        loops: Whether to try long loops through one cycle, if the nets prove little.
         steps: The length of the run near which the search begins, and that gives the exponent.
         init: Where that run starts, by state.
 

@@ -24,6 +24,7 @@ LONGEST_CYCLE = 200
 CYCLES = 80  # close returns that are refined
 ATTEMPTS = 40  # at a loop, for each cycle
 WANTED = 12  # loops
+DEPARTURE = 5  # an excursion goes this many times as far from the cycle as its ends are
 LONGEST_LOOP = 6000
 NEWTON_STEPS = 25
 LONGEST_MOVE = 0.1  # of one such step, in the run's units
@@ -140,11 +141,16 @@ class _Search:
             closest = np.sort(np.argpartition(gaps.ravel(), 4 * RUNS)[: 4 * RUNS])
             which, step = np.divmod(closest, STEPS)
             lengths = np.diff(step)
-            scores = np.maximum(gaps.flat[closest[1:]], gaps.flat[closest[:-1]]) * lengths**0.5
-            usable = np.flatnonzero((np.diff(which) == 0) & (lengths > max(period, 8)))
-            best = usable[np.argsort(scores[usable])[:ATTEMPTS]]
+            ends = np.maximum(gaps.flat[closest[1:]], gaps.flat[closest[:-1]])
+            scores = ends * np.sqrt(abs(lengths))
+            best = [
+                k
+                for k in np.argsort(scores)
+                if which[k] == which[k + 1]
+                and gaps[which[k], step[k] : step[k + 1] : period].max() > DEPARTURE * ends[k]
+            ][:ATTEMPTS]
             stretches = [self.runs[which[k], step[k] : step[k + 1]] for k in best]
-            choices.append((scores[best].max(initial=0), phase, stretches))
+            choices.append((scores[best[-1]] if best else np.inf, phase, stretches))
         _, phase, stretches = min(choices, key=lambda choice: choice[0])
         return cycle._replace(points=np.roll(cycle.points, -phase, axis=0)), stretches
 

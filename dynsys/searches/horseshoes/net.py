@@ -6,19 +6,21 @@ import numpy as np
 
 from dynsys.checks.horseshoes.covering import Boxes, covers
 from dynsys.searches.horseshoes.dynamics import Dynamics
-from dynsys.searches.horseshoes.population import JITTER, Sample
+from dynsys.searches.horseshoes.population import Sample
 from dynsys.searches.horseshoes.radii import Graph, Needs
 
 SWEEPS = 48
 REMEASURED = 8  # sweeps between two enclosures of the second derivatives
 MARGIN = 1.01
-WIDEST = 12  # radius, in sides of a cell
+WIDEST = 30  # radius, in sides of a cell
 MOST_BENT = 0.25  # share of an edge's need that may be due to curvature, which feeds on itself
-NEARLY_ALL = 0.98
+NEARLY_ALL = 0.98  # of a sample's steps
+SPARSE = 0.1  # a sample that cannot fill this share of the boxes lies around a few cycles
 
 
 class Net(NamedTuple):
     graph: Graph | None
+    side: float  # of a cell, in the sample's units
     is_final: bool  # whether a finer one could add little
 
 
@@ -32,14 +34,14 @@ def net(dynamics: Dynamics, sample: Sample, most: int) -> Net:
     boxes = Boxes(centre, sample.frames(chosen), np.zeros_like(centre), sample.unstable)
     edges = np.column_stack(np.divmod(steps, count))
     graph = Graph(boxes, edges, visits.astype(float)).recurrent(visits > 0)
-    is_finest = side < 1.1 * JITTER
+    is_sparse = count < SPARSE * most
     if graph is None:
-        return Net(None, is_finest)
+        return Net(None, side, is_sparse)
     boxes = graph.boxes._replace(radius=_radii(dynamics, graph, side))
     is_covering = covers(boxes, dynamics.on_boxes.images(boxes), graph.edges)
     graph = graph._replace(boxes=boxes).recurrent(is_covering)
     is_whole = graph is not None and graph.shares.sum() > NEARLY_ALL * visits.sum()
-    return Net(graph, is_finest or is_whole)
+    return Net(graph, side, is_sparse or is_whole)
 
 
 def _grid(sample: Sample, most: int) -> tuple[np.ndarray, float]:
@@ -50,7 +52,7 @@ def _grid(sample: Sample, most: int) -> tuple[np.ndarray, float]:
     def keys(side: float) -> np.ndarray:
         return np.floor(scaled / side).astype(np.int64) @ mixers
 
-    fine, coarse = JITTER, 1.0
+    fine, coarse = sample.jitter, 1.0
     for _ in range(8):
         side = np.sqrt(fine * coarse)
         is_too_fine = np.count_nonzero(np.diff(np.sort(keys(side)))) >= most

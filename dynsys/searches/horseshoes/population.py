@@ -13,7 +13,8 @@ from dynsys.searches.horseshoes.dynamics import Dynamics, frames_of, orthonormal
 SETTLING = 100  # steps before any is kept
 KEPT = 140
 FUTURE = 10  # steps that a walker's line must go on for its stable directions to be known
-JITTER = 2e-4  # which parts the offspring of one walker, as a share of the population's range
+FORESIGHT = 6  # steps; a walker on its way out stretches most, and would crowd out the rest
+NEUTRAL = 0.1  # a direction is unstable if it grows at more than this share of the fastest rate
 FARTHEST = 3  # walkers are lost this many times the run's range away from it
 
 
@@ -24,6 +25,7 @@ class Sample(NamedTuple):
     steps: np.ndarray  # rows of (a point, the next)
     units: np.ndarray
     unstable: int
+    jitter: float
 
     def frames(self, chosen: np.ndarray) -> np.ndarray:
         return frames_of(self.past[chosen], self.future[chosen], self.unstable, self.units)
@@ -36,14 +38,18 @@ class _Generation(NamedTuple):
     parents: np.ndarray  # of each walker of the next generation
 
 
-def sample(dynamics: Dynamics, run: np.ndarray, walkers: int) -> Sample | None:
-    """From walkers that start on a run and around it. None if they are lost, or do not stretch."""
+def sample(dynamics: Dynamics, run: np.ndarray, walkers: int, jitter: float) -> Sample | None:
+    """From walkers that start on a run and around it. None if they are lost, or do not stretch.
+
+    `jitter` parts the offspring of one walker, and is a share of the population's range.
+    """
     random = np.random.default_rng(0)
     size = dynamics.size
     low, high = run.min(axis=0), run.max(axis=0)
     reach = FARTHEST * np.maximum(high - low, abs(run).max(axis=0))
     points = run[random.integers(len(run) // 2, len(run), walkers)]
     points[::2] = random.uniform(low, high, points[::2].shape)
+    points[::4] += random.uniform(-reach, reach, points[::4].shape) / 2
     past = np.broadcast_to(orthonormal(random.normal(size=(size, size)))[0], (walkers, size, size))
     growth = np.zeros(size)
     generations = []
@@ -51,7 +57,10 @@ def sample(dynamics: Dynamics, run: np.ndarray, walkers: int) -> Sample | None:
         if step < SETTLING - FUTURE and step % FUTURE == 0:
             units = units_of(points)
         images, slopes = dynamics.linearised(points, units)
-        is_alive = (abs(images - (low + high) / 2) <= reach).all(axis=1)
+        ahead = images
+        for _ in range(FORESIGHT):
+            ahead = dynamics.step(ahead)
+        is_alive = (abs(np.array([images, ahead]) - (low + high) / 2) <= reach).all(axis=(0, 2))
         is_alive &= (abs(slopes) < 1e100).all(axis=(1, 2))
         if not is_alive.any():
             return None
@@ -62,10 +71,11 @@ def sample(dynamics: Dynamics, run: np.ndarray, walkers: int) -> Sample | None:
             generations.append(_Generation(points, past, slopes, parents))
             growth += stretches[parents].mean(axis=0)
         points, past = images[parents], following[parents]
-        points += JITTER * np.minimum(abs(points), units) * random.normal(size=points.shape)
+        points += jitter * np.minimum(abs(points), units) * random.normal(size=points.shape)
     if growth[0] <= 0:
         return None
-    return _with_futures(generations, units, max(1, int((growth > 0.1 * growth[0]).sum())))
+    unstable = int((growth > NEUTRAL * growth[0]).sum())
+    return Sample(*_with_futures(generations), units, unstable, jitter)
 
 
 def _parents(fitness: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -75,7 +85,9 @@ def _parents(fitness: np.ndarray, random: np.random.Generator) -> np.ndarray:
     return np.searchsorted(totals, draws * totals[-1])
 
 
-def _with_futures(generations: list[_Generation], units: np.ndarray, unstable: int) -> Sample:
+def _with_futures(
+    generations: list[_Generation],
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Go back through the generations, along the longest line from each walker."""
     walkers = len(generations[0].points)
     future = generations[-1].past
@@ -101,4 +113,4 @@ def _with_futures(generations: list[_Generation], units: np.ndarray, unstable: i
         steps = np.column_stack([numbers[parents], children])[children >= 0]
         kept.append((points[chosen], past[chosen], future[chosen], steps))
     points, past, future, steps = map(np.concatenate, zip(*kept))
-    return Sample(points, past, future, steps, units, unstable)
+    return points, past, future, steps

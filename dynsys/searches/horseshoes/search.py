@@ -1,4 +1,4 @@
-"""Ever finer nets, and then loops if no net proves anything."""
+"""Ever finer nets, and then loops if the nets prove little."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -20,6 +20,9 @@ REFINEMENT = 5  # each net has this many times the boxes of the last
 COARSEST = 2000
 BOXES_FOR_A_WALKER = 5
 FEWEST_WALKERS = 1000
+JITTER = 2e-4
+LEAST_GAIN = 1.05  # in entropy, of one net over the last, for a finer one to be tried
+LITTLE = 0.1  # entropy, which loops may beat
 MOST_MOVES = 12_000_000  # of pairs of walkers
 LOOP_WORK = 4e6  # points of Newton's steps
 
@@ -34,18 +37,22 @@ def search(traced: Trace, run: np.ndarray, boxes: int, with_loops: bool) -> Foun
     """The best horseshoe that passes its check, near a run of an autonomous map."""
     dynamics = Dynamics(traced)
     best = Found()
+    jitter = JITTER
     sizes = list(_sizes(int(boxes / dynamics.cost)))[::-1]
     with watched(Budget("boxes", sum(sizes))) as budget:
         for most in sizes:
-            points = sample(dynamics, run, max(FEWEST_WALKERS, most // BOXES_FOR_A_WALKER))
+            walkers = max(FEWEST_WALKERS, most // BOXES_FOR_A_WALKER)
+            points = sample(dynamics, run, walkers, jitter)
             if points is None:
                 break
-            graph, is_final = net(dynamics, points, most)
+            graph, side, is_final = net(dynamics, points, most)
+            jitter = min(jitter, side / REFINEMENT)
+            before = best.entropy
             best = _better(best, traced, graph, chances.tuned)
             budget.spend(most)
-            if is_final:
+            if is_final or (graph and LITTLE < best.entropy < LEAST_GAIN * before):
                 break
-    if with_loops and not best.entropy:
+    if with_loops and best.entropy < LITTLE:
         with watched(Budget("points of loops", LOOP_WORK)) as budget:
             best = _better(best, traced, loops(dynamics, run, budget), chances.solved)
     return best
