@@ -25,6 +25,7 @@ from dynsys.searches.horseshoes.search import Found, search
 LARGEST_STATE = 9
 LONGEST_PROGRAM = 200_000  # instructions × entries², which is about that of the second derivatives
 MOST_BOXES = 500_000
+LARGEST = 1e100
 ESCAPED = 30  # a run that diverges is of use while it is within this factor of its first states
 
 
@@ -68,7 +69,7 @@ def find_chaos(
     boxes = whole(boxes, "boxes", 0, MOST_BOXES)
     loops = truth(loops, "loops")
     traced = _small_map(system)
-    run = _usable_run(system, steps)
+    run = _usable_run(system, steps, traced.period)
     is_exact = traced.program.exact
     horseshoe, entropy = search(traced, run, boxes, loops) if is_exact else Found()
     if horseshoe is None:
@@ -119,7 +120,8 @@ def _small_map(system: System) -> Trace:
     return traced
 
 
-def _usable_run(system: System, steps: int) -> np.ndarray:
+def _usable_run(system: System, steps: int, period: int) -> np.ndarray:
+    """Its states at whole periods, before any that are far out."""
     run = follow_states(system, steps)
     if run.last == 0:
         raise NotApplicable(
@@ -127,8 +129,10 @@ def _usable_run(system: System, steps: int) -> np.ndarray:
         )
     states = run.states[: run.last + 1].floats()
     sizes = abs(states).max(axis=1)
-    limit = ESCAPED * sizes[:3].max() if run.status == "diverged" else 1e100
-    return states[: max(1, np.append(sizes > limit, True).argmax())]
+    is_lost = run.status == "diverged" or sizes.max() > LARGEST
+    limit = min(ESCAPED * sizes[:3].max(), LARGEST) if is_lost else LARGEST
+    states = states[: max(1, np.append(sizes > limit, True).argmax())]
+    return states[min(-system.t % period, len(states) - 1) :: period]
 
 
 def _compare_with_the_function(system: System, points: np.ndarray) -> None:

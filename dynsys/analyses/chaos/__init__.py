@@ -71,7 +71,6 @@ def _check(result: xr.Dataset, graph: Trace) -> Iterator[Check]:
     parts = variables.parts_of(result)
     is_covering, entropy = recheck_chaos(graph, parts)
     yield Check("the map stretches each box across those that follow it", is_covering)
-    # Another processor may round a hull otherwise, so the bound need not be the very same.
     stated = float(result["entropy"])
     yield Check("paths part at the rate of the stated entropy, or faster", 0 < stated <= entropy)
     yield Check(

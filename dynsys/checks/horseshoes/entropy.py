@@ -99,7 +99,8 @@ def pairs_of(hull: np.ndarray, edges: np.ndarray, most: float = MOST_MOVES) -> P
         fresh = reached[known[np.searchsorted(known, reached)] != reached]
         known = np.sort(np.concatenate([known, fresh]), kind="stable")
     before, after, first, second = map(np.concatenate, zip(*moves))
-    return Pairs(len(known), *np.searchsorted(known, [before, after]), first, second)
+    before, after = np.searchsorted(known, [before, after])
+    return Pairs(len(known), before, after, first, second)
 
 
 def _decay(pairs: Pairs, chances: np.ndarray, weights: np.ndarray) -> float:

@@ -17,7 +17,6 @@ LEAST_WEIGHT = 1e-30
 
 def tuned(graph: Graph, pairs: Pairs) -> Horseshoe:
     """An edge loses some of its share if the walkers that stay together favour it."""
-    source = graph.edges[:, 0]
     chances = chances_of(graph.edges, graph.shares)
     moves = _Moves(pairs)
     ahead = behind = np.ones(pairs.total)
@@ -26,7 +25,7 @@ def tuned(graph: Graph, pairs: Pairs) -> Horseshoe:
         ahead = _powered(matrix, ahead, PRODUCTS)
         behind = _powered(matrix.T, behind, PRODUCTS)
         flow = np.repeat(behind, np.diff(matrix.indptr)) * matrix.data * ahead[matrix.indices]
-        use = sum(np.bincount(edge, flow, len(source)) for edge in moves.edges)
+        use = np.add(*(np.bincount(edge, flow, len(chances)) for edge in moves.edges))
         chances = chances * np.clip(chances / chances_of(graph.edges, use), 0.25, 4) ** PACE
         chances = chances_of(graph.edges, chances + 1 / SHARES)
     shares = _whole(chances)
@@ -65,7 +64,9 @@ class _Moves:
         order = np.argsort(pairs.before, kind="stable")
         self.edges = pairs.first_edge[order], pairs.second_edge[order]
         self.columns = pairs.after[order].astype(np.int32)
-        self.rows = np.searchsorted(pairs.before[order], np.arange(pairs.total + 1)).astype(np.int32)
+        self.rows = np.searchsorted(pairs.before[order], np.arange(pairs.total + 1)).astype(
+            np.int32
+        )
 
     def matrix(self, chances: np.ndarray) -> sparse.csr_array:
         entries = chances[self.edges[0]] * chances[self.edges[1]]

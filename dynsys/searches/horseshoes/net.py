@@ -45,7 +45,7 @@ def net(dynamics: Dynamics, sample: Sample, most: int) -> Net:
 
 
 def _grid(sample: Sample, most: int) -> tuple[np.ndarray, float]:
-    """Each point's cell, in about the finest grid of which at most so many are visited; its side."""
+    """Each point's cell, and the side, of about the finest grid with at most so many in use."""
     scaled = sample.points / sample.units
     mixers = np.random.default_rng(0).integers(2**62, size=scaled.shape[1])
 

@@ -29,7 +29,8 @@ class Graph(NamedTuple):
             return None
         is_chosen = parts == branches.argmax()
         is_inner = is_chosen[edges].all(axis=1)
-        boxes = Boxes(*(part[is_chosen] for part in self.boxes[:3]), self.boxes.unstable)
+        centre, frame, radius, unstable = self.boxes
+        boxes = Boxes(centre[is_chosen], frame[is_chosen], radius[is_chosen], unstable)
         return Graph(boxes, (np.cumsum(is_chosen) - 1)[edges[is_inner]], shares[is_inner])
 
 
