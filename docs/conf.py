@@ -25,6 +25,7 @@ PAGES = [
     "noise",
     "noise-limits",
     "rates",
+    "chaos",
     "training",
     "plugins",
     "sweeps",

@@ -188,7 +188,7 @@ def test_a_rules_own_parameter_wins():
     assert not is_noisy(system) and path(system, 1)[1] == -0.5
 
 
-@pytest.mark.parametrize("name", ["orbits", "certificate", "cones", "formulas", "basins"])
+@pytest.mark.parametrize("name", ["orbits", "certificate", "cones", "formulas", "basins", "chaos"])
 def test_what_is_about_a_deterministic_map_declines(name):
     for system in (SYSTEMS["with"](), SYSTEMS["additive"]()):
         with pytest.raises(dynsys.NotApplicable, match="without_noise"):

@@ -51,6 +51,7 @@ def tables_of(folder):
         *((name, BURSTING) for name in ("trajectory", "certificate", "cones", "regimes")),
         *((name, BURSTING) for name in ("passages", "exponents")),
         *((name, CYCLING) for name in OPTIONS),
+        ("chaos", "--map logistic"),
     ],
 )
 def test_a_copy_has_the_same_values_sentences_picture_tables_and_checks(name, system, cli, folder):
