@@ -26,6 +26,7 @@ PAGES = [
     "noise-limits",
     "rates",
     "trapping",
+    "chaos",
     "training",
     "plugins",
     "sweeps",
