@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import xarray as xr
 
+from dynsys.analyses.chaos import chaos
 from dynsys.analyses.orbits import orbits
 from dynsys.analyses.rate import counterexample, rate
 from dynsys.analyses.trajectory import trajectory
@@ -106,3 +107,12 @@ def _bounded(random: Random) -> Cases:
     """At η = 1, betas (0.9, 0.99) and w_max = 3, every orbit from that box keeps |x| < 130."""
     found = _trapped(0.9, 0.99, "1/57", 1e8)
     yield max(-found["state_low"][0], found["state_high"][0]) < 130
+
+
+@claim("Beyond: chaos", proves=True)
+def _chaos(random: Random) -> Cases:
+    """At η = 1 and ε = 0, Adam has a topological entropy of at least 0.24 at betas (0.5, 0.01), and
+    of at least 0.003 at (0.5, 0.9).
+    """
+    yield chaos(bound(Adam(1, 0.5, 0.01, 0)))["entropy"] >= 0.24
+    yield chaos(bound(Adam(1, 0.5, 0.9, 0)), boxes=0)["entropy"] >= 0.003

@@ -97,7 +97,7 @@ def is_same(stored: ArrayLike, due: ArrayLike, tolerance: float = 1e-12) -> bool
 
 
 def holds_values(result: xr.Dataset, due: Mapping[str, xr.Variable]) -> bool:
-    """Whether a result's variables have these values, as `is_same` judges.
+    """Whether a result's variables have these dimensions and values, as `is_same` judges.
 
     Args:
         result: The stored result.
@@ -111,7 +111,10 @@ def holds_values(result: xr.Dataset, due: Mapping[str, xr.Variable]) -> bool:
         >>> holds_values(xr.Dataset({"cutoff": 1.9}), {"cutoff": described("the cutoff", 2.0)})
         False
     """
-    return all(is_same(result[name].values, value.values) for name, value in due.items())
+    return all(
+        result[name].dims == value.dims and is_same(result[name].values, value.values)
+        for name, value in due.items()
+    )
 
 
 def limit_is_noted(result: xr.Dataset, graph: Trace, period: int | None = None) -> Check:

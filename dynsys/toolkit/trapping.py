@@ -192,6 +192,12 @@ def recheck_trap(graph: Trace, box: np.ndarray, evidence: Mapping[str, np.ndarra
 def _measures(graph: Trace) -> Measures:
     if not graph.autonomous.program.exact:
         raise NotApplicable("the rule rounds a constant, so nothing can be proved of it")
+    if graph.timed:
+        inputs, _, outputs = graph.autonomous.program.graph(graph.values)
+        if all(outputs[k] is inputs.state[k] for k in range(graph.positions)):
+            raise NotApplicable(
+                "the step dies out as t grows, so its limit says nothing of its runs"
+            )
     return Measures(graph)
 
 
@@ -201,7 +207,13 @@ def _by_mean(parts: Sequence[Part]) -> list[Part]:
 
 def _read_box(system: System, box: Mapping[str, Any]) -> np.ndarray:
     ends = {entry: (value, value) for entry, value in enumerate(system.state)}
-    lows, highs = zip(*(ends | box_ends(system, box)).values())
+    given = box_ends(system, box)
+    layout = trace(system).layout
+    named = {layout.names[layout.owners[entry]] for entry in given}
+    for state in system.followers(named):
+        if state.name not in named:
+            raise InputError(f"{state.name} starts from a state in the box, so give it a box too")
+    lows, highs = zip(*(ends | given).values())
     if max(-min(lows), *highs) > ESCAPED:
         raise InputError(f"the box must lie within ±{ESCAPED:g}")
     return np.array([[around(low)[0] for low in lows], [around(high)[1] for high in highs]])

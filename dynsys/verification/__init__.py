@@ -25,8 +25,7 @@ def verify(result: xr.Dataset) -> list[Check]:
     """Recheck all that a result calls proved, and that its sentences follow from its values.
 
     Args:
-        result: One of `orbits`, `certificate`, `stability`, `cones`, `formulas`, `noise` or `rate`,
-            or of any analysis that has a checker.
+        result: One of any analysis that has a checker, as each built-in one that proves has.
 
     Returns:
         A `Check` for each claim; none if the result claims no proof.

@@ -280,6 +280,13 @@ def test_an_imported_optimizer():
         ("adamw", {"p": 1}, "weight decay"),
         ("gd", {"tune": True}, "names of parameters"),
         (warming_tracker, {}, "depends on its early steps"),
+        (
+            dynsys.optimizer(m=1)(
+                lambda grad, x, m, *, t: (x - grad(x) / 9 + m / t, 2 * m + grad(x))
+            ),
+            {},
+            "the effect of m on x dies out",
+        ),
         (wrapping, {}, "in terms of t"),
         ("henon", {}, "plain map"),
         (dynsys.optimizer(lambda grad, x: x - np.clip(grad(x), -1, 1)), {}, "clip"),

@@ -173,6 +173,21 @@ def test_w_in_several_dimensions(matrix):
     assert found.always_low - 1e-15 <= w and found.always_high == pytest.approx(w)
 
 
+def test_a_state_named_w_and_a_box_of_one_float():
+    rule = dynsys.optimizer(lambda grad, w: w - 0.5 * grad(w))
+    found = dynsys.trap(dynsys.system(rule), box={"w": (0, 5e-324)}, budget=1e6)
+    assert "mean of 2S/S* lies in [0.49999, 0.50001]" in proved(found)
+
+
+def test_a_trap_of_the_same_source_with_other_constants_is_refused():
+    def descent(curvature):
+        return dynsys.system("gd", loss=dynsys.loss(lambda x: curvature * x @ x / 2), eta=1)
+
+    found = dynsys.trap(descent(0.5), box={"x": (-1, 1)}, budget=1e6)
+    with pytest.raises(dynsys.InputError, match="another map"):
+        dynsys.regime_graph(dynsys.regimes(descent(2.01), steps=9), found)
+
+
 def test_each_claim_about_a_rule_in_t_is_about_its_limit():
     found = dynsys.trap(dynsys.system("torch-adam", lr=1, betas=(0.2, 0.5), eps=0.1), budget=2e7)
     claims = [text for basis, text in dynsys.findings(found) if basis == "proved"]
@@ -194,6 +209,12 @@ def test_what_is_not_trapped_is_unknown():
         (dynsys.system("gd", noise=0.1), {}, "deterministic"),
         (dynsys.system("gd", eta=3), {}, "diverged"),
         (dynsys.system("gd"), {"box": {"y": (0, 1)}}, "unknown state"),
+        (dynsys.system(dynsys.discrete_map(x=0)(lambda x, *, t: x + 1 / t)), {}, "dies out"),
+        (
+            dynsys.system(dynsys.optimizer(z=lambda x: x)(lambda grad, x, z: (z - grad(x), x))),
+            {"box": {"x": (0, 1)}},
+            "z starts from a state in the box",
+        ),
         (dynsys.system("gd"), {"budget": 5}, "at least"),
     ],
 )
@@ -230,6 +251,9 @@ def test_damaged_evidence_is_rejected():
         changed(found, may_follow=np.zeros((3, 3), bool)),
         changed(wells, may_lead=np.zeros((3, 3), bool)),
         changed(wells.isel(part=[1, 2], to=[1, 2])),
+        changed(wells, state_high=wells.state_high.values * (1 - 1e-13)),
+        wells.assign(may_lead=(("to", "part"), wells.may_lead.values)),
+        wells.assign_coords(part=[2, 1, 0]),
         changed(wells.isel(found=[0, 1])),
         found.assign_attrs(graph=dynsys.trap(dynsys.system("henon"), budget=1e6).graph),
     ):

@@ -13,6 +13,8 @@ from dynsys.toolkit import BELOW_EDGE, InputError, exact
 if TYPE_CHECKING:
     import networkx as nx
 
+OTHER_MAP = "the trap is about another map than this run's"
+
 
 def regime_graph(result: xr.Dataset, trap: xr.Dataset | None = None) -> "nx.DiGraph":
     """A `regimes` result as a directed graph, with a loop for the steps that stay in a regime.
@@ -55,6 +57,8 @@ def regime_graph(result: xr.Dataset, trap: xr.Dataset | None = None) -> "nx.DiGr
     if trap is not None:
         _require_same_start(result, trap)
         graph.graph["never"] = _absences(trap["may_follow"])
+        if any(graph.has_edge(*pair) for pair in graph.graph["never"]):
+            raise InputError(OTHER_MAP)  # as where one source reads other constants
         graph.graph["never_in_part"] = list(map(_absences, trap["part_may_follow"]))
     return graph
 
@@ -71,9 +75,13 @@ def _absences(may_follow: xr.DataArray) -> list[tuple[str, str]]:
 def _require_same_start(result: xr.Dataset, trap: xr.Dataset) -> None:
     if not isinstance(trap, xr.Dataset) or "may_follow" not in trap:
         raise InputError("trap must be a result of dynsys.trap that bounds the regimes")
-    keys = ("map", "map_source", "loss", "loss_source", "parameters")
-    if any(result.attrs.get(key) != trap.attrs.get(key) for key in keys) or "limit" in trap.attrs:
-        raise InputError("the trap is about another map than this run's")
+    keys = ("map", "map_source", "loss", "loss_source", "parameters", "data")
+    if any(
+        result.attrs.get(key) != trap.attrs.get(key) for key in (*keys, "preconditioner_warning")
+    ):
+        raise InputError(OTHER_MAP)
+    if "limit" in trap.attrs:
+        raise InputError("the trap is about the rule's limit in t, and not about this run's steps")
     if "predicates" in json.loads(result.attrs["options"]):
         raise InputError("a trap says nothing of your own labels")
     given = json.loads(result.attrs["start"]).values()

@@ -78,8 +78,17 @@ def _check(result: xr.Dataset, graph: Trace) -> Iterator[Check]:
     )
     yield Check(
         "the bounds, the means and the absent transitions follow from the cells",
-        has_names and has_labels and holds_values(result, variables.claims(due)),
+        has_names and has_labels and _are_no_closer(result, variables.claims(due)),
     )
+
+
+def _are_no_closer(result: xr.Dataset, due: Mapping[str, xr.Variable]) -> bool:
+    """Whether the values agree, with no bound on the wrong side by even one bit."""
+    if not holds_values(result, due) or {"part", "to"} & set(result.coords):
+        return False
+    lows = (result[name].values <= due[name].values for name in due if name.endswith("low"))
+    highs = (result[name].values >= due[name].values for name in due if name.endswith("high"))
+    return all(holds.all() for holds in (*lows, *highs))
 
 
 @trap.table

@@ -60,7 +60,7 @@ def _bounds(result: xr.Dataset, ax: "Axes") -> None:
             values = draw.drawable([part[end] for end in ends])
             style: dict[str, Any] = {"linewidth": width, "alpha": shade, "solid_capstyle": "butt"}
             ax.plot(values, [k, k], color=draw.colour(k), marker="|", markersize=width + 3, **style)
-    if result["quantity"] == "w" and "w" not in result["entry"].values:
+    if result["quantity"].item() not in result["entry"].values:
         draw.edge(ax, vertical=True)
     if np.isfinite(mean := float(result["run_mean"])):
         draw.level(ax, mean, "the run's mean", vertical=True, color=draw.INK, linestyle=":")

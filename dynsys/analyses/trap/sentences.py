@@ -30,11 +30,9 @@ def _starts(result: xr.Dataset) -> str:
     """Rounded inward, so that each start that is named is covered."""
     parts = []
     for name, low, high in zip(*(result[key].values for key in ("entry", "box_low", "box_high"))):
-        least, greatest = bound(low, 10, upward=True), bound(high, 10, upward=False)
-        is_wide = float(least) < float(greatest)
-        parts.append(
-            f"{name} in [{least}, {greatest}]" if is_wide else f"{name} = {number(low, 15)}"
-        )
+        inward = ((bound(low, n, upward=True), bound(high, n, upward=False)) for n in range(10, 17))
+        ends = next((f"in [{a}, {b}]" for a, b in inward if float(a) < float(b)), None)
+        parts.append(f"{name} {ends or f'= {number(low / 2 + high / 2, 15)}'}")
     return ", ".join(parts)
 
 
@@ -64,6 +62,8 @@ def summary(result: xr.Dataset) -> Iterator[Finding | str]:
     kept = [f"{name} in {_range(low, high)}" for name, low, high in states]
     if quantity not in result["entry"].values:
         kept.append(f"{quantity} in {_range(result['always_low'], result['always_high'])}")
+    if "limit" in result.attrs:
+        yield "Orbits here are those of that map. The rule's own may leave these bounds."
     yield claim(f"Every orbit from {_starts(result)} keeps {', '.join(kept)} for ever")
     if "may_follow" in result and (absent := _absences(result["may_follow"])):
         yield claim(f"On those orbits {absent}")
@@ -85,7 +85,7 @@ def summary(result: xr.Dataset) -> Iterator[Finding | str]:
         steps = result.sizes["t"] - result.sizes["t"] // 2
         yield observed(
             f"Over the last {plural(steps, 'step')} of one run from the box, the mean of "
-            f"{quantity} is {number(result['run_mean'], DIGITS)}."
+            f"{quantity} is {number(result['run_mean'], DIGITS)}{conditions_of(result)}."
         )
 
 

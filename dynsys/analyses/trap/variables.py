@@ -33,7 +33,9 @@ def entry_names(found: Trapped) -> list[str]:
 
 def claims(found: Trapped) -> dict[str, xr.Variable]:
     """All that a checker computes again."""
-    quantity = "w" if found.is_about_w else entry_names(found)[0]
+    names = entry_names(found)
+    w = "2S/S*" if "w" in found.measures.traced.layout.names else "w"
+    quantity = w if found.is_about_w else names[0]
     stated = {
         "verdict": described("proved or unknown", "proved" if found.region else "unknown"),
         "reason": described("why the verdict is not 'proved'", found.reason),
@@ -82,7 +84,13 @@ def evidence(found: Trapped) -> dict[str, xr.Variable]:
 
 def observations(found: Trapped) -> dict[str, xr.Variable]:
     assert found.run is not None
-    seen = {"run": described("one orbit from the box, in floats", found.run, ("t", "entry"))}
+    seen = {
+        "run": described(
+            "one orbit from the box, in floats; of the limit, for a rule in t",
+            found.run,
+            ("t", "entry"),
+        )
+    }
     if not found.region:
         return seen
     late = found.run[len(found.run) // 2 :]

@@ -161,6 +161,11 @@ def _read(core: Core, p: Fraction | None) -> Method:
         )
     steps = [replace(rule, program=step) for step in late.steps]
     watched = _reaching_x(steps)
+    if not late.is_reached and (fading := _reaching_x([rule]) - watched):
+        raise NotApplicable(
+            f"the effect of {rule.layout.names[min(fading)]} on x dies out as t grows, so the "
+            "rule's limit has no rate that speaks for it"
+        )
     phases = [_phase(step, watched, p) for step in steps]
     if rule.factors and p is not None:
         derive_family(rule.whole_period[0])  # which declines a step that depends on the factors

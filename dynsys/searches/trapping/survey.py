@@ -77,7 +77,7 @@ def _edges(
     """`plain` is the entry on the attractor before its change of coordinates."""
     centre = 0.0 if is_square else late.mean()
     reach = np.nanmax(abs(every - centre))
-    reach = max(reach, 1e-9 * abs(centre)) or 1.0
+    reach = max(reach, 1e-9 * abs(centre), 1 / ESCAPED) if reach or centre else 1.0
     if is_square:
         reach, scale = np.sqrt(reach), np.sqrt(late.clip(min=0).mean())
     else:
