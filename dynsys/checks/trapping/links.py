@@ -42,7 +42,10 @@ def ranges(firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 def volumes(spans: np.ndarray) -> np.ndarray:
-    return (spans[1] - spans[0] + 1.0).prod(axis=0)
+    found = np.ones(spans.shape[2])
+    for first, last in spans.transpose(1, 0, 2):  # axis by axis, to spare memory
+        found *= last - first + 1
+    return found
 
 
 def batches(spans: np.ndarray) -> Iterator[np.ndarray]:

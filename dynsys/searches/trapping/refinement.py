@@ -14,6 +14,7 @@ from dynsys.searches.trapping.growth import GROWTH, cheapest_axis, work_of
 
 MOST_PARTS = 40
 ROUNDS = 400
+LINKS_PER_CELL = 40  # that take as much memory as its two halves
 CRUMB = 5000  # cells
 NEARBY = 8  # cells
 MOST_ROWS = 3_000_000  # of cells around crumbs
@@ -34,7 +35,7 @@ def refined(current: Stage, most: float, budget: Budget) -> tuple[Plan, list[Par
             parts.append(part_of(current, is_own, _potentials))
 
     while True:
-        is_cheap = _cheapest(current, min(most, budget.limit - budget.spent))
+        is_cheap = _cheapest(current, min(most, budget.limit - budget.spent), most)
         take(~is_cheap, (MOST_PARTS - len(parts)) // 2)
         keys = current.cells.keys[current.holding(is_cheap)]
         axis = cheapest_axis(step, current.cells.grid, keys) if len(keys) else None
@@ -50,13 +51,15 @@ def refined(current: Stage, most: float, budget: Budget) -> tuple[Plan, list[Par
     return Plan(axes, stages, list(map(len, groups)), np.concatenate(groups).tolist()), parts
 
 
-def _cheapest(current: Stage, most: float) -> np.ndarray:
-    """As many components as can be halved with this much work."""
+def _cheapest(current: Stage, most: float, largest: float) -> np.ndarray:
+    """As many components as can be halved with this much work, in a stage of the largest size."""
     step = current.cells.step
     works = GROWTH * (work_of(step, current.sizes, current.weights) - work_of(step, 0, 0))
     order = np.argsort(works, kind="stable")
     is_cheap = np.zeros(len(order), bool)
-    is_cheap[order] = np.cumsum(works[order]) <= most
+    is_cheap[order] = (np.cumsum(works[order]) <= most) & (
+        np.cumsum(current.sizes[order]) <= largest / LINKS_PER_CELL
+    )
     return is_cheap
 
 
