@@ -30,11 +30,13 @@ class Analysis(Presentation):
         function: The function that was decorated.
         evidence: The names of the variables that only a checker reads.
         scan_defaults: Options that a scan gives each cell, unless it is given others.
+        losses: What a scan's title names in place of the system's own loss, if that has no say.
     """
 
     function: Callable[..., "Dataset"] = field(repr=False)
     kind: str = field(default="analysis", repr=False)
     scan_defaults: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    losses: str = field(default="", repr=False)
 
     def __post_init__(self) -> None:
         functools.update_wrapper(self, self.function)

@@ -110,3 +110,4 @@ rate.overview(sentences.in_brief)
 rate.panels(picture.panels)
 rate.evidence = tuple(variables.EVIDENCE)
 rate.scan_defaults = {"quick": True}
+rate.losses = "a class of losses"

@@ -177,4 +177,5 @@ def _attributes(job: Job, over: Mapping[str, Any]) -> dict[str, Any]:
         "measure": {name: v if isinstance(v, str) else None for name, v in job.measures.items()},
     }
     places = {axis.name: axis.place for axis in axes}
-    return provenance("scan", job.grid.system, options) | {"places": json.dumps(places)}
+    losses = {"losses": job.analysis.losses} if job.analysis.losses else {}
+    return provenance("scan", job.grid.system, options) | {"places": json.dumps(places)} | losses
