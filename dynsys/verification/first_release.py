@@ -56,7 +56,9 @@ def _of_certificate(result: xr.Dataset, traced: Trace) -> dict[str, Any]:
         return added | {"whole_state": len(hypotheses["entries"]) == traced.size}
     bounds = recheck_certificate(traced, hypotheses, "none", None, None).bounds
     assert bounds is not None
-    added |= {"modes": bounds.modes, "left_out": bounds.left_out, "has_clips": bounds.has_clips}
+    added |= {
+        name: getattr(bounds, name) for name in ("modes", "left_out", "has_clips", "has_decay")
+    }
     return added | {"nonnegative": ", ".join(bounds.nonnegative)}
 
 

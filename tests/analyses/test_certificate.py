@@ -168,3 +168,22 @@ def test_global_convergence_where_w_max_is_below_the_cutoff(name):
 def test_a_search_with_three_frozen_variables():
     found = certify(dynsys.system(two_averages), search=True, target=1.5)
     assert found.verdict == "proved" and verified(found)
+
+
+def test_a_cancelled_term_may_still_have_no_value():
+    def converges(term):
+        @dynsys.optimizer(m=0, v=0)
+        def rule(grad, x, m, v, *, k=0):
+            g = grad(x)
+            m, v = 0.8 * m + 0.2 * g, 0.9 * v + 0.1 * g * g + k * term(g)
+            return x - 0.1 * m / (np.sqrt(v) + 0.1), m, v
+
+        return dynsys.certificate(dynsys.system(rule), steps=5).converges_globally
+
+    assert converges(np.abs) and not converges(np.sqrt)
+
+
+def test_coupled_decay_moves_the_minimum():
+    system = dynsys.system("torch-adam", weight_decay=1, eps=0.1, lr=0.01, center=2)
+    assert "minimum of the loss plus the rule's decay" in said(dynsys.certificate(system, steps=5))
+    assert dynsys.trajectory(system, steps=3000).x[-1] == pytest.approx(1)

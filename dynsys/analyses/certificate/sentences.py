@@ -89,7 +89,10 @@ def _adaptive_summary(result: xr.Dataset) -> Iterator[Finding | str]:
         )
     if result["limit_converges"]:
         w_max = bound(result["w_max"], 6, upward=True)
-        yield proved(f"w cannot exceed {w_max}, so {_runs(result)} converges to the minimum.")
+        whose = " of the loss plus the rule's decay" if result.get("has_decay") else ""
+        yield proved(
+            f"w cannot exceed {w_max}, so {_runs(result)} converges to the minimum{whose}."
+        )
         if buffers := result["nonnegative"].item():
             yield f"That is for any start with {buffers} at or above 0."
     run = known_part(result)

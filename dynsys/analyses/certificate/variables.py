@@ -39,6 +39,9 @@ def describe_hypotheses(found: Certificate) -> dict[str, xr.Variable]:
         "has_clips": described(
             "whether the claim is only about steps in which no clip acts", bounds.has_clips
         ),
+        "has_decay": described(
+            "whether a coupled decay counts as part of the loss", bounds.has_decay
+        ),
     }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from dynsys.toolkit import Finding, bound, caveats, number, observed, plural, proved
+from dynsys.toolkit import Finding, bound, caveats, conditions_of, number, observed, plural, proved
 
 NO_ATTRACTOR = (
     "Positive entropy need not mean a chaotic attractor: the chaotic orbits may repel, so that "
@@ -17,12 +17,18 @@ def least_entropy(result: xr.Dataset) -> str:
     return bound(result["entropy"], 4, upward=False)
 
 
+def _lateness(result: xr.Dataset) -> str:
+    if result.attrs.get("limit_period", 1) > 1:
+        return ", in the steps that repeat for large t"
+    return conditions_of(result)
+
+
 def _verdict(result: xr.Dataset) -> Finding | str:
     if result["verdict"] == "proved":
-        subject = "In its limit for large t, the rule" if "limit" in result.attrs else "The map"
+        subject = "The rule" if "limit" in result.attrs else "The map"
         return proved(
             f"{subject} has a horseshoe, and its topological entropy is at least "
-            f"{least_entropy(result)} per step."
+            f"{least_entropy(result)} per step{_lateness(result)}."
         )
     if not result["is_exact"]:
         return "The rule has an irrational constant, which was rounded, so no proof was sought."
@@ -55,5 +61,7 @@ def summary(result: xr.Dataset) -> Iterator[Finding | str]:
             f"The proof has {plural(result['covering_count'], 'covering')} among "
             f"{int(result['box_count']):,} boxes. The true entropy may be higher."
         )
+    elif "limit" in result.attrs:  # the run's exponent may be that of its early steps
+        return
     elif result["is_exact"] and result["exponent"] > 3 * result["standard_error"] + 1e-3:
         yield "The exponent is positive, so more `boxes` or another `init` may find one."

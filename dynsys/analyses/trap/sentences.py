@@ -72,7 +72,8 @@ def summary(result: xr.Dataset) -> Iterator[Finding | str]:
     yield claim(f"Each ends in {where} of that region, and on each {_mean(result)}")
     for k in range(min(count, MOST_TOLD)):
         part = result.isel(part=k)
-        absent = _absences(part["part_may_follow"]) if "may_follow" in result else ""
+        is_news = "may_follow" in result and (part["part_may_follow"] != result["may_follow"]).any()
+        absent = _absences(part["part_may_follow"]) if is_news else ""
         yield claim(
             f"Once an orbit stays in part {k}, {quantity} is in {_range(part['low'], part['high'])}"
             f" and its long-run mean in {_range(part['mean_low'], part['mean_high'])}"

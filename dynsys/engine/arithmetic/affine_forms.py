@@ -5,7 +5,7 @@ the rule arranges its terms.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
 
@@ -30,6 +30,8 @@ class Atom:
 class Form:
     terms: dict[Atom, Fraction] = field(default_factory=dict)
     constant: Fraction = Fraction(0)
+    # Whether a term has cancelled that may have no value, as in 0·√g.
+    may_be_nan: bool = field(default=False, compare=False)
 
     @staticmethod
     def of(atom: Atom) -> "Form":
@@ -37,19 +39,24 @@ class Form:
 
     def plus(self, other: "Form", factor: Fraction | int = 1) -> "Form":
         # A long sum gains one term at a time, so only the shorter side is walked.
-        shorter, longer = sorted((other.times(factor).terms, self.terms), key=len)
+        scaled = other.times(factor)
+        may_be_nan = self.may_be_nan or scaled.may_be_nan
+        shorter, longer = sorted((scaled.terms, self.terms), key=len)
         terms = dict(longer)
         for atom, weight in shorter.items():
             terms[atom] = terms[atom] + weight if atom in terms else weight
             if not terms[atom]:
                 del terms[atom]
-        return Form(terms, self.constant + factor * other.constant)
+                may_be_nan |= atom.needs >= UNBOUNDED
+        return Form(terms, self.constant + factor * other.constant, may_be_nan)
 
     def times(self, factor: Fraction | int) -> "Form":
         if isinstance(factor, int) and factor == 1:
             return self
         products = ((atom, factor * weight) for atom, weight in self.terms.items())
-        return Form({atom: weight for atom, weight in products if weight}, factor * self.constant)
+        terms = {atom: weight for atom, weight in products if weight}
+        may_be_nan = self.may_be_nan or (not terms and self.needs >= UNBOUNDED)
+        return Form(terms, factor * self.constant, may_be_nan)
 
     def weight(self, atom: Atom | None) -> Fraction:
         """The atom's coefficient; for None, the constant."""
@@ -61,7 +68,8 @@ class Form:
 
     @property
     def needs(self) -> frozenset[int]:
-        return frozenset().union(*(atom.needs for atom in self.terms))
+        own = UNBOUNDED if self.may_be_nan else frozenset()
+        return own.union(*(atom.needs for atom in self.terms))
 
 
 @dataclass(frozen=True)
@@ -75,6 +83,12 @@ class Forms:
     def __call__(self, name: str, a: Any, b: Any) -> Form:
         if name == "const":
             return Form(constant=a)
+        if name == "keep" and not a.terms and not a.may_be_nan:
+            return b if a.constant else Form()
+        found = self._applied(name, a, b)
+        return replace(found, may_be_nan=True) if a.may_be_nan or b.may_be_nan else found
+
+    def _applied(self, name: str, a: Form, b: Form) -> Form:
         if name in ("add", "sub"):
             return a.plus(b, 1 if name == "add" else -1)
         if name == "neg":
@@ -84,8 +98,6 @@ class Forms:
             if value is not None and (is_exact or self.rounds):
                 return Form(constant=value)
             return Form.of(Atom(value is not None and name in _NEVER_NEGATIVE, frozenset()))
-        if name == "keep" and not a.terms:
-            return b.times(bool(a.constant))
         if name == "mul" and not (a.terms and b.terms):
             return a.times(b.constant) if a.terms else b.times(a.constant)
         if name == "div" and not b.terms and b.constant:

@@ -101,6 +101,7 @@ class Certificate:
             problem.modes.count,
             problem.modes.left_out,
             problem.frozen.has_clips,
+            bool(problem.frozen.family.shifts.any()),
         )
 
     @property
@@ -175,6 +176,7 @@ class Bounds(NamedTuple):
     modes: int  # how many terms the function has
     left_out: int  # how many directions are flat or held, and have none
     has_clips: bool  # whether the claim is only about steps in which no clip acts
+    has_decay: bool  # whether the rule adds a multiple of x to the gradient
 
 
 def of_linear(
