@@ -87,7 +87,7 @@ def decouple(family: Family, rule: Rule, traced: Trace) -> Modes:
     rows = _gradient(traced)
     if any(row.constant for row in rows) and not (family.sees_only_gradient or family.rest):
         raise NotApplicable(
-            "the rule uses x itself and the minimum is not at 0, so its rest point moves with p"
+            "the rule uses x itself and the minimum is not at 0, so it need not rest there"
         )
     if any(unit.names for strand in family.strands for unit in strand.units):
         raise NotApplicable("p divides a buffer in some coordinates, and the step in others")

@@ -25,6 +25,7 @@ from dynsys.engine.arithmetic.operations import JUMPS
 from dynsys.engine.arithmetic.rationals import rationals_or_balls
 from dynsys.engine.arithmetic.schur import schur_margins
 from dynsys.engine.tracing import expressions
+from dynsys.engine.tracing.cancellation import require_nothing_hidden
 from dynsys.engine.tracing.derivatives import jacobian
 from dynsys.engine.tracing.linearity import affine_part, is_quadratic
 from dynsys.engine.tracing.rule import reached
@@ -102,17 +103,19 @@ class Linear:
 
 def linear_map(traced: Trace) -> Linear:
     """The autonomous map on the entries that x depends on, if it is affine there."""
-    is_timed = traced.timed
-    traced = traced.autonomous
+    own = traced
+    traced = own.autonomous
     graph = traced.program.graph(traced.values)
     state = graph.inputs.state
     outputs = graph.outputs
     position = {node: k for k, node in enumerate(state)}
     entries = sorted(reached(position, outputs, set(), range(traced.positions)))
-    if is_timed and all(outputs[k] is state[k] for k in entries):
+    if own.timed and all(outputs[k] is state[k] for k in entries):
         raise NotApplicable("the step dies out as t grows, so its limit says nothing of its runs")
     if not all(outputs[k].total for k in entries):
         raise NotLinear(traced)
+    if len(entries) < traced.size:
+        require_nothing_hidden(own.program, own.layout, own.values, entries)
     if len(entries) > LARGEST:
         raise NotApplicable(
             f"the state has {len(entries)} entries, and a certificate takes at most {LARGEST}"

@@ -183,6 +183,81 @@ def test_a_cancelled_term_may_still_have_no_value():
     assert converges(np.abs) and not converges(np.sqrt)
 
 
+def stale_root(grad, x, u, *, k=0):
+    return x - 1.5 * grad(x) + k * u, np.sqrt(grad(x))
+
+
+def idle_gradient(grad, x, u, *, k=0):
+    u = 0.9 * u + 0.1 * grad(x) ** 2
+    return x - 0.15 * grad(x) / (np.sqrt(u) + 0.1) + k * grad(np.sqrt(x)), u
+
+
+def negative_root(grad, x, u, *, beta=1.5):
+    u = 0.9 * u + (np.sqrt(1 - beta) * grad(x)) ** 2
+    return x - 0.15 * grad(x) / (np.sqrt(u) + 0.1), u
+
+
+def root_beside_p(grad, x, u):
+    g, p = grad(x), dynsys.preconditioner(np.sqrt(u) + 0.1)
+    return x - 0.15 * g / p, 0.9 * u + 0.1 * g * g + 0.01 / (p + np.sqrt(g))
+
+
+@pytest.mark.parametrize("rule", [stale_root, idle_gradient, negative_root, root_beside_p])
+def test_a_rule_whose_runs_lose_their_value_does_not_converge(rule):
+    x, u = np.array([-1.0]), np.zeros(1)
+    with np.errstate(invalid="ignore"):
+        for _ in range(3):
+            x, u = rule(lambda y: y, x, u)
+    assert np.isnan(x).all()
+    system = dynsys.system(dynsys.optimizer(u=0)(rule))
+    assert not dynsys.certificate(system, steps=5).limit_converges
+
+
+def test_a_state_that_has_a_value_may_be_multiplied_by_zero():
+    @dynsys.optimizer(u=0)
+    def rule(grad, x, u, *, t, k=0):
+        return x - 1.5 * grad(x) + k * u, u + (x - u) / t
+
+    assert dynsys.certificate(dynsys.system(rule), steps=5).converges_globally
+
+
+@pytest.mark.parametrize(
+    ("gradient", "limit"),
+    [
+        (lambda grad, x: grad(x), 2),
+        (lambda grad, x: grad(0.9 * x), 2 / 0.9),
+        (lambda grad, x: -grad(-x), -2),
+        (lambda grad, x: (grad(x) + grad(x / 2)) / 2, 8 / 3),
+        (lambda grad, x: grad(x) - grad(0 * x), 0),
+    ],
+)
+def test_the_limit_is_the_minimum_only_if_gradients_are_taken_there(gradient, limit):
+    def rule(grad, x, m, v):
+        g = gradient(grad, x)
+        m, v = 0.8 * m + 0.2 * g, 0.9 * v + 0.1 * g * g
+        return x - 0.1 * m / (np.sqrt(v) + 0.1), m, v
+
+    state = 3.0, 0.0, 0.0
+    for _ in range(2000):
+        state = rule(lambda y: y - 2, *state)
+    assert state[0] == pytest.approx(limit, abs=1e-9)
+    system = dynsys.system(dynsys.optimizer(m=0, v=0)(rule), center=2)
+    assert dynsys.certificate(system, steps=5).converges_globally == (limit == 2)
+
+
+@pytest.mark.parametrize("matrix", [[[0, 1], [1, 0]], [[1, 1, 0], [1, 1, 1], [0, 1, 1]]])
+def test_a_saddle_with_a_zero_pivot_is_called_a_saddle(matrix):
+    @dynsys.optimizer(v=dynsys.scalar(0))
+    def rule(grad, x, v):
+        v = 0.9 * v + 0.1 * np.sum(grad(x) ** 2)
+        return x - 0.1 * grad(x) / (np.sqrt(v) + 0.1), v
+
+    assert (
+        "not positive"
+        in dynsys.certificate(dynsys.system(rule, matrix=matrix), steps=5).reason.item()
+    )
+
+
 def test_coupled_decay_moves_the_minimum():
     system = dynsys.system("torch-adam", weight_decay=1, eps=0.1, lr=0.01, center=2)
     assert "minimum of the loss plus the rule's decay" in said(dynsys.certificate(system, steps=5))

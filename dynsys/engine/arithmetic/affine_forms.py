@@ -95,9 +95,11 @@ class Forms:
             return a.times(-1)
         if not a.terms and not b.terms:
             value, is_exact = self.on_constants(name, a.constant, b.constant)
-            if value is not None and (is_exact or self.rounds):
+            if value is None:
+                return Form.of(Atom(False, UNBOUNDED))
+            if is_exact or self.rounds:
                 return Form(constant=value)
-            return Form.of(Atom(value is not None and name in _NEVER_NEGATIVE, frozenset()))
+            return Form.of(Atom(name in _NEVER_NEGATIVE, frozenset()))
         if name == "mul" and not (a.terms and b.terms):
             return a.times(b.constant) if a.terms else b.times(a.constant)
         if name == "div" and not b.terms and b.constant:
@@ -110,7 +112,7 @@ class Forms:
                     least = Form.of(atom.root).times(min(weight, Fraction(1)))
                     return least.plus(Form.of(Atom(True, needs)))
         if name == "div" and b.nonnegative and any(atom.away_from_zero for atom in b.terms):
-            needs = a.needs
+            needs = a.needs.union(*(atom.needs for atom in b.terms if not atom.away_from_zero))
         if name == "max":
             b, a = sorted((a, b), key=lambda form: (form.nonnegative, self._share(form)))
             return a.plus(Form.of(Atom(True, b.needs if a.nonnegative else needs)))

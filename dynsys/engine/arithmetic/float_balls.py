@@ -5,7 +5,7 @@ their magnitudes, apart from underflow. Every radius is at least TINY, which cov
 overflow a radius is infinite or NaN, and no test passes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -75,21 +75,28 @@ class FloatBalls:
         size = len(self.middle)
         factor, failure = lapack.dpotrf(self.middle, lower=True)
         if failure:
-            column = FloatBalls.exactly(_negative_direction(self.middle, failure - 1))
-            (value,) = (column.transpose() * self * column).entries()
-            return False if value < 0 else None
+            for column in map(FloatBalls.exactly, _negative_directions(self.middle, failure - 1)):
+                (value,) = (column.transpose() * self * column).entries()
+                if value < 0:
+                    return False
+            return None
         frame = FloatBalls.exactly(lapack.dtrtri(factor, lower=True)[0])
         error = frame * self * frame.transpose() - FloatBalls.exactly(np.eye(size))
         rows = (abs(error.middle) + error.radius).sum(axis=1)
         return True if (_above(rows, size + 1) < 1).all() else None
 
 
-def _negative_direction(matrix: np.ndarray, last: int) -> np.ndarray:
-    """The column whose value is the pivot at which Cholesky's factorisation failed."""
+def _negative_directions(matrix: np.ndarray, last: int) -> Iterator[np.ndarray]:
+    """The column whose value is the pivot at which Cholesky's factorisation failed.
+
+    That pivot may be just 0, so the eigenvector of the least eigenvalue follows.
+    """
     from scipy.linalg import lapack
 
     column = np.zeros((len(matrix), 1))
     column[last] = 1
     if last:
         column[:last, 0] = -lapack.dposv(matrix[:last, :last], matrix[:last, last])[1]
-    return column
+    yield column
+    if np.isfinite(matrix).all():
+        yield np.linalg.eigh(matrix).eigenvectors[:, :1]

@@ -55,7 +55,7 @@ class Family:
     exact: bool
     is_rescaled: bool = False  # whether a buffer is in units of a factor of p, and so moves with it
     # Where states hold earlier values of x: each one's multiple of the minimum at rest. Only for a
-    # marked rule without parameters, and None if that point moves with p.
+    # marked rule without parameters, and None unless it rests at the minimum for every p.
     rest: tuple[Fraction, ...] | None = None
 
     @functools.cached_property

@@ -14,6 +14,7 @@ from dynsys.engine.tracing.rule import APART, Rule
 from dynsys.model.errors import NotApplicable
 
 S = "S"
+UNSHARED = "its terms are scaled by different factors, as by H/p and λ/p in (m + λx)/p"
 Row = dict[int, Ratio]  # a combination of the states, then of the gradients, by their numbers
 
 
@@ -118,7 +119,8 @@ class LinearStep:
             if found is not None and (found.marked or self._rests_anywhere(found)):
                 return found
         if plain is None and self.rule.is_found:
-            raise blamed(APART, "has no frozen map in H/p alone")
+            cause = APART if self.rule.factors else UNSHARED
+            raise blamed(cause, "has no frozen map in H/p alone")
         if plain is None:
             raise NotApplicable(
                 "the frozen map does not depend on H and p through H/p alone; "
@@ -215,12 +217,21 @@ class LinearStep:
     def _rests_anywhere(self, shape: Shape) -> bool:
         return all(self._pushes(shape))
 
+    def _sees_only_gradient(self, shape: Shape) -> bool:
+        """Whether it also takes each gradient at x once the buffers are 0, and not at 0.9·x."""
+        rows = self.rows(shape.shift, self.q, 0 * self.one)
+        shares = (rows[point].get(0, 0 * self.one) for point in self._points(shape))
+        return self._rests_anywhere(shape) and not any(share - 1 for share in shares)
+
+    def _points(self, shape: Shape) -> set[int]:
+        """The rows of the gradients that reach x."""
+        return {signal for _, signal in shape.entries if signal >= self.rule.size}
+
     def rest(self, shape: Shape) -> tuple[Fraction, ...] | None:
         """Each state's multiple of the minimum where the step rests, if that is one for every p."""
         rows = self.rows(shape.shift, self.q)
-        points = {signal for _, signal in shape.entries if signal >= self.rule.size}
         # With no gradient each state stays as it is, and each gradient is taken at x.
-        targets = {state: state for state in shape.states} | dict.fromkeys(points, 0)
+        targets = {state: state for state in shape.states} | dict.fromkeys(self._points(shape), 0)
         equations = [
             [rows[row].get(state, 0 * self.one) - int(state == target) for state in shape.states]
             for row, target in targets.items()
@@ -236,15 +247,16 @@ class LinearStep:
 
     def matrix(self, shape: Shape) -> tuple[np.ndarray, tuple[int, ...], bool]:
         """A(S), the power of the curvature in each state, and whether it sees only the gradient."""
-        pushes = self._pushes(shape)
+        sees_only_gradient = self._sees_only_gradient(shape)
         if shape.marked:
             powers = tuple(self._degree(shape.scales[state]) or 0 for state in shape.states)
-            return self._closed(shape, self.sharpness, self.one), powers, all(pushes)
+            return self._closed(shape, self.sharpness, self.one), powers, sees_only_gradient
+        pushes = self._pushes(shape)
         power = 1 if all(pushes[1:]) else 0
         powers = (0, *[power] * (len(pushes) - 1))
         scale = np.array([self.sharpness**power for power in powers])
         matrix = self._closed(shape, self.one, self.sharpness)
-        return matrix * scale / scale[:, None], powers, all(pushes)
+        return matrix * scale / scale[:, None], powers, sees_only_gradient
 
 
 def _as_row(value: Row | Ratio | None) -> Row | Ratio | None:

@@ -17,6 +17,7 @@ from dynsys.engine.frozen.linear_step import LinearStep, S
 from dynsys.engine.frozen.minimal_form import Form, minimal
 from dynsys.engine.frozen.preconditioner import is_abrupt
 from dynsys.engine.tracing import expressions
+from dynsys.engine.tracing.cancellation import require_nothing_hidden
 from dynsys.engine.tracing.clocks import clocks, undriven
 from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.program import Program
@@ -151,7 +152,9 @@ def _with_real_p(rule: Rule) -> Rule:
 def _read(core: Core, p: Fraction | None) -> Method:
     if core.has_clips:
         raise NotLinear("it has a clip or a switch that the state decides")
-    rule = core.rule.with_values()
+    rule = core.rule
+    require_nothing_hidden(rule.program, rule.layout, rule.values, rule.layout.entries(0))
+    rule = rule.with_values()
     late = limit(rule.program, ())
     calls = len(late.steps) * len(list(rule.layout.spans("gradient")))
     if calls > MOST_CALLS:

@@ -116,14 +116,16 @@ class Buffers:
         return list(filter(None, falls))
 
     def bounded_with_x(self, curvatures: Curvatures) -> bool:
-        """Whether every buffer and p stay bounded while x does, given that p stays above 0."""
+        """Whether all buffers, points and p stay bounded while x does, if p stays above 0."""
         needs = {state: self._needs(state, curvatures) for state in range(1, self.count)}
         bounded = {0}
         for _ in range(self.count):
             bounded |= {state for state in needs if needs[state] <= bounded}
         forms = self._forms(None, curvatures)[1]
-        p = (forms[k] for k in next(self.rule.layout.spans("mark")))
-        return len(bounded) == self.count and all(entry.needs <= bounded for entry in p)
+        layout = self.rule.layout
+        points = layout.positions("gradient") | layout.positions("value")
+        arguments = (forms[k] for k in (*next(layout.spans("mark")), *points))
+        return len(bounded) == self.count and all(form.needs <= bounded for form in arguments)
 
     def _needs(self, state: int, curvatures: Curvatures) -> frozenset[int]:
         """The states that keep this one bounded, if each of its entries forgets its own past."""
