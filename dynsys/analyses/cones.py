@@ -325,7 +325,7 @@ def _tables(result: xr.Dataset) -> list[Table]:
 @cones.checker(when=lambda result: result["invariance_proved"])
 def _check(result: xr.Dataset, graph: Trace) -> Iterator[Check]:
     frozen = frozen_map(graph)
-    yield limit_is_noted(result, graph, frozen.period)
+    yield limit_is_noted(result, graph, frozen.period, frozen.scope)
     yield Check(
         f"the cone is invariant above w = {float(result['invariant_from']):.6g}",
         frozen.is_cone_proved and holds_values(result, _describe_cone(frozen)),

@@ -96,12 +96,15 @@ def is_same(stored: ArrayLike, due: ArrayLike, tolerance: float = 1e-12) -> bool
     return np.allclose(ours, theirs, rtol=tolerance, atol=0, equal_nan=True)
 
 
-def holds_values(result: xr.Dataset, due: Mapping[str, xr.Variable]) -> bool:
+def holds_values(
+    result: xr.Dataset, due: Mapping[str, xr.Variable], tolerance: float = 1e-12
+) -> bool:
     """Whether a result's variables have these dimensions and values, as `is_same` judges.
 
     Args:
         result: The stored result.
         due: The variables as a checker has recomputed them, by name.
+        tolerance: That of `is_same`.
 
     Raises:
         KeyError: If one is missing, which `verify` reports as a failed check.
@@ -112,18 +115,21 @@ def holds_values(result: xr.Dataset, due: Mapping[str, xr.Variable]) -> bool:
         False
     """
     return all(
-        result[name].dims == value.dims and is_same(result[name].values, value.values)
+        result[name].dims == value.dims and is_same(result[name].values, value.values, tolerance)
         for name, value in due.items()
     )
 
 
-def limit_is_noted(result: xr.Dataset, graph: Trace, period: int | None = None) -> Check:
+def limit_is_noted(
+    result: xr.Dataset, graph: Trace, period: int | None = None, scope: str = ""
+) -> Check:
     """Check that a result has the note of `note_limit` if its rule depends on t, and only then.
 
     Args:
         result: The stored result.
         graph: The stored trace that a checker receives.
         period: The one that `note_limit` was given.
+        scope: What its variable of that name must say, since `conditions_of` quotes that too.
 
     Examples:
         >>> from dynsys.toolkit import find_certificate, limit_is_noted, note_limit
@@ -136,8 +142,8 @@ def limit_is_noted(result: xr.Dataset, graph: Trace, period: int | None = None) 
     """
     period = period or graph.autonomous.period
     note = limit_note(period) if graph.timed else None
-    holds = result.attrs.get("limit") == note and result.attrs.get("limit_period", period) == period
-    return Check("it says whether it is about a limit in t", holds)
+    stated = result.attrs.get("limit"), result.attrs.get("limit_period", 1), result.get("scope", "")
+    return Check("it says whether it is about a limit in t", stated == (note, period, scope))
 
 
 def check_cycle(graph: Trace, centre: Sequence[str], radius: Sequence[float], period: int) -> Proof:

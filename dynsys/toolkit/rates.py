@@ -14,7 +14,7 @@ from dynsys.checks.rates import lyapunov
 from dynsys.checks.rates.cycles import Cycle, Orbit, orbit_of
 from dynsys.checks.rates.loop import Loop
 from dynsys.checks.rates.lyapunov import Lyapunov
-from dynsys.checks.rates.quadratics import bracket_holds
+from dynsys.checks.rates.quadratics import bracket_holds, shows_in_x
 from dynsys.engine.arithmetic.balls import fraction, rational
 from dynsys.engine.arithmetic.matrices import each
 from dynsys.engine.frozen.method import Method, are_alike, method_of
@@ -149,6 +149,12 @@ class Rate:
         """Where the rate is at least the first of the `quadratic_bounds`."""
         return fraction(self.evidence.quadratics.curvature)
 
+    @functools.cached_property
+    def shows_in_x(self) -> bool:
+        """Whether x is that slow at that curvature, and not only the gradients' points."""
+        low, _, curvature = self.evidence.quadratics
+        return shows_in_x(self._loop, low, curvature)
+
     @property
     def is_best_possible(self) -> bool:
         """Whether a quadratic shows that the rate is the true one, to within a millionth."""
@@ -275,14 +281,12 @@ def find_rate(
     require_no_noise(system)
     graph = trace(system)
     method = _method(graph, {}, losses)
-    calls = method.form.calls
-    longest = max(MOST_POINTS // calls - 1, 0)
-    windows = windows_for(calls) if window is None else [whole(window, "window", 0, longest)]
     tuned: dict[str, Fraction] = {}
     is_cut_short = False
     if tune:
-        tuned, is_cut_short = _tuned(system, losses, tune, windows)
+        tuned, is_cut_short = _tuned(system, losses, tune, _windows(method, window))
         method = _method(graph, tuned, losses)
+    windows = _windows(method, window)
     evidence = search(Loop.of(method.form, losses.mu, losses.L), windows, quick)
     other = evidence.cycle.slopes.shape[1] if evidence.cycle else system.dimension
     other = other if other != system.dimension else 5 if other == 4 else 4
@@ -338,6 +342,12 @@ def recheck_rate(
     return Rate(graph, losses, method, _within(dimension, evidence), tuned or {}, dimension)
 
 
+def _windows(method: Method, window: int | None) -> list[int]:
+    calls = method.form.calls
+    longest = max(MOST_POINTS // calls - 1, 0)
+    return windows_for(calls) if window is None else [whole(window, "window", 0, longest)]
+
+
 def _within(dimension: int, evidence: Evidence) -> Evidence:
     is_too_wide = evidence.cycle and 0 < dimension < evidence.cycle.slopes.shape[1]
     return evidence._replace(cycle=None) if is_too_wide else evidence
@@ -368,6 +378,13 @@ def _is_alike_in(dimension: int, system: System, rule: Rule, losses: LossClass) 
     return False
 
 
+def _period_with(graph: Trace, changes: Mapping[str, Fraction], losses: LossClass) -> int:
+    """1 if there is no method at these values."""
+    with suppress(DynsysError):
+        return _method(graph, changes, losses).period
+    return 1
+
+
 def _tuned(
     system: System, losses: LossClass, given: Sequence[str], windows: Sequence[int]
 ) -> tuple[dict[str, Fraction], bool]:
@@ -380,9 +397,13 @@ def _tuned(
             raise InputError(f"{name} is no parameter of the rule, so it has no effect on a rate")
         if len(graph.slots_of(name)) > 1:
             raise InputError(f"{name} is an array, and only single numbers are tuned")
-    clocks = _method(graph, {}, losses).clocks
+    method = _method(graph, {}, losses)
+    start = [np.ravel(system.parameters[name])[0] for name in names]
+    for name, value in zip(names, start):
+        if _period_with(graph, {name: 2 * value}, losses) == 2 * method.period:
+            raise InputError(f"{name} sets the schedule's period, so scan it instead of tuning it")
     for state, sources in graph.in_starts:
-        for name in set(names) & set(sources) if state in clocks else ():
+        for name in set(names) & set(sources) if state in method.clocks else ():
             raise InputError(f"{name} sets where {state} starts, so it cannot be tuned")
     if len(names) > MOST_TUNED:
         raise InputError(f"at most {MOST_TUNED} parameters are tuned at once")
@@ -391,9 +412,11 @@ def _tuned(
 
     def loop_at(values: Sequence[Fraction]) -> Loop:
         changes = {name: variables[name].read(value) for name, value in zip(names, values)}
-        return Loop.of(_method(graph, changes, losses).form, losses.mu, losses.L)
+        form = _method(graph, changes, losses).form
+        if (windows[0] + 1) * form.calls > MOST_POINTS:
+            raise NotApplicable("the rule takes too many gradients for this window")
+        return Loop.of(form, losses.mu, losses.L)
 
     variables = system.variables
-    start = [np.ravel(system.parameters[name])[0] for name in names]
     values, is_cut_short = best_values(loop_at, start, windows[0])
     return dict(zip(names, values)), is_cut_short

@@ -288,6 +288,21 @@ def test_an_imported_optimizer():
             "the effect of m on x dies out",
         ),
         (wrapping, {}, "in terms of t"),
+        (
+            dynsys.optimizer(u=0)(lambda grad, x, u, *, k=0: (x - grad(x) / 9 + k * u, np.sqrt(x))),
+            {},
+            "u may have no value",
+        ),
+        (
+            dynsys.optimizer(lambda grad, x, *, k=0: x - grad(x) / 9 + k * grad(np.sqrt(x))),
+            {},
+            "a gradient may have no value",
+        ),
+        (
+            dynsys.optimizer(lambda grad, x, *, t, k=3: x - np.where(t % k, 0.1, 0.2) * grad(x)),
+            {"tune": "k"},
+            "k sets the schedule's period",
+        ),
         ("henon", {}, "plain map"),
         (dynsys.optimizer(lambda grad, x: x - np.clip(grad(x), -1, 1)), {}, "clip"),
         (dynsys.optimizer(lambda grad, x: x - grad(x) + 1), {}, "adds a constant"),
@@ -302,6 +317,25 @@ def test_a_message_names_the_cause(system, options, cause):
 def test_there_is_no_counterexample_to_a_proof():
     with pytest.raises(dynsys.InputError, match="verdict is 'converges'"):
         dynsys.counterexample(dynsys.rate(dynsys.system("gd"), mu=1, L=10))
+
+
+def test_a_cell_of_a_scan_holds_no_counterexample():
+    plane = dynsys.scan(dynsys.rate, dynsys.system("gd"), {"eta": [0.1, 0.3]}, mu=1, L=10)
+    with pytest.raises(dynsys.InputError, match="not a scan"):
+        dynsys.counterexample(plane.isel(eta=1))
+
+
+def test_x_may_settle_while_the_gradients_points_do_not():
+    @dynsys.optimizer(z=lambda x: x)
+    def coupling(grad, x, z):
+        y = 0.7 * x + 0.3 * z
+        return y - grad(y) / 10, z - grad(y)  # at curvature 10, x is 0 after one step
+
+    hidden, shown = (dynsys.rate(dynsys.system(coupling), mu=1, L=L) for L in (10, 11))
+    assert hidden.verdict == shown.verdict == "fails on a quadratic"
+    assert "not by x" in proved(hidden) and "not by x" not in proved(shown)
+    assert abs(dynsys.trajectory(dynsys.counterexample(shown), steps=30).x[-1]) > 1e6
+    assert verified(hidden) and not verified(resummarised(hidden, shows_in_x=True))
 
 
 def resummarised(result, **changes):
@@ -325,6 +359,7 @@ def test_damaged_evidence_is_rejected(monkeypatch):
         {"quadratic_low": 0.6, "quadratic_high": 0.61, "quadratic_rate": 0.6},
         {"is_best_possible": True},
         {"L": 20.0},
+        {"L": 10 + 1e-12},
     ):
         assert not verified(resummarised(converging, **changes)), changes
     wider = converging.assign_attrs(options=converging.options.replace("10", "10.1"))

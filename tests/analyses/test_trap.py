@@ -254,10 +254,19 @@ def test_damaged_evidence_is_rejected():
         changed(wells, state_high=wells.state_high.values * (1 - 1e-13)),
         wells.assign(may_lead=(("to", "part"), wells.may_lead.values)),
         wells.assign_coords(part=[2, 1, 0]),
+        changed(wells.assign(scope="Also for every other loss.")),
         changed(wells.isel(found=[0, 1])),
         found.assign_attrs(graph=dynsys.trap(dynsys.system("henon"), budget=1e6).graph),
     ):
         assert not verified(damaged)
+
+
+def test_a_result_must_say_that_it_is_about_a_whole_period():
+    alternating = dynsys.discrete_map(x=0.3)(lambda x, *, t: x / 2 + np.where(t % 2, 3, 0))
+    found = dynsys.trap(dynsys.system(alternating), box={"x": (1, 3)}, budget=1e6)
+    assert verified(found)
+    del found.attrs["limit_period"]
+    assert not verified(dynsys.trap.summarised(found))
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -84,7 +84,7 @@ def _expressions(result: xr.Dataset) -> dict[str, str]:
 @formulas.checker(when=lambda result: result["proved"].any())
 def _check(result: xr.Dataset, graph: Trace) -> Iterator[Check]:
     frozen = frozen_map(graph)
-    yield limit_is_noted(result, graph, frozen.period)
+    yield limit_is_noted(result, graph, frozen.period, frozen.scope)
     claims = claims_in(result)
     for topic, claim in claims.items():
         holds = check_claim(result, graph, claims["threshold"], claim)

@@ -78,8 +78,8 @@ def counterexample(result: xr.Dataset) -> System:
         >>> np.allclose(x[300], x[0]), np.allclose(x[299], x[0])
         (True, False)
     """
-    if not isinstance(result, xr.Dataset) or "quadratic_low" not in result or result.verdict.ndim:
-        raise InputError("counterexample takes the result of one call of dynsys.rate")
+    if not isinstance(result, xr.Dataset) or "sample_rate" not in result or result.verdict.ndim:
+        raise InputError("counterexample takes the result of one call of dynsys.rate, not a scan")
     return variables.rechecked(result, graph_of(result)).counterexample(result.attrs["map"])
 
 
@@ -93,7 +93,8 @@ def _check(result: xr.Dataset, graph: Trace) -> Iterator[Check]:
         yield Check("the rule cycles on a loss of the class", due.verdict == "cycles")
     claims = variables.claims(due)
     has_no_other = variables.CYCLE in claims or variables.CYCLE not in result
-    yield Check("the verdict and the rates follow", holds_values(result, claims) and has_no_other)
+    is_stated = holds_values(result, claims, tolerance=0)
+    yield Check("the verdict and the rates follow", is_stated and has_no_other)
 
 
 @rate.table

@@ -24,6 +24,7 @@ class _Words:
         self.loss = f"{number(self['L'], 15)}-smooth, {number(self['mu'], 15)}-strongly convex loss"
         needs = [self["conserved"] and f"{self['conserved']} is 0", self["clocks"]]
         self.starts = f" at which {' and '.join(filter(None, needs))}" if any(needs) else ""
+        self.where = "" if self["shows_in_x"] else ", judged by where it takes gradients, not by x"
         self.dimension = self["dimension"] and plural(self["dimension"], "dimension")
 
     def __getitem__(self, name: str) -> Any:
@@ -60,7 +61,7 @@ def _verdict(words: _Words) -> Finding | str:
         case "fails on a quadratic":
             return words.claim(
                 f"{subject} fails to settle at the minimiser, from some starts, on a quadratic of "
-                f"the class with curvature {number(words['worst_curvature'])}."
+                f"the class with curvature {number(words['worst_curvature'])}{words.where}."
             )
     if words["quadratic_low"] >= 1:
         return (
@@ -93,7 +94,8 @@ def summary(result: xr.Dataset) -> Iterator[Finding | str]:
     digits = min(words.digits(high if low < 1 else 2) + 2, 15)
     yield words.claim(
         f"Its worst rate on quadratics of the class is between {bound(low, digits, upward=False)} "
-        f"and {bound(high, digits, upward=True)}, at curvature {number(words['worst_curvature'])}."
+        f"and {bound(high, digits, upward=True)}, at curvature {number(words['worst_curvature'])}"
+        f"{words.where}."
     )
     if words["is_best_possible"]:
         gap = bound(words["rate"] - low, 1, upward=True)

@@ -45,6 +45,7 @@ def claims(found: Rate) -> dict[str, xr.Variable]:
         "quadratic_low": described("the quadratic rate is at least this", low),
         "quadratic_high": described("and below this", high),
         "worst_curvature": described("where it is reached", float(found.worst_curvature)),
+        "shows_in_x": described("whether x itself is that slow", found.shows_in_x),
         "proved": described("false if an irrational constant was rounded", method.is_exact),
         "scope": described("what the verdict is about", _subject(found)),
         "conserved": described("what must start at 0", ", ".join(found.conserved)),

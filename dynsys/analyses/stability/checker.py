@@ -23,7 +23,7 @@ def claims_a_proof(result: xr.Dataset) -> bool:
 
 def check(result: xr.Dataset, graph: Trace) -> Iterator[Check]:
     frozen = frozen_map(graph)
-    yield limit_is_noted(result, graph, frozen.period)
+    yield limit_is_noted(result, graph, frozen.period, frozen.scope)
     is_as_stated = holds_values(result, describe_threshold(frozen)) and not result["reason"].item()
     yield Check(
         f"the frozen map is Schur stable below S* = {float(result['threshold']):.10g}",

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from flint import fmpq, fmpq_poly
@@ -9,6 +10,7 @@ from flint import fmpq, fmpq_poly
 from dynsys.checks.rates.loop import Loop
 from dynsys.engine.arithmetic.matrices import all_positive, characteristic, each, exactly, identity
 from dynsys.engine.arithmetic.schur import pair_products, schur_margins
+from dynsys.engine.frozen.minimal_form import observed
 
 DEEPEST = 200  # halvings of [μ, L]; only a polynomial that touches 0 there needs more
 
@@ -68,6 +70,16 @@ def bracket_holds(loop: Loop, low: float, high: float, curvature: fmpq) -> bool:
         return not quadratics.is_within(least, curvature) and quadratics.exception(greatest) is None
     except Undecided:
         return False
+
+
+def shows_in_x(loop: Loop, radius: float, curvature: fmpq) -> bool:
+    """Whether a mode of this radius or more moves x, and not only where gradients are taken."""
+    method = loop.method
+    signals = identity(method.size + method.calls)[:, : method.size]
+    for call, point in enumerate(method.points, method.size):
+        signals[call] = curvature * (point @ signals)
+    closed = observed(method._replace(points=method.points[:0]).substituted(signals))
+    return not Quadratics(replace(loop, method=closed)).is_within(exactly(radius).item(), curvature)
 
 
 def _not_positive(polynomial: fmpq_poly, low: fmpq, high: fmpq) -> fmpq | None:

@@ -36,7 +36,7 @@ class Form(NamedTuple):
 
 def minimal(form: Form) -> Form | None:
     """None if no gradient reaches x. Declines a method that does not rest at the minimiser."""
-    form = _observed(_with_distinct_calls(_without_idle_calls(form)))
+    form = observed(_with_distinct_calls(_without_idle_calls(form)))
     if not form.calls:
         return None
     if not _can_rest(form):
@@ -85,7 +85,7 @@ def _with_state(form: Form, read: np.ndarray, lift: np.ndarray) -> Form:
     return form.substituted(signals)
 
 
-def _observed(form: Form) -> Form:
+def observed(form: Form) -> Form:
     """Only the combinations of states that ever show in x or in a gradient's point."""
     size = form.size
     seen, leading = echelon(np.vstack([form.positions, form.points])[:, :size])
