@@ -116,7 +116,9 @@ def period_of(values: np.ndarray) -> int | None:
     """The least number of steps after which the last rows repeat, if that is short."""
     for period in range(1, min(LONGEST_CYCLE, len(values) // (2 * REPEATS)) + 1):
         laps = values[-REPEATS * period :].reshape(REPEATS, -1)
-        if np.allclose(laps, laps[-1], rtol=0, atol=SAME * abs(laps).max()):
+        if np.isfinite(laps).all() and np.allclose(
+            laps, laps[-1], rtol=0, atol=SAME * abs(laps).max()
+        ):
             return period
     return None
 

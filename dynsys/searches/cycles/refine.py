@@ -116,7 +116,7 @@ def refine(
         step = step_of(traced, _on_points)
         newton = _Newton(step, tolerance, list(map(arb, lower.tolist())), lengths, budget)
         nodes = newton.solve([list(map(arb, node)) for node in guess.tolist()])
-        if nodes is None:
+        if nodes is None or not np.isfinite(np.array(nodes, float)).all():
             return None
         snapped = [
             [z if abs(z) > 1e-18 * size else ZERO for z, size in zip(node, sizes)] for node in nodes
