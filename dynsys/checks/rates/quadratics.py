@@ -73,12 +73,14 @@ def bracket_holds(loop: Loop, low: float, high: float, curvature: fmpq) -> bool:
 
 
 def shows_in_x(loop: Loop, radius: float, curvature: fmpq) -> bool:
-    """Whether a mode of this radius or more moves x, and not only where gradients are taken."""
+    """Whether a mode of this radius or more, which must exist, moves x and not only the points."""
     method = loop.method
     signals = identity(method.size + method.calls)[:, : method.size]
     for call, point in enumerate(method.points, method.size):
         signals[call] = curvature * (point @ signals)
     closed = observed(method._replace(points=method.points[:0]).substituted(signals))
+    if closed.size == method.size:
+        return True
     return not Quadratics(replace(loop, method=closed)).is_within(exactly(radius).item(), curvature)
 
 

@@ -119,9 +119,10 @@ class Program:
         self.varying[-len(margins[-1]) :] = -flattened(self.kept.forms).T
         self.bounds = np.eye(1, len(constant))[0]
         # Each attempt only fills in the entries that are not 0.
-        self.matrix = sparse.csc_matrix((constant != 0) | (self.varying != 0), dtype=float)
-        places = self.matrix.indices, np.repeat(np.arange(len(total)), np.diff(self.matrix.indptr))
-        self.entries = constant[places], self.varying[places]
+        columns, rows = np.nonzero(((constant != 0) | (self.varying != 0)).T)
+        self.entries = constant[rows, columns], self.varying[rows, columns]
+        firsts = np.searchsorted(columns, np.arange(len(total) + 1))
+        self.matrix = sparse.csc_matrix((self.entries[0], rows, firsts), constant.shape)
 
     def attempt(self, rate: float) -> Attempt:
         power = 2 * self.loop.period
