@@ -8,7 +8,6 @@ import numpy as np
 from flint import arb, arb_mat, fmpq
 
 from dynsys.checks import stein
-from dynsys.checks.definedness import always_has_a_value
 from dynsys.checks.steps import Jacobian, step_of
 from dynsys.engine.arithmetic.balls import precision, rational
 from dynsys.engine.arithmetic.float_balls import FloatBalls
@@ -25,7 +24,7 @@ from dynsys.engine.arithmetic.operations import JUMPS
 from dynsys.engine.arithmetic.rationals import rationals_or_balls
 from dynsys.engine.arithmetic.schur import schur_margins
 from dynsys.engine.tracing import expressions
-from dynsys.engine.tracing.cancellation import require_nothing_hidden
+from dynsys.engine.tracing.definedness import MayHaveNoValue, doubted
 from dynsys.engine.tracing.derivatives import jacobian
 from dynsys.engine.tracing.linearity import affine_part, is_quadratic
 from dynsys.engine.tracing.rule import reached
@@ -103,19 +102,17 @@ class Linear:
 
 def linear_map(traced: Trace) -> Linear:
     """The autonomous map on the entries that x depends on, if it is affine there."""
-    own = traced
-    traced = own.autonomous
+    is_timed = traced.timed
+    traced = traced.autonomous
     graph = traced.program.graph(traced.values)
     state = graph.inputs.state
     outputs = graph.outputs
     position = {node: k for k, node in enumerate(state)}
     entries = sorted(reached(position, outputs, set(), range(traced.positions)))
-    if own.timed and all(outputs[k] is state[k] for k in entries):
+    if is_timed and all(outputs[k] is state[k] for k in entries):
         raise NotApplicable("the step dies out as t grows, so its limit says nothing of its runs")
     if not all(outputs[k].total for k in entries):
         raise NotLinear(traced)
-    if len(entries) < traced.size:
-        require_nothing_hidden(own.program, own.layout, own.values, entries)
     if len(entries) > LARGEST:
         raise NotApplicable(
             f"the state has {len(entries)} entries, and a certificate takes at most {LARGEST}"
@@ -124,8 +121,14 @@ def linear_map(traced: Trace) -> Linear:
         if (found := affine_part(traced.program, traced.values, entries, rounds)) is not None:
             if not traced.program.exact:
                 raise NotApplicable("the rule rounds a constant, so nothing can be proved of it")
+            if len(entries) < traced.size and not is_timed and not _keep_values(traced, entries):
+                raise MayHaveNoValue
             return Linear(traced, entries, found[0][:, entries], found[1], not rounds)
     raise NotLinear(traced)
+
+
+def _keep_values(traced: Trace, entries: Sequence[int]) -> bool:
+    return doubted(traced.program, traced.layout, traced.values).isdisjoint(entries)
 
 
 class NotLinear(NotApplicable):
@@ -158,7 +161,7 @@ def follows_its_limit(traced: Trace, entries: Sequence[int]) -> bool:
 
     It does if the rule has a value at every step, and reaches that limit or is always affine.
     """
-    if traced.timed and not always_has_a_value(traced, entries):
+    if traced.timed and not _keep_values(traced, entries):
         return False
     if traced.limit.is_reached:
         return True

@@ -213,6 +213,26 @@ def test_a_rule_whose_runs_lose_their_value_does_not_converge(rule):
     assert not dynsys.certificate(system, steps=5).limit_converges
 
 
+def secant_warm_up(grad, x, u, *, t):
+    following = x - np.where(t <= 5, u, 0.1) * grad(x)
+    return following, (following - x) / (grad(following) - grad(x))
+
+
+def masked_root(grad, x, u, *, t):
+    return x - 0.1 * grad(x) - (t <= 5) * 0.01 * u, np.sqrt(grad(x))
+
+
+@pytest.mark.parametrize("rule", [secant_warm_up, masked_root])
+def test_a_state_that_only_the_warm_up_reads_may_end_the_run(rule):
+    x, u = np.array([-1.0]), np.ones(1)
+    with np.errstate(invalid="ignore"):
+        for t in range(1, 9):
+            x, u = rule(lambda y: y, x, u, t=t)
+    assert np.isnan(x).all()
+    found = dynsys.certificate(dynsys.system(dynsys.optimizer(u=1)(rule)), steps=5)
+    assert found.limit_converges and not found.converges_globally and verified(found)
+
+
 def test_a_state_that_has_a_value_may_be_multiplied_by_zero():
     @dynsys.optimizer(u=0)
     def rule(grad, x, u, *, t, k=0):

@@ -291,12 +291,29 @@ def test_an_imported_optimizer():
         (
             dynsys.optimizer(u=0)(lambda grad, x, u, *, k=0: (x - grad(x) / 9 + k * u, np.sqrt(x))),
             {},
-            "u may have no value",
+            "may have no value",
         ),
         (
             dynsys.optimizer(lambda grad, x, *, k=0: x - grad(x) / 9 + k * grad(np.sqrt(x))),
             {},
-            "a gradient may have no value",
+            "may have no value",
+        ),
+        (
+            dynsys.optimizer(u=0)(
+                lambda grad, x, u, *, t: (x - grad(x) / 9 + (t <= 5) * u, np.sqrt(x))
+            ),
+            {},
+            "may have no value",
+        ),
+        (
+            dynsys.optimizer(v=0)(
+                lambda grad, x, v, *, k=0: (
+                    x - grad(x) / 9 - k * grad(x) / np.sqrt(v),
+                    0.9 * v + grad(x) ** 2,
+                )
+            ),
+            {},
+            "adaptive; give p",
         ),
         (
             dynsys.optimizer(lambda grad, x, *, t, k=3: x - np.where(t % k, 0.1, 0.2) * grad(x)),
@@ -317,6 +334,17 @@ def test_a_message_names_the_cause(system, options, cause):
 def test_there_is_no_counterexample_to_a_proof():
     with pytest.raises(dynsys.InputError, match="verdict is 'converges'"):
         dynsys.counterexample(dynsys.rate(dynsys.system("gd"), mu=1, L=10))
+
+
+def test_a_term_that_has_a_value_may_be_multiplied_by_zero():
+    @dynsys.optimizer(mean=0, debiased=0)
+    def pulled(grad, x, mean, debiased, *, t, k=0):
+        mean = 0.9 * mean + 0.1 * x
+        return x - 0.1 * grad(x) + k * debiased, mean, mean / (1 - 0.9**t)
+
+    assert dynsys.rate(dynsys.system(pulled), mu=1, L=10).rate == pytest.approx(0.9, abs=1e-6)
+    without_momentum = dynsys.rate(dynsys.system("torch-rmsprop", lr=0.1), mu=1, L=10, p=1)
+    assert without_momentum.rate == pytest.approx(0.9, abs=1e-6)
 
 
 def test_a_cell_of_a_scan_holds_no_counterexample():

@@ -17,12 +17,12 @@ from dynsys.engine.frozen.linear_step import LinearStep, S
 from dynsys.engine.frozen.minimal_form import Form, minimal
 from dynsys.engine.frozen.preconditioner import is_abrupt
 from dynsys.engine.tracing import expressions
-from dynsys.engine.tracing.cancellation import require_nothing_hidden
 from dynsys.engine.tracing.clocks import clocks, undriven
+from dynsys.engine.tracing.definedness import MayHaveNoValue, doubted
 from dynsys.engine.tracing.layout import Layout
 from dynsys.engine.tracing.program import Program
 from dynsys.engine.tracing.rule import Rule
-from dynsys.engine.tracing.schedules import limit
+from dynsys.engine.tracing.schedules import LATE, limit
 from dynsys.model.errors import InputError, NotApplicable
 
 NOT_LINEAR = "the rule is not linear in the gradient"
@@ -100,6 +100,8 @@ def _own_or_frozen(rule: Rule, p: Fraction | None) -> Method:
             "gradient, so no frozen map stands for it"
         )
     method = _read(core_of(rule, keeps_forcing=True), p or Fraction(1))
+    if method.is_reached and not method.is_frozen and not _x_keeps_a_value(_with_real_p(rule)):
+        method = replace(method, is_frozen=True)  # p has the weight 0, but may have no value
     if p is None and method.is_frozen:
         raise InputError(
             f"{NOT_LINEAR}, since it is adaptive; give p to get the answer for its frozen map, "
@@ -152,9 +154,7 @@ def _with_real_p(rule: Rule) -> Rule:
 def _read(core: Core, p: Fraction | None) -> Method:
     if core.has_clips:
         raise NotLinear("it has a clip or a switch that the state decides")
-    rule = core.rule
-    require_nothing_hidden(rule.program, rule.layout, rule.values, rule.layout.entries(0))
-    rule = rule.with_values()
+    rule = core.rule.with_values()
     late = limit(rule.program, ())
     calls = len(late.steps) * len(list(rule.layout.spans("gradient")))
     if calls > MOST_CALLS:
@@ -187,15 +187,23 @@ def _read(core: Core, p: Fraction | None) -> Method:
             "the rule's late steps keep a combination of its states constant, so where it ends "
             "depends on its early steps"
         )
+    is_reached = late.is_reached and not core.clocks
+    if is_reached and not _x_keeps_a_value(core.rule):
+        raise MayHaveNoValue
     return Method(
         form,
         core.rule,
         any(phase.uses_p for phase in phases),
         all(phase.is_exact for phase in phases),
         rule.program.timed or bool(core.clocks),
-        late.is_reached and not core.clocks,
+        is_reached,
         core.clocks,
     )
+
+
+def _x_keeps_a_value(rule: Rule) -> bool:
+    lost = doubted(rule.program, rule.layout, rule.values, LATE)
+    return lost.isdisjoint(rule.layout.entries(0))
 
 
 def _reaching_x(steps: Sequence[Rule]) -> frozenset[int]:

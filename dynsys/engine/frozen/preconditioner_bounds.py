@@ -111,7 +111,8 @@ class Buffers:
         if None in falls:
             raise NotApplicable(
                 "no bound was found on how fast the preconditioner can fall: it must grow with "
-                "buffers that only gain terms ≥ 0, as v ← βv + (1−β)g² does"
+                "buffers that keep part of their past and only gain terms ≥ 0, as "
+                "v ← βv + (1−β)g² does for β > 0"
             )
         return list(filter(None, falls))
 

@@ -19,7 +19,7 @@ def require_fixed_minimum(system: System) -> None:
         if rows is None or any(row.constant for row in rows):
             raise NotApplicable(
                 "the rule uses x itself as well as the gradient, as decoupled decay does, so its "
-                "frozen map has a fixed centre only on a quadratic whose minimum is at 0"
+                "centre is known here only on a quadratic whose minimum is at 0"
             )
 
 
