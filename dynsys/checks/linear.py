@@ -27,7 +27,7 @@ from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.definedness import MayHaveNoValue, doubted
 from dynsys.engine.tracing.derivatives import jacobian
 from dynsys.engine.tracing.linearity import affine_part, is_quadratic
-from dynsys.engine.tracing.rule import reached
+from dynsys.engine.tracing.rule import Rule, reached
 from dynsys.engine.tracing.symbols import node_of
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.errors import NotApplicable
@@ -121,14 +121,15 @@ def linear_map(traced: Trace) -> Linear:
         if (found := affine_part(traced.program, traced.values, entries, rounds)) is not None:
             if not traced.program.exact:
                 raise NotApplicable("the rule rounds a constant, so nothing can be proved of it")
-            if len(entries) < traced.size and not is_timed and not _keep_values(traced, entries):
+            if not is_timed and not _keep_values(traced.rule, entries):
                 raise MayHaveNoValue
             return Linear(traced, entries, found[0][:, entries], found[1], not rounds)
     raise NotLinear(traced)
 
 
-def _keep_values(traced: Trace, entries: Sequence[int]) -> bool:
-    return doubted(traced.program, traced.layout, traced.values).isdisjoint(entries)
+def _keep_values(step: Trace | Rule | None, entries: Sequence[int]) -> bool:
+    """A trace has the loss's poles, but only its rule has each 0·u."""
+    return step is None or doubted(step.program, step.layout, step.values).isdisjoint(entries)
 
 
 class NotLinear(NotApplicable):
@@ -161,7 +162,7 @@ def follows_its_limit(traced: Trace, entries: Sequence[int]) -> bool:
 
     It does if the rule has a value at every step, and reaches that limit or is always affine.
     """
-    if traced.timed and not _keep_values(traced, entries):
+    if traced.timed and not all(_keep_values(step, entries) for step in (traced, traced.rule)):
         return False
     if traced.limit.is_reached:
         return True

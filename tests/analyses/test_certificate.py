@@ -187,6 +187,23 @@ def stale_root(grad, x, u, *, k=0):
     return x - 1.5 * grad(x) + k * u, np.sqrt(grad(x))
 
 
+def zeroed_state(grad, x, u):
+    return x - 1.5 * grad(x) + 0 * u, np.sqrt(grad(x))
+
+
+def zeroed_quotient(grad, x, u):
+    return x - grad(x) + 0 * u, grad(x) / dynsys.preconditioner(abs(grad(x)))
+
+
+def zeroed_gradient(grad, x, u):
+    return x - 1.5 * grad(x) + 0 * grad(np.sqrt(x)), u
+
+
+def zeroed_beside_p(grad, x, u):
+    u = 0.9 * u + 0.1 * grad(x) ** 2
+    return x - 0.15 * grad(x) / (np.sqrt(u) + 0.1) + 0 * grad(np.sqrt(x)), u
+
+
 def idle_gradient(grad, x, u, *, k=0):
     u = 0.9 * u + 0.1 * grad(x) ** 2
     return x - 0.15 * grad(x) / (np.sqrt(u) + 0.1) + k * grad(np.sqrt(x)), u
@@ -202,7 +219,19 @@ def root_beside_p(grad, x, u):
     return x - 0.15 * g / p, 0.9 * u + 0.1 * g * g + 0.01 / (p + np.sqrt(g))
 
 
-@pytest.mark.parametrize("rule", [stale_root, idle_gradient, negative_root, root_beside_p])
+@pytest.mark.parametrize(
+    "rule",
+    [
+        stale_root,
+        zeroed_state,
+        zeroed_quotient,
+        zeroed_gradient,
+        zeroed_beside_p,
+        idle_gradient,
+        negative_root,
+        root_beside_p,
+    ],
+)
 def test_a_rule_whose_runs_lose_their_value_does_not_converge(rule):
     x, u = np.array([-1.0]), np.zeros(1)
     with np.errstate(invalid="ignore"):

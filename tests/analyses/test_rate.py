@@ -289,6 +289,16 @@ def test_an_imported_optimizer():
         ),
         (wrapping, {}, "in terms of t"),
         (
+            dynsys.optimizer(u=0)(lambda grad, x, u: (x - grad(x) / 9 + 0 * u, np.sqrt(x))),
+            {},
+            "may have no value",
+        ),
+        (
+            dynsys.optimizer(lambda grad, x: x - grad(x) / 9 + 0 * grad(np.sqrt(x))),
+            {},
+            "may have no value",
+        ),
+        (
             dynsys.optimizer(u=0)(lambda grad, x, u, *, k=0: (x - grad(x) / 9 + k * u, np.sqrt(x))),
             {},
             "may have no value",

@@ -87,6 +87,8 @@ def _schedules_in_states(rule: Rule) -> str:
 def _own_or_frozen(rule: Rule, p: Fraction | None) -> Method:
     try:
         method = _read(core_of(_with_real_p(rule), keeps_forcing=True), None)
+        if method.is_reached and not _x_keeps_a_value(rule):
+            raise MayHaveNoValue
     except NotApplicable:
         if not rule.marked.preconditioners:
             raise
@@ -100,7 +102,7 @@ def _own_or_frozen(rule: Rule, p: Fraction | None) -> Method:
             "gradient, so no frozen map stands for it"
         )
     method = _read(core_of(rule, keeps_forcing=True), p or Fraction(1))
-    if method.is_reached and not method.is_frozen and not _x_keeps_a_value(_with_real_p(rule)):
+    if method.is_reached and not method.is_frozen and not _x_keeps_a_value(rule):
         method = replace(method, is_frozen=True)  # p has the weight 0, but may have no value
     if p is None and method.is_frozen:
         raise InputError(
@@ -188,7 +190,7 @@ def _read(core: Core, p: Fraction | None) -> Method:
             "depends on its early steps"
         )
     is_reached = late.is_reached and not core.clocks
-    if is_reached and not _x_keeps_a_value(core.rule):
+    if p is not None and is_reached and not _x_keeps_a_value(core.rule, is_p_held=True):
         raise MayHaveNoValue
     return Method(
         form,
@@ -201,8 +203,8 @@ def _read(core: Core, p: Fraction | None) -> Method:
     )
 
 
-def _x_keeps_a_value(rule: Rule) -> bool:
-    lost = doubted(rule.program, rule.layout, rule.values, LATE)
+def _x_keeps_a_value(rule: Rule, *, is_p_held: bool = False) -> bool:
+    lost = doubted(rule.program, rule.layout, rule.values, LATE, is_p_held=is_p_held)
     return lost.isdisjoint(rule.layout.entries(0))
 
 

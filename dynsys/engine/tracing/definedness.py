@@ -18,28 +18,41 @@ from dynsys.engine.tracing.program import Program
 from dynsys.model.errors import NotApplicable
 
 MOST_PIECES = 400
-HELD = (1e-100, 1e100)  # the range of a mark
+MARKS = (1e-100, 1e100)  # the range of a mark that is shown to be positive
+
+
+def may_lose_values(program: Program) -> bool:
+    """Whether any of its operations lacks a value somewhere."""
+    return any(name in PARTIAL for name, _, _ in program.code)
 
 
 def doubted(
-    program: Program, layout: Layout, values: Sequence[Fraction], first: int = 1
+    program: Program,
+    layout: Layout,
+    values: Sequence[Fraction],
+    first: int = 1,
+    *,
+    is_p_held: bool = False,
 ) -> set[int]:
-    """The positions of the inputs not shown to keep a value from step `first` on, with p held."""
+    """The positions of the inputs that are not shown to keep a value from step `first` on."""
     found = set[int]()
-    if PARTIAL.isdisjoint(name for name, _, _ in program.code):
+    if not may_lose_values(program):
         return found
     marks = layout.positions("mark")
+    held = marks if is_p_held else set()
     with precision(40):
         step = program.at(_defined, values)
 
         def at_input(k: int) -> Enclosure | None:
-            if k in marks:
-                return Enclosure(*map(arb, HELD))
-            return None if k in found else Enclosure(-INFINITY, INFINITY)
+            if k in found:
+                return None
+            return Enclosure(*map(arb, MARKS)) if k in marks else Enclosure(-INFINITY, INFINITY)
 
         def newly_lost(t: Enclosure) -> set[int]:
             outputs = step([*map(at_input, range(layout.t)), t])
-            return {k for k in range(layout.t) if outputs[k] is None} - marks - found
+            lost = {k for k in range(layout.t) if outputs[k] is None}
+            lost |= {k for k in marks - lost if not outputs[k].low > 0}
+            return lost - held - found
 
         last = INFINITY if program.timed else arb(first)
         while more := _at_some_step(newly_lost, arb(first), last):

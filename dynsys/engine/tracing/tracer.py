@@ -1,6 +1,6 @@
 """Tracing a system: its rule and its loss are each called once, on symbols."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from fractions import Fraction
@@ -16,16 +16,17 @@ from dynsys.engine.tracing import expressions
 from dynsys.engine.tracing.calling import call_loss, call_rule, call_threshold
 from dynsys.engine.tracing.circles import Circles, find_circles
 from dynsys.engine.tracing.cross_check import around_start, check_around_start, check_rows
+from dynsys.engine.tracing.definedness import may_lose_values
 from dynsys.engine.tracing.derivatives import gradient
 from dynsys.engine.tracing.expressions import Node, below, substituted
 from dynsys.engine.tracing.layout import Call, Layout
 from dynsys.engine.tracing.marking import with_found_mark
 from dynsys.engine.tracing.program import Program, record
 from dynsys.engine.tracing.rows import Rows
-from dynsys.engine.tracing.rule import Rule
+from dynsys.engine.tracing.rule import Rule, reached
 from dynsys.engine.tracing.sampling import Batches, Counted, Sampling, Stream, feels_draws
 from dynsys.engine.tracing.schedules import LATE
-from dynsys.engine.tracing.symbols import Scalar, Symbolic, Symbols, on_concrete, symbols
+from dynsys.engine.tracing.symbols import Scalar, Symbolic, Symbols, on_concrete, symbols, wrapped
 from dynsys.engine.tracing.trace import Trace
 from dynsys.model.definitions import Definition, Variable
 from dynsys.model.errors import NO_FROZEN_MAP, InputError, NotApplicable, blame
@@ -133,10 +134,10 @@ def _trace(system: System) -> Trace:
     parameters = _Parameters(system, system.dimension)
     slots = tuple(parameters.slots)
     loss = _loss(system, parameters) if system.is_optimizer else None
-    rule, circles = _rule(system.definition, parameters, Layout.of(system))
+    rule, circles = _with_zero_products(system.definition, parameters, Layout.of(system))
     if silencing := _silencing(rule.program, parameters):
         quiet = replace(system.definition, is_quiet=True)
-        rule, circles = _rule(quiet, parameters, Layout.of(system))
+        rule, circles = _with_zero_products(quiet, parameters, Layout.of(system))
     sampling = Sampling(parameters.settings.get("noise_seed"))
     if loss is None:
         traced = Trace(rule.program, rule.layout, slots, rule.values, sampling=sampling)
@@ -306,9 +307,29 @@ def _given_threshold(system: System, parameters: _Parameters) -> Program | None:
     return program
 
 
-def _rule(definition: Definition, parameters: _Parameters, layout: Layout) -> tuple[Rule, Circles]:
+def _with_zero_products(
+    definition: Definition, parameters: _Parameters, layout: Layout
+) -> tuple[Rule, Circles]:
+    """Keeps 0·u where that is all that an optimizer's x reads of u, which may lose its value."""
+    rule, _ = plain = _rule(definition, parameters, layout)
+    if not rule.layout.calls or not may_lose_values(rule.program):
+        return plain
+    inputs, _, outputs = rule.graph()
+    position = {node: k for k, node in enumerate(inputs.moving)}
+    needed = reached(position, outputs, set(), layout.entries(0))
+    if not (unread := set(range(layout.size)) - needed):
+        return plain
+    rule, _ = careful = _rule(definition, parameters, layout, unread)
+    read = rule.program.upstream(rule.program.outputs[k] for k in needed)
+    return plain if unread.isdisjoint(read) else careful
+
+
+def _rule(
+    definition: Definition, parameters: _Parameters, layout: Layout, partial: Container[int] = ()
+) -> tuple[Rule, Circles]:
+    """The entries at the positions in `partial` may stand for NaN."""
     dimension = layout.dimension
-    z = symbols(layout.size)
+    z = wrapped(expressions.leaf(total=k not in partial) for k in range(layout.size))
     t = Scalar(expressions.leaf())
     calls: list[Call] = []
     results: list[Any] = []
