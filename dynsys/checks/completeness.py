@@ -9,8 +9,9 @@ import numpy as np
 
 from dynsys.checks.cycles import Proof
 from dynsys.checks.steps import next_state
+from dynsys.engine.arithmetic.matrices import inverses
 from dynsys.engine.arithmetic.operations import ELEMENTARY
-from dynsys.engine.kernels.boxes import ELEMENTARY_COST, OnBoxes, thin, widened
+from dynsys.engine.kernels.boxes import ELEMENTARY_COST, OnBoxes, halves, thin, widened
 from dynsys.engine.tracing.program import record
 from dynsys.engine.tracing.symbols import Symbols, symbols
 from dynsys.engine.tracing.trace import Trace
@@ -92,7 +93,7 @@ def _remainder(
         tiny = widths.max(axis=0, initial=0) < SMALLEST
         undecided.append(boxes[..., tiny])
         if not tiny.all():
-            waiting += _halves(boxes[..., ~tiny], widths[:, ~tiny].argmax(axis=0))
+            waiting += halves(boxes[..., ~tiny], widths[:, ~tiny].argmax(axis=0))
     found, left = (np.concatenate(part, axis=2).T for part in (missed, [*undecided, *waiting]))
     return Remainder(found, left, int(examined.spent))
 
@@ -107,14 +108,6 @@ def _taken(waiting: deque[np.ndarray], count: int) -> np.ndarray:
         taken.append(boxes[..., :count])
         count -= taken[-1].shape[2]
     return np.concatenate(taken, axis=2)
-
-
-def _halves(boxes: np.ndarray, axis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    columns = np.arange(len(axis))
-    lower = boxes.copy()
-    upper = boxes.copy()
-    lower[1, axis, columns] = upper[0, axis, columns] = boxes[:, axis, columns].mean(axis=0)
-    return lower, upper
 
 
 def _disjoint(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -164,8 +157,7 @@ class _Steps:
         slopes = np.where(smooth, moved[:, size:].mean(axis=0) - unit, unit).T.reshape(
             -1, size, size
         )
-        slopes[~(abs(np.linalg.det(slopes)) > 0)] = np.eye(size)  # any matrix is valid as Y
-        inverse = np.linalg.inv(slopes).reshape(-1, size**2).T
+        inverse = inverses(slopes).reshape(-1, size**2).T  # any matrix is valid as Y
         centre = thin(middle)
         parts = (centre, tested, self.image(centre), moved[:, size:], thin(inverse))
         image = self.operator(np.concatenate(parts, axis=1))

@@ -19,7 +19,6 @@ from dynsys.toolkit import (
     limit_is_noted,
     note_limit,
     recheck_chaos,
-    truth,
     whole,
 )
 
@@ -51,7 +50,7 @@ def chaos(
     """
     system = system.starting_at(init)
     steps = whole(steps, "steps", 100)
-    found = find_chaos(system, steps=steps, boxes=boxes, loops=truth(loops, "loops"))
+    found = find_chaos(system, steps=steps, boxes=boxes, loops=loops)
     result = xr.Dataset(
         {
             **variables.claims(found.entropy, found.parts),

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dynsys.engine.arithmetic.matrices import inverses
 from dynsys.engine.kernels.boxes import Enclosed, OnBoxes, thin, widened
 from dynsys.engine.resources import slices
 from dynsys.engine.tracing.derivatives import jacobian
@@ -122,12 +123,6 @@ def covers(boxes: Boxes, images: Images, edges: np.ndarray) -> np.ndarray:
         are_valid = images.is_valid[source] & images.is_valid[target]
         holds[part] = are_valid & found.is_smooth & _is_within(_by_box(found), room)
     return holds
-
-
-def inverses(matrices: np.ndarray) -> np.ndarray:
-    """In floats, with the identity for a singular one. No proof needs them to be right."""
-    is_regular = abs(np.linalg.det(matrices)) > 0
-    return np.linalg.inv(np.where(is_regular[:, None, None], matrices, np.eye(matrices.shape[1])))
 
 
 @functools.lru_cache(maxsize=2)

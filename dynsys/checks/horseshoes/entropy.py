@@ -12,6 +12,7 @@ import numpy as np
 from flint import arb
 
 from dynsys.checks.horseshoes.covering import Boxes, MapOnBoxes, covers
+from dynsys.engine.arithmetic.keys import not_among, ranges
 from dynsys.engine.tracing.trace import Trace
 
 MOST_MOVES = 40_000_000  # that are examined, which bounds the memory
@@ -83,7 +84,7 @@ def pairs_of(hull: np.ndarray, edges: np.ndarray, most: float = MOST_MOVES) -> P
         if most < 0:
             return None
         pair = np.repeat(np.arange(len(fresh)), ways)
-        way = np.arange(len(pair)) - (np.cumsum(ways) - ways)[pair]
+        way = ranges(np.zeros_like(ways), ways)
         first, second = np.divmod(way, degrees[other][pair])
         first += offsets[one][pair]
         second += offsets[other][pair]
@@ -94,9 +95,7 @@ def pairs_of(hull: np.ndarray, edges: np.ndarray, most: float = MOST_MOVES) -> P
         meet = np.flatnonzero(~are_apart)
         reached = (np.minimum(one, other) * count + np.maximum(one, other))[meet]
         moves.append((fresh[pair[meet]], reached, first[meet], second[meet]))
-        reached = np.sort(reached)
-        reached = reached[np.diff(reached, prepend=-1) > 0]
-        fresh = reached[known[np.searchsorted(known, reached)] != reached]
+        fresh = not_among(reached, known)
         known = np.sort(np.concatenate([known, fresh]), kind="stable")
     before, after, first, second = map(np.concatenate, zip(*moves))
     before, after = np.searchsorted(known, [before, after])

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dynsys.checks.trapping.grid import Grid
+from dynsys.engine.arithmetic.keys import distinct, not_among, ranges
 from dynsys.engine.kernels.cell_graphs import spread_marks
 from dynsys.engine.resources import in_threads
 
@@ -31,14 +32,6 @@ class Rows(NamedTuple):
         """The keys of each row that lacks any."""
         is_short = self.stops - self.starts < self.lengths
         return ranges(self.firsts[is_short], self.lengths[is_short])
-
-
-def ranges(firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """`range(first, first + length)` for each pair, end to end."""
-    ends = np.cumsum(lengths, dtype=firsts.dtype)
-    found = np.repeat(firsts - (ends - lengths), lengths)
-    found += np.arange(len(found), dtype=found.dtype)
-    return found
 
 
 def volumes(spans: np.ndarray) -> np.ndarray:
@@ -73,16 +66,8 @@ def unlisted(grid: Grid, spans: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """The cells of some boxes within the grid that are not among some sorted keys."""
     parts = list(batches(spans))
     run = in_threads if len(parts) > 1 else map
-    found = _distinct(
-        np.concatenate(list(run(lambda part: _distinct(rows_of(grid, part, keys).lacking), parts)))
-    )
-    return found[keys[np.searchsorted(keys, found).clip(max=len(keys) - 1)] != found]
-
-
-def _distinct(keys: np.ndarray) -> np.ndarray:
-    """As `np.unique`, whose hashing is several times as slow here."""
-    keys = np.sort(keys)
-    return keys[np.diff(keys, prepend=-1) > 0]
+    lacking = run(lambda part: distinct(rows_of(grid, part, keys).lacking), parts)
+    return not_among(np.concatenate(list(lacking)), keys)
 
 
 @dataclass(frozen=True)

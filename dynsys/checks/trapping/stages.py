@@ -13,8 +13,9 @@ import numpy as np
 
 from dynsys.checks.trapping.enclosures import BoxMap
 from dynsys.checks.trapping.grid import Grid
-from dynsys.checks.trapping.links import Links, ranges, rows_of, volumes
+from dynsys.checks.trapping.links import Links, rows_of, volumes
 from dynsys.checks.trapping.measures import Reading
+from dynsys.engine.arithmetic.keys import ranges
 from dynsys.engine.resources import in_threads
 from dynsys.model.errors import NotApplicable
 

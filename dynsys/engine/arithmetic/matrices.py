@@ -127,3 +127,9 @@ def nearest_floats(array: np.ndarray) -> np.ndarray:
     nonzero = array.astype(bool)
     found[nonzero] = list(map(to_float, array[nonzero]))
     return found
+
+
+def inverses(matrices: np.ndarray) -> np.ndarray:
+    """In floats, with the identity for a singular one. No proof needs them to be right."""
+    is_regular = abs(np.linalg.det(matrices)) > 0
+    return np.linalg.inv(np.where(is_regular[:, None, None], matrices, np.eye(matrices.shape[1])))

@@ -217,11 +217,11 @@ class LinearStep:
     def _rests_anywhere(self, shape: Shape) -> bool:
         return all(self._pushes(shape))
 
-    def _sees_only_gradient(self, shape: Shape) -> bool:
-        """Whether it also takes each gradient at x once the buffers are 0, and not at 0.9·x."""
+    def _looks_at_x(self, shape: Shape) -> bool:
+        """Whether it takes each gradient at x once the buffers are 0, and not at 0.9·x."""
         rows = self.rows(shape.shift, self.q, 0 * self.one)
         shares = (rows[point].get(0, 0 * self.one) for point in self._points(shape))
-        return self._rests_anywhere(shape) and not any(share - 1 for share in shares)
+        return not any(share - 1 for share in shares)
 
     def _points(self, shape: Shape) -> set[int]:
         """The rows of the gradients that reach x."""
@@ -247,11 +247,11 @@ class LinearStep:
 
     def matrix(self, shape: Shape) -> tuple[np.ndarray, tuple[int, ...], bool]:
         """A(S), the power of the curvature in each state, and whether it sees only the gradient."""
-        sees_only_gradient = self._sees_only_gradient(shape)
+        pushes = self._pushes(shape)
+        sees_only_gradient = all(pushes) and self._looks_at_x(shape)
         if shape.marked:
             powers = tuple(self._degree(shape.scales[state]) or 0 for state in shape.states)
             return self._closed(shape, self.sharpness, self.one), powers, sees_only_gradient
-        pushes = self._pushes(shape)
         power = 1 if all(pushes[1:]) else 0
         powers = (0, *[power] * (len(pushes) - 1))
         scale = np.array([self.sharpness**power for power in powers])

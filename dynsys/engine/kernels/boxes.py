@@ -63,6 +63,15 @@ def widened(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     return np.array([np.nextafter(low, -np.inf), np.nextafter(high, np.inf)])
 
 
+def halves(boxes: np.ndarray, axis: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
+    """Each box cut across one axis, or across its own."""
+    columns = np.arange(boxes.shape[2])
+    lower = boxes.copy()
+    upper = boxes.copy()
+    lower[1, axis, columns] = upper[0, axis, columns] = boxes[:, axis, columns].mean(axis=0)
+    return lower, upper
+
+
 class OnBoxes:
     """A program as a function from intervals, on (low or high, input, box), to its outputs."""
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
 
 from dynsys.checks.horseshoes.entropy import Horseshoe, Pairs, chances_of
+from dynsys.searches.horseshoes.dynamics import solution
 from dynsys.searches.horseshoes.radii import Graph
 
 ROUNDS = 30
@@ -46,10 +46,7 @@ def solved(graph: Graph, pairs: Pairs) -> Horseshoe:
     for _ in range(16):
         entropy = np.sqrt(low * high)
         shifted = np.exp(-entropy) * sparse.eye_array(pairs.total) - matrix
-        try:
-            found = splu(shifted.tocsc()).solve(ones)
-        except RuntimeError:  # singular
-            found = -ones
+        found = solution(shifted, ones)
         if (found > 0).all() and found.max() < 1e12:
             low, weights = entropy, found
         else:

@@ -1,9 +1,12 @@
 """The map as these searches use it: in floats at many points, and in intervals."""
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
 
-from dynsys.checks.horseshoes.covering import MapOnBoxes, inverses
+from dynsys.checks.horseshoes.covering import MapOnBoxes
 from dynsys.checks.steps import next_state
+from dynsys.engine.arithmetic.matrices import inverses
 from dynsys.engine.kernels.batches import batched
 from dynsys.engine.tracing.trace import Trace
 
@@ -47,3 +50,11 @@ def frames_of(past: np.ndarray, future: np.ndarray, unstable: int, units: np.nda
     """
     axes = np.concatenate([past[..., :unstable], future[..., unstable:]], axis=-1)
     return inverses(axes) / units
+
+
+def solution(matrix: sparse.sparray, right: np.ndarray) -> np.ndarray:
+    """In the shape of `right`; NaN if the matrix is singular."""
+    try:
+        return splu(matrix.tocsc()).solve(right.ravel()).reshape(right.shape)
+    except RuntimeError:
+        return np.full(right.shape, np.nan)

@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.optimize import brentq
-from scipy.sparse.linalg import splu
 
 from dynsys.checks.horseshoes.covering import Boxes, covers
 from dynsys.progress import Budget
-from dynsys.searches.horseshoes.dynamics import Dynamics, frames_of, orthonormal, units_of
+from dynsys.searches.horseshoes.dynamics import Dynamics, frames_of, orthonormal, solution, units_of
 from dynsys.searches.horseshoes.radii import Graph, Needs
 
 RUNS = 256
@@ -167,7 +166,7 @@ class _Search:
             if not (np.isfinite(images).all() and np.isfinite(slopes).all()):
                 break
             blocks = sparse.bsr_array((slopes, np.arange(count), np.arange(count + 1)))
-            move = _solution(shift - blocks, (images - points[following]) / self.units)
+            move = solution(shift - blocks, (images - points[following]) / self.units)
             length = abs(move).max()
             points = points + move * self.units * min(1, LONGEST_MOVE / length)
             if length < 1e-9:
@@ -229,7 +228,7 @@ def _fitted(dynamics: Dynamics, graph: Graph) -> Graph | None:
         matrix = matrix - sparse.coo_array(((1 + 1e-5) * blocks.ravel(), places), matrix.shape)
     for _ in range(4):
         errors = np.bincount(needs.places.ravel(), (needs.gap + needs.of_bends(radius)).ravel())
-        radius = _solution(matrix, 1.5 * errors.reshape(radius.shape))
+        radius = solution(matrix, 1.5 * errors.reshape(radius.shape))
         if not (radius > 0).all():
             return None
         boxes = graph.boxes._replace(radius=radius)
@@ -237,11 +236,3 @@ def _fitted(dynamics: Dynamics, graph: Graph) -> Graph | None:
             return graph._replace(boxes=boxes)
         needs.measure_bends(radius)
     return None
-
-
-def _solution(matrix: sparse.sparray, right: np.ndarray) -> np.ndarray:
-    """In the shape of `right`; NaN if the matrix is singular."""
-    try:
-        return splu(matrix.tocsc()).solve(right.ravel()).reshape(right.shape)
-    except RuntimeError:
-        return np.full(right.shape, np.nan)

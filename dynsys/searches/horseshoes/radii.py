@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from dynsys.checks.horseshoes.covering import Boxes, inverses, products
+from dynsys.checks.horseshoes.covering import Boxes, products
+from dynsys.engine.arithmetic.matrices import inverses
 from dynsys.searches.horseshoes.dynamics import Dynamics
 
 ROUNDING = 1e-13  # of a step, as a share of the state

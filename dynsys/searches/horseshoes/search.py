@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynsys.checks.horseshoes.covering import hull_of, inverses
+from dynsys.checks.horseshoes.covering import hull_of
 from dynsys.checks.horseshoes.entropy import Horseshoe, Pairs, pairs_of, verdict_on
+from dynsys.engine.arithmetic.matrices import inverses
 from dynsys.engine.tracing.trace import Trace
 from dynsys.progress import Budget, watched
 from dynsys.searches.horseshoes import chances

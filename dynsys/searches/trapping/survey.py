@@ -9,7 +9,7 @@ import numpy as np
 from dynsys.checks.steps import next_state
 from dynsys.checks.trapping.grid import Grid
 from dynsys.engine.kernels.batches import batched
-from dynsys.engine.kernels.boxes import OnBoxes, thin
+from dynsys.engine.kernels.boxes import OnBoxes, halves, thin
 from dynsys.engine.tracing.trace import Trace
 
 STARTS = 100
@@ -119,8 +119,6 @@ def undefined_place(traced: Trace, box: np.ndarray) -> np.ndarray | None:
         boxes = boxes[..., ~step(boxes).is_defined][..., :STARTS]
         if not boxes.size:
             return None
-        lower, upper = boxes.copy(), boxes.copy()
-        lower[1, axis] = upper[0, axis] = boxes[:, axis].mean(axis=0)
-        boxes = np.concatenate([lower, upper], axis=2)
+        boxes = np.concatenate(halves(boxes, axis), axis=2)
     place = boxes[..., 0].mean(axis=0)
     return np.where(abs(place) < 1e-9 * (box[1] - box[0]), 0, place)
